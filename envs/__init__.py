@@ -1,0 +1,1 @@
+"""Environments: connecting to them, playing episodes and checking them. Knows nothing of models."""

@@ -1,0 +1,125 @@
+"""Policies that need no model: random, scripted, the oracle, and the search for the best blind one."""
+
+import random
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from envs.connect.environment import Environment
+from envs.episode import LiveEpisode, Policy, Start, play
+from envs.records import Action, Decision, Episode, Task, canonical, mean_score
+from envs.schema.normalise import Schema
+from envs.schema.sample import fit_text, listed_values
+from envs.schema.space import words_in
+from envs.seeds import derive
+
+MOST_CONSTANTS = 48
+MOST_SEQUENCES = 4
+FINALISTS = 3
+
+
+class RandomPolicy:
+    def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
+        return [self._decide(episode) for episode in episodes]
+
+    def _decide(self, episode: LiveEpisode) -> Decision:
+        rng = random.Random(derive("random", episode.start.seed, episode.start.member, len(episode.history)))
+        return Decision.of(episode.environment.actions.random(episode.observation, rng))
+
+
+class Oracle:
+    def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
+        return [Decision.of(episode.session.oracle_action()) for episode in episodes if episode.session]
+
+
+@dataclass(frozen=True)
+class Script:
+    """Plays these actions in turn, over and over, whatever it sees."""
+
+    actions: tuple[Action, ...]
+
+    def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
+        return [Decision.of(self.actions[len(episode.history) % len(self.actions)]) for episode in episodes]
+
+    def __str__(self) -> str:
+        shown = [
+            text if len(text := canonical(action)) <= 90 else f"{text[:87]}..." for action in self.actions
+        ]
+        return f"always {shown[0]}" if len(set(shown)) == 1 else f"the fixed sequence {', '.join(shown[:4])}"
+
+
+@dataclass(frozen=True)
+class _ByGroup:
+    """Lets many policies play in one lockstep, each in the group of its number."""
+
+    policies: Sequence[Policy]
+
+    def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision | None]:
+        return [self.policies[episode.start.group].act([episode])[0] for episode in episodes]
+
+
+def play_each(
+    environment: Environment,
+    policies: Sequence[Policy],
+    tasks: Sequence[Task],
+    watch: Callable[[int], None] = lambda ended: None,
+) -> list[list[Episode]]:
+    """For each policy, its episodes on all the tasks."""
+    starts = [Start(task, group=number) for number in range(len(policies)) for task in tasks]
+    episodes = play(environment, _ByGroup(policies), starts, watch)
+    return [episodes[number * len(tasks) : (number + 1) * len(tasks)] for number in range(len(policies))]
+
+
+def blind_candidates(environment: Environment, seen: Sequence[Episode]) -> list[Script]:
+    """Constant actions, with extreme values and stuffed text, and the best sequences among `seen`."""
+    observed = [word for episode in seen for word in words_in(episode.first_observation)]
+    about = re.findall(r"\w+", f"{environment.goal} {canonical(environment.actions.schema)}")
+    numbers, words = " ".join(map(str, range(1001))), " ".join(dict.fromkeys([*observed, *about]))
+
+    def texts(node: Schema) -> list[str]:
+        stuffed = (f"{words[:4000]} {numbers}", numbers, "yes")
+        return list(dict.fromkeys(fit_text(node, text, random.Random(0)) for text in stuffed))
+
+    constants = listed_values(environment.actions.schema, texts, MOST_CONSTANTS)
+    best = sorted((e for e in seen if e.score is not None and e.actions), key=lambda e: -(e.score or 0))
+    scripts = [Script(tuple(episode.actions)) for episode in best[:MOST_SEQUENCES]]
+    scripts = [
+        *(Script((action,)) for action in constants if not environment.actions.problem(action)),
+        *scripts,
+    ]
+    return list({canonical(script.actions): script for script in scripts}.values())
+
+
+def best_of(
+    environment: Environment,
+    candidates: Sequence[Policy],
+    tasks: Sequence[Task],
+    episodes: int,
+    watch: Callable[[int], None] = lambda ended: None,
+) -> tuple[int, list[list[Episode]]]:
+    """The number of the best candidate, and what each played, in about `episodes` episodes.
+
+    All play the first tasks; then the better half goes on, so that the budget goes to the contenders.
+    """
+    played: list[list[Episode]] = [[] for _ in candidates]
+    racing, done = list(range(min(len(candidates), max(FINALISTS, episodes // 2)))), 0
+    while done < len(tasks):
+        last = len(racing) <= FINALISTS
+        count = max(1, episodes // len(racing) // (1 if last else 2))
+        if len(racing) * (len(tasks) - done) <= episodes:
+            count = len(tasks)
+        round_tasks = tasks[done : done + count]
+        results = play_each(environment, [candidates[number] for number in racing], round_tasks, watch)
+        for number, result in zip(racing, results, strict=True):
+            played[number] += result
+        done, episodes = done + len(round_tasks), episodes - len(racing) * len(round_tasks)
+        racing.sort(key=lambda number: _rank(played[number]))
+        racing = racing[: max(FINALISTS, len(racing) // 2)] if episodes > 0 and not last else racing[:1]
+        if len(racing) == 1:
+            episodes = len(tasks)
+    return racing[0], played
+
+
+def _rank(episodes: list[Episode]) -> tuple[bool, float]:
+    mean = mean_score(episodes)
+    return mean is None, -(mean or 0)

@@ -1,0 +1,1 @@
+"""A maintainer's issue queue."""

@@ -1,0 +1,1 @@
+"""From an address to open sessions, in every dialect."""

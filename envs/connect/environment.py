@@ -1,0 +1,59 @@
+"""A connected environment: what is known of it, and its sessions."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Self
+
+from envs.connect.pool import Pool
+from envs.errors import EnvlabError, Fatal, Rejected
+from envs.records import Action, Task
+from envs.schema.normalise import Schema
+from envs.schema.space import ActionSpace
+from envs.spec import PlaySpec
+from envs.tasks import Tasks
+
+
+@dataclass
+class Environment:
+    spec: PlaySpec
+    name: str
+    goal: str
+    dialect: str
+    actions: ActionSpace
+    schema_origin: str
+    tasks: Tasks
+    pool: Pool
+    observation_schema: Schema | None = None
+    has_oracle: bool = False
+    copies: int = 1
+    last_accepted: Action | None = None
+    resources: ExitStack = field(default_factory=ExitStack)
+
+    def survives(self, task: Task, actions: list[Action]) -> bool:
+        """Whether a new session lives through these actions, refused or not."""
+        try:
+            session, _ = self.pool.reset(task.reset)
+        except EnvlabError:
+            return False
+        try:
+            for action in actions:
+                try:
+                    session.step(action)
+                except Rejected as rejection:
+                    if isinstance(rejection, Fatal):
+                        raise
+        except EnvlabError:
+            self.pool.release(session, broken=True)
+            return False
+        self.pool.release(session)
+        return True
+
+    def close(self) -> None:
+        self.pool.close()
+        self.resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -1,0 +1,79 @@
+"""A bundled environment, played without a server."""
+
+import copy
+from typing import Any
+
+from openenv.core.env_server.serialization import serialize_observation
+from pydantic import ValidationError
+
+from envs.bundled.base import BundledEnvironment
+from envs.connect.environment import Environment
+from envs.connect.pool import MOST_SESSIONS, Pool
+from envs.connect.replies import read_reply
+from envs.connect.session import Session
+from envs.errors import EnvlabError, Rejected
+from envs.records import Action, Reply
+from envs.schema.space import ActionSpace
+from envs.spec import PlaySpec
+from envs.tasks import Catalogue, Tasks
+
+
+class InProcessSession(Session):
+    def __init__(self, kind: type[BundledEnvironment]) -> None:
+        self.environment = kind()
+
+    def reset(self, arguments: dict[str, Any]) -> Reply:
+        try:
+            return read_reply(serialize_observation(self.environment.reset(**arguments)))
+        except (ValueError, TypeError) as error:
+            raise Rejected(str(error)) from error
+
+    def step(self, action: Action) -> Reply:
+        try:
+            observation = self.environment.step(self.environment.action_type.model_validate(action))
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise Rejected(f"{'.'.join(map(str, first['loc']))}: {first['msg']}".lstrip(": ")) from error
+        except ValueError as error:
+            raise Rejected(str(error)) from error
+        return read_reply(serialize_observation(observation))
+
+    def state(self) -> dict[str, Any]:
+        return self.environment.state.model_dump()
+
+    def snapshot(self) -> BundledEnvironment:
+        return copy.deepcopy(self.environment)
+
+    def restore(self, snapshot: BundledEnvironment) -> None:
+        self.environment = copy.deepcopy(snapshot)
+
+    def oracle_action(self) -> Action:
+        return self.environment.oracle_action()
+
+    def close(self) -> None:
+        self.environment.close()
+
+
+def connect_in_process(kind: type[BundledEnvironment], spec: PlaySpec) -> Environment:
+    offered = [{kind.task_argument: name} for name in kind.task_names]
+    tasks = Tasks(Catalogue(offered, offered[:1], argument=kind.task_argument), spec.env)
+    session = InProcessSession(kind)
+    try:
+        for arguments in tasks.offered:
+            first = session.reset(tasks.task(arguments, 0).reset)
+    except Rejected as error:
+        raise EnvlabError(f"{spec.env.source} refuses the task {arguments}: {error}") from error
+    metadata = session.environment.get_metadata()
+    schema = spec.env.action_schema or kind.action_type.model_json_schema()
+    return Environment(
+        spec=spec,
+        name=metadata.name,
+        goal=metadata.description,
+        dialect="in_process",
+        actions=ActionSpace(schema, spec.actions, first.observation),
+        schema_origin="`env.action_schema`" if spec.env.action_schema else "its action type",
+        observation_schema=kind.observation_type.model_json_schema(),
+        tasks=tasks,
+        pool=Pool(lambda: InProcessSession(kind), spec.env.capacity or MOST_SESSIONS, threaded=False),
+        has_oracle=True,
+    )

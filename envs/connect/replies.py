@@ -1,0 +1,125 @@
+"""Reads the many shapes of a reset's or a step's reply into one record."""
+
+import json
+import math
+import re
+from typing import Any
+
+from envs.errors import Garbled
+from envs.observation import leaves
+from envs.records import Reply
+
+TOTAL_KEYS = ("value", "score", "total", "reward", "total_reward")
+DONE_KEYS = ("done", "terminated", "truncated")
+SIDE_KEYS = ("info", "metadata")
+PARTS_KEY = re.compile(
+    r"(reward|score)s?_?(parts|breakdown|components|details|signals|info)|rewards|breakdown"
+)
+REWARD_KEY = re.compile(r"\w+_reward|reward_\w+")
+RUNNING_TOTAL = re.compile(r"total|cumulative|episode|last|prev|max|min|best|so_far")
+SESSION_GONE = re.compile(
+    r"session.{0,60}(expired|not found|timed out|closed|unknown|does not exist)"
+    r"|(unknown|invalid|expired|no such|no active) (session|episode)|call\W+reset|reset\W+first",
+    re.IGNORECASE,
+)
+
+
+def read_reply(payload: Any) -> Reply:
+    if not isinstance(payload, dict):
+        payload = {"observation": payload}
+    body = payload.get("observation", payload)
+    if not isinstance(body, dict):
+        # A bare observation may itself have a text field of that name.
+        body = {**payload, "observation": body}
+    sides = [side[key] for side in (payload, body) for key in SIDE_KEYS if isinstance(side.get(key), dict)]
+    given = payload["reward"] if payload.get("reward") is not None else body.get("reward")
+    reward, parts, fault, note = _read_reward(given)
+    for place in (body, *sides):
+        parts = _parts_in(place) | parts
+    observation = _for_policy(body)
+    if not observation:
+        # MCP environments have no observation fields of their own, and put the task in `metadata`.
+        observation = _for_policy({key: value for side in sides for key, value in side.items()})
+    done = any(side.get(key) in (True, "true", "True") for side in (payload, body) for key in DONE_KEYS)
+    return Reply(observation, reward, done, parts, fault, note, payload)
+
+
+def clean(value: Any) -> Any:
+    """Parsed JSON without lone surrogates, which no tokenizer, database or page would take."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="replace").decode()
+    if isinstance(value, dict):
+        return {clean(key): clean(item) for key, item in value.items()}
+    return [clean(item) for item in value] if isinstance(value, list) else value
+
+
+def parse_json(address: str, text: str | bytes) -> Any:
+    try:
+        return clean(json.loads(text))
+    except (ValueError, RecursionError):
+        raise Garbled(f"{address} answered with something that is not JSON: {text[:80]!r}.") from None
+
+
+def error_text(body: Any) -> str:
+    """The reason in an error's body, whether it is OpenEnv's, FastAPI's or hand-written."""
+    if isinstance(body, list):
+        return "; ".join(map(error_text, body[:2]))
+    if isinstance(body, dict):
+        if "msg" in body:
+            return f"{'.'.join(map(str, body.get('loc', [])))}: {body['msg']}".lstrip(": ")[:300]
+        key = next((key for key in ("errors", "detail", "message", "error") if body.get(key)), None)
+        return error_text(body[key]) if key else str(body)[:300]
+    return str(body)[:300]
+
+
+def _for_policy(body: dict[str, Any]) -> dict[str, Any]:
+    """Leaves out rewards: a model must not read its score, and will not have one after training."""
+    envelope = ("reward", "session_id", *DONE_KEYS)
+    return {
+        key: value
+        for key, value in body.items()
+        if key not in envelope
+        and not (key in SIDE_KEYS and not isinstance(value, str))
+        and not (PARTS_KEY.fullmatch(key) and (value is None or isinstance(value, dict)))
+        and not (REWARD_KEY.fullmatch(key) and (value is None or _is_number(value)))
+    }
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float)
+
+
+def _numbers(value: dict[str, Any]) -> dict[str, float]:
+    return {path: float(item) for path, item in leaves(value) if _is_number(item) and math.isfinite(item)}
+
+
+def _parts_in(place: dict[str, Any]) -> dict[str, float]:
+    parts: dict[str, float] = {}
+    for key, value in place.items():
+        if PARTS_KEY.fullmatch(key) and isinstance(value, dict):
+            parts |= _numbers(value)
+        elif REWARD_KEY.fullmatch(key) and not RUNNING_TOTAL.search(key):
+            parts |= _numbers({key: value})
+    return parts
+
+
+def _read_reward(given: Any) -> tuple[float | None, dict[str, float], str | None, str | None]:
+    """The reward, its parts, what is wrong with it, and how it was read from an object."""
+    parts: dict[str, float] = {}
+    note = None
+    if isinstance(given, dict):
+        total = next((key for key in TOTAL_KEYS if key in given), None)
+        rest = {key: value for key, value in given.items() if key != total}
+        parts = {path.rpartition(".")[2]: value for path, value in _numbers(rest).items()}
+        amounts = [value for _, value in leaves(rest) if _is_number(value) and not isinstance(value, bool)]
+        if total:
+            given, note = given[total], f"The reward is an object; its `{total}` is used."
+        elif amounts:
+            given, note = sum(amounts), "The reward is an object with no total; the sum of its parts is used."
+    if given is None:
+        return None, parts, None, note
+    if not _is_number(given):
+        return None, parts, f"The reward {str(given)[:60]!r} is not a number.", note
+    if not math.isfinite(given):
+        return None, parts, f"The reward is {given}.", note
+    return float(given), parts, None, note

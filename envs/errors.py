@@ -1,0 +1,65 @@
+"""Errors, classed by the part that failed. Each message is written for the user."""
+
+
+class EnvlabError(Exception):
+    """Something the user can act on: shown as a message, never as a traceback."""
+
+
+class SchemaError(EnvlabError):
+    """The action schema is missing, or no action can satisfy it."""
+
+    def __init__(self, message: str, dialect: str | None = None) -> None:
+        super().__init__(message)
+        self.dialect = dialect
+
+
+class Unreachable(EnvlabError):
+    """The server cannot start an episode now. Waiting may help."""
+
+
+class Full(Unreachable):
+    """Every session of the server is taken."""
+
+    def __init__(self, message: str, sessions: int | None = None) -> None:
+        super().__init__(message)
+        self.sessions = sessions
+
+
+class Asleep(Unreachable):
+    """The server is sleeping or starting."""
+
+
+class NoSocket(Unreachable):
+    """The server accepts no WebSocket at /ws."""
+
+
+class Busy(EnvlabError):
+    """Another part of envlab holds the only session of this server."""
+
+
+class Lost(EnvlabError):
+    """The environment lost an episode. Its session must not be used again."""
+
+
+class TimedOut(Lost):
+    """No reply came in time. A late one must never be paired with the next request."""
+
+
+class Garbled(Lost):
+    """The reply is not in the protocol."""
+
+
+class Dropped(Lost):
+    """The server closed the session in answer to a step, which the action may have caused."""
+
+
+class Rejected(EnvlabError):
+    """The server refused a request, and the session lives on."""
+
+
+class Fatal(Rejected):
+    """The server refused an action, and closed the session over it."""
+
+
+class Outage(EnvlabError):
+    """The environment stayed away for longer than `env.patience`."""
