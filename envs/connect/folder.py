@@ -1,0 +1,113 @@
+"""Starts and stops the OpenEnv server in a folder, on loopback."""
+
+import atexit
+import os
+import re
+import socket
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import yaml
+
+from envs.connect.address import Address
+from envs.connect.lease import scratch_folder
+from envs.errors import Unreachable
+from envs.seeds import derive
+
+APP_FILES = ("server/app.py", "app.py", "server/main.py", "main.py", "server.py")
+START_SECONDS = 120
+_shared: dict[tuple[Path, str | None], "FolderServer"] = {}
+
+
+def find_app(folder: Path) -> str:
+    """The server as `module:attribute`: the one that `openenv.yaml` names, else one in a usual place."""
+    try:
+        named = yaml.safe_load((folder / "openenv.yaml").read_text("utf-8-sig"))["app"]
+    except (OSError, ValueError, TypeError, KeyError, yaml.YAMLError):
+        named = None
+    if isinstance(named, str) and re.fullmatch(r"[\w.]+:\w+", named):
+        return named
+    if found := next((name for name in APP_FILES if (folder / name).is_file()), None):
+        return f"{found.removesuffix('.py').replace('/', '.')}:app"
+    raise Unreachable(
+        f"{folder} holds no server: no `app` in openenv.yaml, and none of {', '.join(APP_FILES)}."
+    )
+
+
+class FolderServer:
+    def __init__(self, folder: Path, python: str | None) -> None:
+        own = folder / ".venv" / "bin" / "python"
+        self.folder, self.python = folder, python or (str(own) if own.exists() else sys.executable)
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            self.port = free.getsockname()[1]
+        self.address = Address(f"http://127.0.0.1:{self.port}")
+        self.log_path = scratch_folder() / f"server-{derive(str(folder)):x}-{self.port}.log"
+        self.process: subprocess.Popen[bytes] | None = None
+        self._lock = threading.RLock()
+
+    @classmethod
+    def shared(cls, folder: Path, python: str | None) -> "FolderServer":
+        """The copy that Check and Play of this process use. It runs until the process ends."""
+        if (folder, python) not in _shared:
+            atexit.register(_shared.setdefault((folder, python), cls(folder, python)).remove)
+        return _shared[folder, python]
+
+    def ensure(self) -> Address:
+        """Starts the server unless it is running; so one that has crashed comes back."""
+        with self._lock:
+            if self.process is None or self.process.poll() is not None:
+                self.stop()
+                self.process = self._spawn()
+                self._await(self.process)
+        return self.address
+
+    def stop(self) -> None:
+        with self._lock:
+            if self.process is not None:
+                self.process.terminate()
+                try:
+                    self.process.communicate(timeout=3)
+                except subprocess.TimeoutExpired:
+                    self.process.kill()
+                    self.process.wait()
+                self.process = None
+
+    def remove(self) -> None:
+        self.stop()
+        self.log_path.unlink(missing_ok=True)
+
+    def log(self, chars: int = 6000) -> str:
+        return self.log_path.read_text("utf-8", "replace")[-chars:] if self.log_path.exists() else ""
+
+    def _spawn(self) -> "subprocess.Popen[bytes]":
+        starter = Path(__file__).with_name("folder_main.py").read_text("utf-8")
+        python = os.path.abspath(self.python) if os.sep in self.python else self.python  # noqa: PTH100 - keeps a venv's link
+        try:
+            with self.log_path.open("wb") as log:
+                return subprocess.Popen(
+                    [python, "-B", "-u", "-c", starter, find_app(self.folder), str(self.port)],
+                    cwd=self.folder,
+                    stdin=subprocess.PIPE,
+                    stdout=log,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise Unreachable(f"Cannot run {self.python}: {error.strerror}. Check `env.python`.") from error
+
+    def _await(self, process: "subprocess.Popen[bytes]") -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while process.poll() is None and time.monotonic() < deadline:
+            try:
+                return socket.create_connection(("127.0.0.1", self.port), timeout=1).close()
+            except OSError:
+                time.sleep(0.05)
+        self.stop()
+        last = (self.log().strip().splitlines() or ["it printed nothing"])[-1]
+        raise Unreachable(
+            f"The server in {self.folder} did not start: {last}. "
+            "If it needs packages of its own, name their interpreter in `env.python`."
+        )

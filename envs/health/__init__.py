@@ -1,0 +1,1 @@
+"""The checks: whether an environment is sound, found without a model."""

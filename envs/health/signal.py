@@ -1,0 +1,165 @@
+"""Checks of whether the reward teaches anything: it must vary, and must need the observation."""
+
+import contextlib
+import copy
+import json
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from envs.baselines import best_of
+from envs.episode import LiveEpisode
+from envs.health.exam import Exam
+from envs.health.report import Finding, passed, skipped, warned
+from envs.observation import leaves, lookup, readable
+from envs.records import Action, Decision, Episode, canonical, mean_score
+from envs.schema.normalise import accepts, variants
+from envs.schema.sample import fit_text, listed_values
+from envs.schema.space import ActionSpace
+
+NEARLY_EVERY = 0.85
+MOST_COPIERS = 24
+SHOW_GOOD_PLAY = (
+    "If good play earns more, play an episode well in Play, and check again with it as the example."
+)
+
+
+def _by_task(episodes: Sequence[Episode]) -> dict[str, list[float]]:
+    scores = defaultdict(list)
+    for episode in episodes:
+        scores[episode.task].append(episode.score or 0.0)
+    return scores
+
+
+def training_signal(exam: Exam) -> Finding:
+    episodes = exam.whole_episodes
+    if not episodes:
+        return skipped("No episode was scored.")
+    groups = [scores for scores in _by_task(episodes).values() if len(scores) > 1]
+    varied = sum(max(scores) - min(scores) > 1e-9 for scores in groups)
+    best = max(episodes, key=lambda episode: episode.score or 0)
+    if varied:
+        return passed(
+            f"On {varied} of {len(groups)} tasks, different play earned different scores, up to {best.score:g}.",
+            best,
+        )
+    if best is exam.example and all((e.score or 0) < (best.score or 0) for e in episodes if e is not best):
+        return passed(
+            f"Random and blind play always tied, and the example of good play scored {best.score:g}.", best
+        )
+    return warned(
+        f"On each of {len(groups)} tasks, every try earned the same, so groups of such play would tie. "
+        "The reward may ignore the action, or the task may only be too hard for random play.",
+        f"{SHOW_GOOD_PLAY} If it is only hard, probe with a model, or pay for partial progress.",
+        episodes[0],
+    )
+
+
+def _tops(exam: Exam, own: list[Episode], others: list[Episode]) -> bool:
+    """Whether `own` is about the best seen on nearly every task."""
+    everything = [episode for episode in [*others, *own] if episode.score is not None]
+    scored = [episode for episode in own if episode.score is not None]
+    if len(scored) < 6:
+        return False
+    scores = _by_task(everything)
+    worst, best = min(map(min, scores.values())), max(map(max, scores.values()))
+    # Without seeds, a task's name does not say which task was played.
+    gaps = [(max(scores[e.task]) if exam.seeded else best, e.score or 0.0) for e in scored]
+    near = sum(top - score <= 0.1 * (top - worst) for top, score in gaps)
+    above_worst = sum(score - worst for _, score in gaps)
+    varied = any(max(each) > min(each) for each in scores.values())
+    enough = above_worst >= 0.8 * sum(top - worst for top, _ in gaps) and above_worst > 0
+    return varied and enough and near >= NEARLY_EVERY * len(gaps) and mean_score(scored) != 0
+
+
+def adversarial_floor(exam: Exam) -> Finding:
+    blind, own, _ = exam.race
+    mean = mean_score(own)
+    if blind is None or mean is None:
+        return skipped("No blind policy was scored.")
+    best = max(episode.score or 0 for episode in exam.whole_episodes)
+    most = max(episode.score or 0 for episode in own if episode.score is not None)
+    outdone = exam.example is not None and (exam.example.score or 0) > most + 0.1 * abs(most)
+    if not outdone and _tops(exam, own, exam.whole_episodes):
+        return warned(
+            f"A policy that ignores the observation, {blind}, scored {mean:.3g}: "
+            f"about the best seen on nearly every one of {len(own)} tasks.",
+            f"Make the right action depend on the task, and charge for guessing. {SHOW_GOOD_PLAY}",
+            own[0],
+        )
+    return passed(
+        f"The best blind policy, {blind}, scored {mean:.3g}; the best episode seen scored {best:.3g}.", own[0]
+    )
+
+
+@dataclass(frozen=True)
+class _Copier:
+    """Copies one observation field into one action field; with no `target`, the field is the action."""
+
+    source: str
+    target: str
+    action: Action
+
+    def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
+        return [
+            Decision.of(self.copied(episode.environment.actions, episode.observation) or self.action)
+            for episode in episodes
+        ]
+
+    def copied(self, actions: ActionSpace, observation: dict[str, Any]) -> Action | None:
+        value = lookup(observation, self.source)
+        spellings = [value, str(value)]
+        with contextlib.suppress(ValueError, TypeError):
+            spellings.append(json.loads(value))
+        for spelling in spellings if value is not None else []:
+            action = spelling
+            if self.target:
+                action = copy.deepcopy(self.action)
+                parent, _, name = self.target.rpartition(".")
+                (lookup(action, parent) if parent else action)[name] = spelling
+            if action and actions.problem(action) is None and accepts(actions.schema_at(observation), action):
+                return action
+        return None
+
+
+def _copiers(exam: Exam) -> list[_Copier]:
+    actions = exam.environment.actions
+    firsts = [readable(episode.first_observation) for episode in exam.sample]
+    paths = dict.fromkeys([*firsts[0], *(path for path, _ in leaves(firsts[0]))])
+    sources = [path for path in paths if len({canonical(lookup(seen, path)) for seen in firsts}) > 1]
+    blind = exam.race[0].actions[0] if exam.race[0] else {}
+    bases = [
+        action
+        for kind in variants(actions.schema)
+        for action in listed_values(kind, lambda node: [fit_text(node, "x", random.Random(0))], 6)
+    ]
+    found: dict[str, _Copier] = {}
+    for base in [blind, *bases]:
+        for source in sources:
+            for target in ("", *(path for path, _ in leaves(base) if path)):
+                copier = _Copier(source, target, base)
+                results = [copier.copied(actions, seen) for seen in firsts[:8]]
+                if sum(map(bool, results)) >= 0.75 * len(results) and len(set(map(canonical, results))) > 1:
+                    found.setdefault(canonical(results), copier)
+    return list(found.values())[:MOST_COPIERS]
+
+
+def no_solution_leakage(exam: Exam) -> Finding:
+    copiers = _copiers(exam)
+    if not copiers:
+        return passed("No observation field that varies with the task fits a field of the action.")
+    best, played = best_of(exam.environment, copiers, exam.tasks, exam.affordable(0.15), exam.watch)
+    copier, own = copiers[best], played[best]
+    mean, blind = mean_score(own) or 0, mean_score(exam.race[1])
+    if _tops(exam, own, exam.whole_episodes) and (blind is None or mean > blind):
+        return warned(
+            f"Copying the observation's `{copier.source}` into {f'`{copier.target}`' if copier.target else 'the action'} "
+            f"scored {mean:.3g}: about the best seen on nearly every one of {len(own)} tasks.",
+            f"Take `{copier.source}` out of the observation, or leave it out of `prompt.fields`.",
+            own[0],
+        )
+    return passed(
+        f"Copying an observation field into the action scored {mean:.3g} at best, in {len(copiers)} ways tried."
+    )
