@@ -1,0 +1,161 @@
+"""The action schema as a grammar: which tokens may come next, and which must."""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from llguidance import LLMatcher, LLTokenizer
+from llguidance.hf import from_tokenizer
+
+from envs.errors import SchemaError
+from envs.schema.normalise import Schema
+from envs.spec import ActionSpec
+
+MOST_CLOSED_TOKENS = 256
+MOST_NUMBER_CHARS = 16
+MOST_REMEMBERED = 10_000
+# The bytes tried, in order, to bring an action that is far over its budget to an end.
+WAYS_OUT = b'"}],@.0aA'
+
+
+@dataclass(frozen=True)
+class Allowed:
+    """The tokens open at a branch: `ids` for a closed choice, else `bits` over the vocabulary."""
+
+    ids: tuple[int, ...] = ()
+    bits: bytes = b""
+
+    def mask(self, size: int) -> np.ndarray:
+        return np.unpackbits(np.frombuffer(self.bits, np.uint8), count=size, bitorder="little").astype(bool)
+
+
+class Grammars:
+    """Compiles each schema once for one tokenizer."""
+
+    def __init__(self, tokenizer: Any, vocabulary: int, spec: ActionSpec) -> None:
+        self.spec = spec
+        self.tokenizer = from_tokenizer(tokenizer, n_vocab=max(vocabulary, len(tokenizer)))
+        self.bytes = LLTokenizer("byte")
+        self._compile = lru_cache(256)(lambda schema: Grammar(self, schema))
+
+    def start(self, schema: Schema) -> "Cursor":
+        return Cursor(self._compile(json.dumps(schema)))
+
+
+class Grammar:
+    def __init__(self, grammars: Grammars, schema: str) -> None:
+        self.tokenizer, self.spec = grammars.tokenizer, grammars.spec
+        text = LLMatcher.grammar_from_json_schema(
+            schema, overrides={"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+        )
+        self.matcher = LLMatcher(self.tokenizer, text, log_level=0)
+        self.speller = LLMatcher(grammars.bytes, text, log_level=0)
+        if self.matcher.is_error():
+            raise SchemaError(
+                f"The action schema cannot be a grammar: {self.matcher.get_error().splitlines()[0]}"
+            )
+        self._closed: dict[bytes, Allowed] = {}
+
+    def allowed(self, matcher: LLMatcher, text: bytes) -> Allowed:
+        if text in self._closed:
+            return self._closed[text]
+        free = Allowed(bits=matcher.compute_bitmask())
+        ids = np.flatnonzero(free.mask(self.tokenizer.vocab_size))
+        if len(ids) > MOST_CLOSED_TOKENS:
+            return free
+        if len(self._closed) > MOST_REMEMBERED:
+            self._closed.clear()
+        self._closed[text] = Allowed(self._one_spelling_each(text, ids.tolist()))
+        return self._closed[text]
+
+    def _one_spelling_each(self, text: bytes, ids: list[int]) -> tuple[int, ...]:
+        """Keeps one token for each real choice.
+
+        The grammar allows every prefix of a word: `l`, `la` and `label`. Left in, they would take
+        exploration and probability from the choices themselves.
+        """
+        here = self.speller.deep_copy()
+        here.consume_tokens(list(text))
+        token_for: dict[bytes, int] = {}
+        for token in sorted(ids, key=lambda token: len(self.tokenizer.decode_bytes([token]))):
+            token_for[_committed(here, self.tokenizer.decode_bytes([token]))] = token
+
+        def covered(spelling: bytes) -> bool:
+            """Whether every way on from `spelling` has a token of its own."""
+            if not any(other != spelling and other.startswith(spelling) for other in token_for):
+                return False
+            after = here.deep_copy()
+            after.consume_tokens(list(spelling))
+            steps = [bytes([byte]) for byte, bias in enumerate(after.compute_logit_bias()[:256]) if bias]
+            ways = (spelling + _committed(after, step) for step in steps)
+            return all(way in token_for or covered(way) for way in ways)
+
+        return tuple(sorted(token for spelling, token in token_for.items() if not covered(spelling)))
+
+
+def _committed(speller: LLMatcher, piece: bytes) -> bytes:
+    """The piece, and all that the grammar then forces."""
+    after = speller.deep_copy()
+    after.consume_tokens(list(piece))
+    return piece + after.compute_ff_bytes()
+
+
+class Cursor:
+    """One reply being written."""
+
+    def __init__(self, grammar: Grammar) -> None:
+        self.grammar, self.matcher = grammar, grammar.matcher.deep_copy()
+        self.ids: list[int] = []
+        self.text = b""
+        self.cut_off = False
+        self._in_string = self._escaped = False
+        self._chosen = self._chosen_in_string = self._number_chars = self._steered = 0
+
+    def next_branch(self) -> Allowed | None:
+        """Writes what is forced, and returns the next real choice, or None at the end."""
+        while not (self.matcher.is_accepting() or self.cut_off):
+            if forced := self.matcher.compute_ff_tokens():
+                self._write(forced)
+                continue
+            allowed = self._closing() or self.grammar.allowed(self.matcher, self.text)
+            if self.matcher.is_error() or self._chosen + self._steered > 8 * self.grammar.spec.max_tokens:
+                self.cut_off = True
+            elif len(allowed.ids) == 1:
+                self._write(list(allowed.ids))
+            else:
+                return allowed
+        return None
+
+    def choose(self, token: int) -> None:
+        self._chosen += 1
+        self._chosen_in_string += 1
+        self._write([token])
+
+    def _closing(self) -> Allowed | None:
+        """The tokens that end a string, number or action that has used its budget."""
+        spec = self.grammar.spec
+        spent = max(
+            self._chosen / spec.max_tokens, self._in_string * self._chosen_in_string / spec.string_tokens
+        )
+        if self._escaped or (spent < 1 and self._number_chars < MOST_NUMBER_CHARS):
+            return None
+        ways = WAYS_OUT if spent >= 4 else b'"' if self._in_string else b"}],"
+        spellings = (self.grammar.tokenizer.greedy_tokenize(chr(byte)) for byte in ways)
+        open_ways = [ids[0] for ids in spellings if self.matcher.validate_tokens(ids) == len(ids) == 1]
+        self._steered += bool(open_ways)
+        return Allowed(tuple(open_ways[:1] if spent >= 1 else open_ways)) if open_ways else None
+
+    def _write(self, ids: list[int]) -> None:
+        self.matcher.consume_tokens(ids)
+        piece = self.grammar.tokenizer.decode_bytes(ids)
+        self.ids += ids
+        self.text += piece
+        for byte in piece:
+            if byte == ord('"') and not self._escaped:
+                self._in_string, self._chosen_in_string = not self._in_string, 0
+            self._escaped = self._in_string and byte == ord("\\") and not self._escaped
+            self._number_chars = (
+                self._number_chars + 1 if not self._in_string and byte in b"0123456789.eE+-" else 0
+            )

@@ -1,0 +1,1 @@
+"""Held-out evaluation, its statistics, and diagnoses of a run."""

@@ -1,0 +1,55 @@
+"""Plays the held-out tasks: with a policy, and with the baselines that it should beat."""
+
+from collections.abc import Callable
+
+from envs.baselines import Oracle, RandomPolicy, Script, best_of, blind_candidates
+from envs.connect.environment import Environment
+from envs.episode import Policy, Start, play
+from envs.errors import Outage
+from envs.records import Episode
+from envs.seeds import derive
+from training.spec import RunSpec
+
+Watch = Callable[[int], None]
+BLIND_TASKS = 32
+BLIND_REQUESTS = 8000
+BLIND_SECONDS = 20
+FEWEST_BLIND_EPISODES = 48
+
+
+def evaluate(environment: Environment, policy: Policy, spec: RunSpec, watch: Watch) -> list[Episode]:
+    tasks = environment.tasks.held_out(spec.eval.episodes)
+    starts = [
+        Start(task, seed=derive("evaluation", spec.seed, number), group=number)
+        for number, task in enumerate(tasks)
+    ]
+    return require_some(play(environment, policy, starts, watch))
+
+
+def require_some(episodes: list[Episode]) -> list[Episode]:
+    """Losing every episode is an outage, even if the server still answers resets."""
+    if all(episode.end_reason == "lost" for episode in episodes):
+        raise Outage(f"The environment lost all {len(episodes)} episodes. {episodes[0].detail}")
+    return episodes
+
+
+def find_blind(environment: Environment, watch: Watch) -> Policy:
+    """The best policy that ignores the observation, chosen on training tasks."""
+    tasks = [environment.tasks.training("blind", index) for index in range(BLIND_TASKS)]
+    seen = play(
+        environment, RandomPolicy(), [Start(task, seed=n) for n, task in enumerate(tasks[:12])], watch
+    )
+    candidates = blind_candidates(environment, seen)
+    if not candidates:
+        return Script(({},))
+    pool = environment.pool
+    # A slow server is asked less. On a quick one the budget, and so the choice, is always the same.
+    seconds = max(0.0025, sum(pool.step_seconds) / max(len(pool.step_seconds), 1) / pool.capacity)
+    requests = min(BLIND_REQUESTS, BLIND_SECONDS / seconds)
+    episodes = int(requests / (1 + sum(len(episode.turns) for episode in seen) / len(seen)))
+    return candidates[best_of(environment, candidates, tasks, max(FEWEST_BLIND_EPISODES, episodes), watch)[0]]
+
+
+def baseline_policies(environment: Environment, watch: Watch) -> dict[str, Policy]:
+    policies: dict[str, Policy] = {"random": RandomPolicy(), "blind": find_blind(environment, watch)}
+    return policies | ({"oracle": Oracle()} if environment.has_oracle else {})

@@ -1,0 +1,71 @@
+"""One training step in numbers."""
+
+import statistics
+from collections import Counter, defaultdict
+
+from pydantic import BaseModel
+
+from envs.records import Episode, mean_score, valid_rate
+from envs.schema.space import ActionSpace
+
+
+class Step(BaseModel):
+    """`reward` is the task's alone. `shaping` is what training added to it, such as penalties."""
+
+    step: int
+    reward: float | None = None
+    reward_std: float | None = None
+    best_reward: float | None = None
+    shaping: float = 0.0
+    valid_rate: float | None = None
+    tied_share: float | None = None
+    tied_reward: float | None = None
+    cut_off_share: float = 0.0
+    unparsed_share: float = 0.0
+    lost_share: float = 0.0
+    unscored: int = 0
+    entropy: float | None = None
+    logprob_gap: float | None = None
+    loss: float | None = None
+    seconds: float = 0.0
+    parts: dict[str, float] = {}
+    actions: dict[str, float] = {}
+
+
+MOST_ACTION_KINDS = 12
+
+
+def summarise(step: int, episodes: list[Episode], rewards: list[float | None], actions: ActionSpace) -> Step:
+    """`rewards` are what the trainer was given, one for each episode."""
+    paid = [
+        (episode, reward) for episode, reward in zip(episodes, rewards, strict=True) if reward is not None
+    ]
+    scores = [episode.score or 0.0 for episode, _ in paid]
+    groups = defaultdict(list)
+    for episode, reward in paid:
+        groups[episode.group].append(reward)
+    tied = [group[0] for group in groups.values() if max(group) - min(group) < 1e-9]
+    turns = [turn for episode in episodes for turn in episode.turns]
+    count = max(len(turns), 1)
+    parts: dict[str, float] = defaultdict(float)
+    for turn in turns:
+        for name, value in turn.parts.items():
+            parts[name] += value / count
+    kinds = Counter(actions.kind(turn.action) for turn in turns)
+    return Step(
+        step=step,
+        reward=mean_score(episodes),
+        reward_std=statistics.pstdev(scores) if scores else None,
+        best_reward=max(scores, default=None),
+        shaping=statistics.fmean(reward - (episode.score or 0) for episode, reward in paid) if paid else 0.0,
+        valid_rate=valid_rate(episodes),
+        tied_share=len(tied) / len(groups) if groups else None,
+        tied_reward=statistics.fmean(tied) if tied else None,
+        cut_off_share=(sum(t.cut_off for t in turns) + sum(e.end_reason == "context_full" for e in episodes))
+        / count,
+        unparsed_share=sum(turn.error is not None and not turn.cut_off for turn in turns) / count,
+        lost_share=sum(episode.replays > 0 or episode.score is None for episode in episodes) / len(episodes),
+        unscored=len(episodes) - len(paid),
+        parts=parts,
+        actions={kind: round(number / count, 4) for kind, number in kinds.most_common(MOST_ACTION_KINDS)},
+    )

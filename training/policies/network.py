@@ -1,0 +1,127 @@
+"""A causal language model as two halves: hidden states of sequences, and the head at a branch."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from envs.errors import EnvlabError
+from training.actions.grammar import Allowed
+from training.policies.tree import PrefixTree
+
+Ids = Sequence[int]
+
+
+class Network:
+    def __init__(self, model: Any) -> None:
+        self.model = model
+        self.causal = model.get_base_model() if hasattr(model, "peft_config") else model
+        self.config = self.causal.config.get_text_config()
+        self.head = self.causal.get_output_embeddings()
+        self.device = self.head.weight.device
+        self.softcap = getattr(self.config, "final_logit_softcapping", None)
+        self.scale = getattr(self.config, "logit_scale", None) or 1 / (
+            getattr(self.config, "logits_scaling", 0) or 1
+        )
+        self.tree_depth = self._measure_tree_depth()
+
+    @property
+    def vocabulary(self) -> int:
+        return self.head.weight.shape[0]
+
+    def shares_prefixes(self, sequences: Sequence[Ids]) -> bool:
+        return max(map(len, sequences)) <= self.tree_depth
+
+    def hidden(self, sequences: Sequence[Ids], places: Sequence[Ids]) -> Tensor:
+        """The last layer's state at the given places of each sequence, one row a place."""
+        return (self.tree_hidden if self.shares_prefixes(sequences) else self.padded_hidden)(
+            sequences, places
+        )
+
+    def tree_hidden(self, sequences: Sequence[Ids], places: Sequence[Ids]) -> Tensor:
+        tree = PrefixTree()
+        wanted = [nodes[p] for nodes, row in zip(map(tree.add, sequences), places, strict=True) for p in row]
+        return self.run_nodes(tree, range(len(tree)), range(len(tree)))[wanted]
+
+    def padded_hidden(self, sequences: Sequence[Ids], places: Sequence[Ids]) -> Tensor:
+        """The plain computation. Padding is on the right, where a causal model cannot see it."""
+        rows = {ids: row for row, ids in enumerate(dict.fromkeys(map(tuple, sequences)))}
+        width = max(map(len, rows))
+        batch = torch.tensor([[*ids, *[0] * (width - len(ids))] for ids in rows], device=self.device)
+        states = self.causal.base_model(input_ids=batch, use_cache=False).last_hidden_state
+        wanted = [
+            rows[tuple(ids)] * width + p for ids, row in zip(sequences, places, strict=True) for p in row
+        ]
+        return states.flatten(0, 1)[wanted]
+
+    def run_nodes(self, tree: PrefixTree, nodes: Ids, keys: Ids, cache: Any = None) -> Tensor:
+        """Runs tree nodes as one row, each at its depth and seeing only its ancestors among `keys`."""
+        hidden_from = torch.from_numpy(~tree.visibility(nodes, keys)).to(self.device)
+        dtype = self.head.weight.dtype
+        mask = torch.zeros(hidden_from.shape, dtype=dtype, device=self.device)
+        return self.causal.base_model(
+            input_ids=torch.tensor([[tree.tokens[node] for node in nodes]], device=self.device),
+            position_ids=torch.tensor([[tree.depths[node] for node in nodes]], device=self.device),
+            attention_mask=mask.masked_fill_(hidden_from, torch.finfo(dtype).min)[None, None],
+            use_cache=cache is not None,
+            **({} if cache is None else {"cache": cache}),
+        ).last_hidden_state[0]
+
+    def logits(self, hidden: Tensor, tokens: list[int] | None = None) -> Tensor:
+        weight, bias = self.head.weight, self.head.bias
+        if tokens is not None:
+            weight, bias = weight[tokens], None if bias is None else bias[tokens]
+        logits = torch.nn.functional.linear(hidden.to(weight.dtype), weight, bias).float() * self.scale
+        return torch.tanh(logits / self.softcap) * self.softcap if self.softcap else logits
+
+    def log_probabilities(
+        self, hidden: Tensor, branches: Sequence[Allowed], temperature: float
+    ) -> tuple[Tensor, list[int] | None]:
+        """Normalised over each branch's allowed tokens. The branches are all closed, or all free.
+
+        Closed branches multiply only their own rows of the head; the second result names those columns.
+        """
+        tokens = sorted({token for branch in branches for token in branch.ids}) or None
+        if tokens:
+            allowed = np.stack([np.isin(tokens, branch.ids) for branch in branches])
+        else:
+            allowed = np.stack([branch.mask(self.vocabulary) for branch in branches])
+        logits = self.logits(hidden, tokens) / temperature
+        return logits.masked_fill(torch.from_numpy(~allowed).to(self.device), -math.inf).log_softmax(
+            -1
+        ), tokens
+
+    @torch.no_grad()
+    def _measure_tree_depth(self) -> float:
+        """The longest sequence for which a tree mask is right, found by trying one.
+
+        It is wrong past a sliding window, and always for recurrent layers and for positions that do not
+        come from position ids.
+        """
+        sequences, places = [[5, 6, 7, 8], [5, 9, 7, 8]], [[3], [3]]
+        training = self.model.training
+        self.model.eval()
+        try:
+            expected = (
+                self.causal(input_ids=torch.tensor(sequences, device=self.device)).logits[:, -1].float()
+            )
+            tolerance = (1e-3 if self.head.weight.dtype == torch.float32 else 5e-2) * expected.abs().max()
+            if (self.logits(self.padded_hidden(sequences, places)) - expected).abs().max() > tolerance:
+                raise EnvlabError(f"envlab cannot read the output layer of {self.config.model_type} models.")
+            layers = set(getattr(self.config, "layer_types", None) or ())
+            if layers - {"full_attention", "sliding_attention"} or getattr(
+                self.causal, "_is_stateful", False
+            ):
+                return 0
+            try:
+                if (self.logits(self.tree_hidden(sequences, places)) - expected).abs().max() > tolerance:
+                    return 0
+            except (RuntimeError, TypeError, ValueError):
+                return 0
+        finally:
+            self.model.train(training)
+        window = getattr(self.config, "sliding_window", None) or getattr(self.config, "window_size", None)
+        return window if window and layers != {"full_attention"} else math.inf

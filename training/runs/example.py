@@ -1,0 +1,72 @@
+"""One real recorded run, shipped as text, so that a first visit is never empty."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from envs.records import Episode
+from envs.seeds import derive
+from training.evaluation.report import Report
+from training.evaluation.steps import Step
+from training.runs.records import Provenance
+from training.runs.store import RunStore
+from training.spec import RunSpec
+
+EXAMPLE_ID = "example"
+RECORDING = Path(__file__).with_name("recording")
+KEPT_STATE = {"created", "status", "progress", "finished", "seconds", "seeded", "horizon", "blind", "during"}
+
+
+def open_example(home: Path) -> RunStore:
+    """Loads the recording into a store of its own, out of the way of the user's runs."""
+    text = (RECORDING / "run.json").read_text("utf-8")
+    shelf = home / f".example-{derive(text):x}"
+    shelf.mkdir(parents=True, exist_ok=True)
+    with FileLock(shelf / "lock"):
+        if not (shelf / EXAMPLE_ID).exists():
+            with tempfile.TemporaryDirectory(dir=shelf) as scratch:
+                _load(json.loads(text), Path(scratch) / EXAMPLE_ID).folder.rename(shelf / EXAMPLE_ID)
+    return RunStore(shelf / EXAMPLE_ID)
+
+
+def _load(recorded: dict, folder: Path) -> RunStore:
+    spec, provenance = (
+        RunSpec.model_validate(recorded["spec"]),
+        Provenance.model_validate(recorded["provenance"]),
+    )
+    store = RunStore.create(
+        folder, spec, provenance, example=True, health=recorded["health"], **recorded["state"]
+    )
+    store.update(name="Example run")
+    store.log([Episode.model_validate_json(line) for line in _lines("episodes.jsonl")])
+    for line in _lines("steps.jsonl"):
+        store.log([], Step.model_validate_json(line))
+    store.save_report(Report.model_validate(recorded["report"]))
+    return store
+
+
+def _lines(name: str) -> list[str]:
+    return (RECORDING / name).read_text("utf-8").strip().split("\n")
+
+
+def record_example(store: RunStore) -> None:
+    """Replaces the recording with a finished run. Of training, only the first and last step's episodes stay."""
+    shutil.rmtree(RECORDING, ignore_errors=True)
+    RECORDING.mkdir()
+    steps, run = store.steps(), store.run().model_dump(mode="json", include={"spec", "health", "report"})
+    run |= {
+        "provenance": store.provenance().model_dump(),
+        "state": store.state().model_dump(mode="json", include=KEPT_STATE),
+    }
+    kept = (
+        e
+        for e in store.episodes()
+        if e.phase in ("before", "after") or (e.phase == "train" and e.step in (1, len(steps)))
+    )
+    (RECORDING / "run.json").write_text(json.dumps(run, ensure_ascii=False) + "\n", "utf-8")
+    for name, records in (("steps.jsonl", steps), ("episodes.jsonl", kept)):
+        lines = (record.model_dump_json(exclude_defaults=True) + "\n" for record in records)
+        (RECORDING / name).write_text("".join(lines), "utf-8")

@@ -1,0 +1,92 @@
+"""Reports from stored evaluations: a run's own, or of any two."""
+
+import re
+
+from envs.errors import EnvlabError
+from envs.variety import opening
+from training.evaluation.comparison import Evaluation, compare_evaluations
+from training.evaluation.report import Report
+from training.runs.database import EpisodeFilter
+from training.runs.home import open_run
+from training.runs.store import RunStore
+from training.settings import differences
+
+BASELINES = ("random", "blind", "oracle")
+REFERENCE = re.compile(r"(.+?)(?:[:@](before|after|random|blind|oracle|\d+))?")
+
+
+def locate(reference: str) -> tuple[RunStore, EpisodeFilter]:
+    """`RUN` is its final evaluation; `RUN:before`, `RUN:blind` and `RUN@20` name its others."""
+    named = REFERENCE.fullmatch(reference)
+    return open_run(named[1] if named else reference), _filter((named and named[2]) or "after")
+
+
+def _filter(which: str) -> EpisodeFilter:
+    if which.isdigit():
+        return EpisodeFilter(phase="during", step=int(which))
+    return EpisodeFilter(phase="baseline", policy=which) if which in BASELINES else EpisodeFilter(phase=which)
+
+
+def references(store: RunStore) -> dict[str, str]:
+    """The evaluations that a run holds, by reference, each with a short name."""
+    held = {f"{store.id}@{step}": f"step {step}" for step in store.state().during}
+    for which in ("after", "before", *BASELINES):
+        if store.page(_filter(which), size=1)[1]:
+            held[store.id if which == "after" else f"{store.id}:{which}"] = which
+    return held
+
+
+def _evaluation(store: RunStore, wanted: EpisodeFilter) -> Evaluation | None:
+    episodes, state = list(store.episodes(wanted)), store.state()
+    if not episodes:
+        return None
+    policy = episodes[0].policy
+    trained = (
+        store.met_in_training(set(map(opening, episodes))) if wanted.phase in ("during", "after") else set()
+    )
+    return Evaluation(policy, episodes, state.seeded, state.blind if policy == "blind" else "", trained)
+
+
+def _baselines(*stores: RunStore) -> list[Evaluation]:
+    """From the first run that has them."""
+    held = ([found for name in BASELINES if (found := _evaluation(store, _filter(name)))] for store in stores)
+    return next(filter(None, held), [])
+
+
+def run_report(store: RunStore) -> Report:
+    spec, state, after = store.spec(), store.state(), _evaluation(store, _filter("after"))
+    if after is None:
+        raise EnvlabError(f"The run {store.id} has no final evaluation yet.")
+    report = compare_evaluations(
+        _evaluation(store, _filter("before")), after, _baselines(store), spec.eval.success
+    )
+    cost = None if spec.hourly_price is None else spec.hourly_price * sum(state.seconds.values()) / 3600
+    return report.model_copy(update={"seconds": state.seconds, "during": state.during, "cost": cost})
+
+
+def compare(before: str, after: str) -> Report:
+    """Compares two stored evaluations."""
+    stores, sides = [], []
+    for reference in (before, after):
+        store, wanted = locate(reference)
+        evaluation = _evaluation(store, wanted)
+        if evaluation is None and wanted.step is not None:
+            raise EnvlabError(
+                f"{reference} was not evaluated in training. Run `envlab eval --policy {reference}` first."
+            )
+        if evaluation is None:
+            raise EnvlabError(f"{reference} has no such evaluation: the run is {store.state().status}.")
+        stores.append(store)
+        sides.append(evaluation)
+    first, second = (store.spec() for store in stores)
+    same_ground = first.env.source == second.env.source
+    baselines = _baselines(stores[1], *stores[: int(same_ground)])
+    report = compare_evaluations(sides[0], sides[1], baselines, second.eval.success)
+    report.differences = differences([first, second])
+    if not same_ground:
+        report.cautions.insert(
+            0, f"The two ran on different addresses: {first.env.source} and {second.env.source}."
+        )
+    if scoring := [key for key in ("reward.reduce", "env.max_turns") if key in report.differences]:
+        report.cautions.insert(0, f"The two are scored differently: they differ in `{scoring[0]}`.")
+    return report

@@ -1,0 +1,80 @@
+"""The groups of one step, derived from the run's seed, the step and the slot alone."""
+
+import dataclasses
+from collections.abc import Callable
+
+from envs.baselines import Oracle, RandomPolicy, Script
+from envs.connect.environment import Environment
+from envs.episode import Policy, Start, play
+from envs.records import Episode, score
+from envs.seeds import derive
+from training.spec import RunSpec
+
+
+def play_groups(
+    environment: Environment,
+    policy: Policy,
+    spec: RunSpec,
+    step: int,
+    horizon: int,
+    watch: Callable[[int], None],
+) -> list[Episode]:
+    """`group_size` adjacent episodes for each task. With step credit, states lie within `horizon` turns."""
+    train = spec.train
+    states = [
+        Start(
+            environment.tasks.training(spec.seed, (step - 1) * train.tasks_per_step + slot),
+            seed=derive("group", spec.seed, step, slot),
+            group=slot,
+        )
+        for slot in range(train.tasks_per_step)
+    ]
+    if train.credit == "step":
+        states = _lead_in(environment, _lead_in_policy(spec, policy), states, horizon, watch)
+    size = train.group_size
+    starts = [dataclasses.replace(state, member=m, group_size=size) for state in states for m in range(size)]
+    return play(environment, policy, starts, watch)
+
+
+def _lead_in_policy(spec: RunSpec, policy: Policy) -> Policy:
+    if isinstance(spec.train.lead_in, dict):
+        return Script((spec.train.lead_in,))
+    named: dict[str, Policy] = {"policy": policy, "oracle": Oracle(), "random": RandomPolicy()}
+    return named[spec.train.lead_in]
+
+
+def _lead_in(
+    environment: Environment, policy: Policy, states: list[Start], horizon: int, watch: Callable[[int], None]
+) -> list[Start]:
+    depths = [derive("depth", state.seed) % horizon for state in states]
+    deep = [
+        dataclasses.replace(state, seed=derive("lead-in", state.seed), max_turns=depth)
+        for state, depth in zip(states, depths, strict=True)
+        if depth
+    ]
+    played = {episode.group: episode for episode in play(environment, policy, deep, watch)}
+    starts = []
+    for state, depth in zip(states, depths, strict=True):
+        episode = played.get(state.group)
+        turns = episode.turns if episode else []
+        if episode and episode.end_reason != "max_turns":
+            turns = turns[: depth % max(len(turns), 1)]  # It ended early: take a state that it did pass.
+        starts.append(dataclasses.replace(state, lead_in=tuple(turns), max_turns=1))
+    return starts
+
+
+def training_rewards(episodes: list[Episode], spec: RunSpec) -> list[float | None]:
+    """The scores, except that invalid play is paid below valid play even where rewards are negative."""
+    penalty = spec.reward.invalid_penalty
+    worst_turn = min(
+        [0.0, *(t.reward for episode in episodes for t in episode.turns if t.reward is not None)]
+    )
+    worst_score = min([0.0, *(episode.score for episode in episodes if episode.score is not None)])
+
+    def reward(episode: Episode) -> float | None:
+        if episode.score is None or not any(turn.error for turn in episode.turns):
+            return episode.score
+        paid = score(episode.turns, spec.reward.reduce, invalid=worst_turn - penalty) or 0.0
+        return min(paid, worst_score - penalty) if episode.end_reason == "invalid_action" else paid
+
+    return [reward(episode) for episode in episodes]

@@ -1,0 +1,125 @@
+"""Episodes as rows for TRL, and the log-probabilities of their chosen tokens."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+from envs.records import Episode
+from training.actions.grammar import Allowed
+from training.policies.local import Choice
+from training.policies.network import Network
+from training.policies.tree import PrefixTree
+
+FREE_BRANCHES_AT_ONCE = 64
+
+
+@dataclass(frozen=True)
+class Row:
+    """One token sequence. Only `choices` carry loss: not forced tokens, and not the environment's."""
+
+    ids: list[int]
+    prompt_length: int
+    choices: list[Choice]
+
+    @classmethod
+    def of(cls, episode: Episode, end_of_turn: list[int]) -> "Row":
+        samples = [turn.sample for turn in episode.turns]
+        if episode.score is None or not samples:
+            return cls(end_of_turn * 2, len(end_of_turn), [])
+        choices = [choice for sample in samples for choice in sample.choices]
+        return cls(samples[-1].context + samples[-1].reply, len(samples[0].context), choices)
+
+    @property
+    def needed(self) -> list[int]:
+        """What must be computed: nothing depends on the last choice or on what follows it."""
+        return self.ids[: self.choices[-1].place] if self.choices else []
+
+    def per_token(self, values: Sequence[float]) -> list[float]:
+        """One value for each completion token: those given at the choices, and 0 elsewhere."""
+        at = {choice.place: value for choice, value in zip(self.choices, values, strict=True)}
+        return [at.get(place, 0) for place in range(self.prompt_length, len(self.ids))]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Each is rows by completion tokens, and 0 where a token was not chosen."""
+
+    log_probabilities: Tensor
+    entropies: Tensor
+    spreads: Tensor  # at closed choices, minus the divergence of the policy from an even choice
+
+
+def score_rows(network: Network, rows: Sequence[Row], width: int, temperature: float) -> Scores:
+    table = torch.zeros(3, len(rows) * width, device=network.device)
+    scored = [row for row in rows if row.choices]
+    if not scored:
+        # A loss must reach the weights even when it is nothing.
+        table = table + 0 * network.hidden([[0]], [[0]]).sum()
+        return Scores(*table.view(3, len(rows), width))
+    hidden = network.hidden([r.needed for r in scored], [[c.place - 1 for c in r.choices] for r in scored])
+    cells = [
+        (index * width + choice.place - row.prompt_length, row.ids[choice.place], choice.allowed)
+        for index, row in enumerate(rows)
+        for choice in row.choices
+    ]
+    closed = [i for i, (_, _, allowed) in enumerate(cells) if allowed.ids]
+    free = [i for i, (_, _, allowed) in enumerate(cells) if not allowed.ids]
+    chunks = [
+        closed,
+        *(free[i : i + FREE_BRANCHES_AT_ONCE] for i in range(0, len(free), FREE_BRANCHES_AT_ONCE)),
+    ]
+    for chunk in filter(None, chunks):
+        places, tokens, branches = zip(*(cells[i] for i in chunk), strict=True)
+        arguments = network, hidden[chunk], tokens, branches, temperature
+        # Recomputing the full head in the backward pass keeps one chunk of logits alive, not all of them.
+        scores = (
+            _score(*arguments) if chunk is closed else checkpoint(_score, *arguments, use_reentrant=False)
+        )
+        table = table.index_copy(1, torch.tensor(places, device=network.device), scores)
+    return Scores(*table.view(3, len(rows), width))
+
+
+def _score(
+    network: Network, hidden: Tensor, tokens: Sequence[int], branches: Sequence[Allowed], temperature: float
+) -> Tensor:
+    logs, columns = network.log_probabilities(hidden, branches, temperature)
+    chosen = [columns.index(token) for token in tokens] if columns else list(tokens)
+    allowed = logs.isfinite()
+    logs = logs.masked_fill(~allowed, 0)
+    with torch.no_grad():
+        entropy = -(logs.exp() * logs).sum(-1)
+    count = allowed.sum(-1)
+    spread = logs.sum(-1) / count + count.log() if columns else torch.zeros_like(entropy)
+    return torch.stack([logs[range(len(chosen)), chosen], entropy, spread])
+
+
+def micro_batches(
+    network: Network, rows: Sequence[Row], group_size: int, most_tokens: int
+) -> list[list[int]]:
+    """Row numbers in batches of about `most_tokens`. A group is split only if it alone is too large."""
+    shared = network.shares_prefixes([row.needed for row in rows])
+
+    def cost(batch: list[int]) -> int:
+        sequences = {tuple(rows[index].needed) for index in batch}
+        if not shared:
+            return len(sequences) * max(map(len, sequences))
+        tree = PrefixTree()
+        for ids in sequences:
+            tree.add(ids)
+        return len(tree)
+
+    batches: list[list[int]] = [[]]
+    for start in range(0, len(rows), group_size):
+        group = list(range(start, start + group_size))
+        # Rows that share the most stay neighbours when a group has to be split.
+        pieces = (
+            [group] if cost(group) <= most_tokens else [[i] for i in sorted(group, key=lambda i: rows[i].ids)]
+        )
+        for piece in pieces:
+            if batches[-1] and cost(batches[-1] + piece) > max(most_tokens, 1.25 * cost(piece)):
+                batches.append([])
+            batches[-1] += piece
+    return batches

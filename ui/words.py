@@ -1,0 +1,40 @@
+"""Numbers, times and phases as people read them."""
+
+from training.runs.records import Progress
+
+PHASES = {
+    "queued": "Queued",
+    "check": "Checking the environment",
+    "baseline": "Playing the baselines",
+    "before": "Evaluating before training",
+    "train": "Training",
+    "after": "Evaluating on held-out tasks",
+    "done": "Done",
+}
+
+
+def number(value: float | None, signed: bool = False) -> str:
+    if value is None:
+        return "–"
+    digits = ".2f" if value == 0 or 0.01 <= abs(value) < 1e6 else ".2g"
+    return format(value + 0.0, f"{'+' if signed else ''}{digits}")
+
+
+def percent(value: float | None) -> str:
+    return "–" if value is None else f"{value:.0%}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+def progress_line(progress: Progress) -> str:
+    line = PHASES.get(progress.phase, progress.phase)
+    if progress.total:
+        line += f": {'step' if progress.phase == 'train' else 'episode'} {progress.done} of {progress.total}"
+    if progress.seconds_left is not None:
+        line += f", about {duration(progress.seconds_left)} left"
+    return f"{line}. {progress.note}".strip()
