@@ -42,9 +42,7 @@ class Script:
         return [Decision.of(self.actions[len(episode.history) % len(self.actions)]) for episode in episodes]
 
     def __str__(self) -> str:
-        shown = [
-            text if len(text := canonical(action)) <= 90 else f"{text[:87]}..." for action in self.actions
-        ]
+        shown = [text if len(text := canonical(action)) <= 90 else f"{text[:87]}..." for action in self.actions]
         return f"always {shown[0]}" if len(set(shown)) == 1 else f"the fixed sequence {', '.join(shown[:4])}"
 
 
@@ -83,10 +81,7 @@ def blind_candidates(environment: Environment, seen: Sequence[Episode]) -> list[
     constants = listed_values(environment.actions.schema, texts, MOST_CONSTANTS)
     best = sorted((e for e in seen if e.score is not None and e.actions), key=lambda e: -(e.score or 0))
     scripts = [Script(tuple(episode.actions)) for episode in best[:MOST_SEQUENCES]]
-    scripts = [
-        *(Script((action,)) for action in constants if not environment.actions.problem(action)),
-        *scripts,
-    ]
+    scripts = [*(Script((action,)) for action in constants if not environment.actions.problem(action)), *scripts]
     return list({canonical(script.actions): script for script in scripts}.values())
 
 

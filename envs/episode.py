@@ -9,19 +9,8 @@ from typing import Any, Protocol
 
 from envs.connect.environment import Environment
 from envs.connect.session import Session
-from envs.errors import Dropped, Fatal, Full, Lost, Outage, Rejected, Unreachable
-from envs.records import (
-    Action,
-    Decision,
-    EndReason,
-    Episode,
-    Observation,
-    Reply,
-    Task,
-    Turn,
-    canonical,
-    score,
-)
+from envs.errors import Dropped, Fatal, Full, Outage, Rejected, Unreachable
+from envs.records import Action, Decision, EndReason, Episode, Observation, Reply, Task, Turn, canonical, score
 
 MOST_REPLAYS = 3
 MOST_INVALID_IN_A_ROW = 3
@@ -189,10 +178,7 @@ class Policy(Protocol):
 
 
 def play(
-    environment: Environment,
-    policy: Policy,
-    starts: Sequence[Start],
-    watch: Callable[[int], None] = lambda ended: None,
+    environment: Environment, policy: Policy, starts: Sequence[Start], watch: Callable[[int], None] = lambda ended: None
 ) -> list[Episode]:
     """Plays the episodes in lockstep, as many at once as the environment allows.
 

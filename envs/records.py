@@ -12,7 +12,7 @@ Action = dict[str, Any]
 Observation = dict[str, Any]
 Phase = Literal["check", "baseline", "before", "teacher", "train", "during", "after"]
 EndReason = Literal[
-    "done", "max_turns", "invalid_action", "context_full", "bad_reward", "done_at_reset", "lost"
+    "done", "max_turns", "one_turn", "invalid_action", "context_full", "bad_reward", "done_at_reset", "lost"
 ]
 
 

@@ -18,22 +18,16 @@ class Section(BaseModel):
 
 class EnvSpec(Section):
     source: str = Field(
-        default="triage",
-        min_length=1,
-        description="A bundled name, a URL, a Space, or a folder with a server.",
+        default="triage", min_length=1, description="A bundled name, a URL, a Space, or a folder with a server."
     )
     tasks: list[TaskRow] = Field(
-        default=[],
-        description="Tasks to train on: ids, or objects of reset arguments. Empty: those found, else seeds.",
+        default=[], description="Tasks to train on: ids, or objects of reset arguments. Empty: those found, else seeds."
     )
     eval_tasks: list[TaskRow] = Field(
-        default=[],
-        description="Held-out tasks. Empty: a stable quarter of ten or more tasks, else unseen seeds.",
+        default=[], description="Held-out tasks. Empty: a stable quarter of ten or more tasks, else unseen seeds."
     )
     task_argument: str | None = Field(default=None, description="The reset argument that takes a task id.")
-    max_turns: int = Field(
-        default=20, ge=1, le=1000, description="Turns after which an episode is cut short."
-    )
+    max_turns: int = Field(default=20, ge=1, le=1000, description="Turns after which an episode is cut short.")
     dialect: Dialect | None = Field(default=None, description="The server's protocol, if the guess is wrong.")
     step_body: Literal["wrapped", "bare"] | None = Field(
         default=None, description="Whether an HTTP step sends the action under `action`, or bare."
@@ -46,13 +40,9 @@ class EnvSpec(Section):
     )
     capacity: int | None = Field(default=None, ge=1, le=256, description="Most sessions to open at once.")
     timeout: float = Field(default=30, gt=0, description="Seconds to wait for one reply.")
-    patience: float = Field(
-        default=60, ge=0, description="Seconds to wait for a server that is away or waking."
-    )
+    patience: float = Field(default=60, ge=0, description="Seconds to wait for a server that is away or waking.")
     python: str | None = Field(default=None, description="The interpreter that runs a folder's server.")
-    copies: int = Field(
-        default=4, ge=1, le=32, description="Copies that a run starts of a folder with one slot."
-    )
+    copies: int = Field(default=4, ge=1, le=32, description="Copies that a run starts of a folder with one slot.")
 
     @field_validator("tasks", "eval_tasks")
     @classmethod
@@ -77,9 +67,7 @@ class ActionSpec(Section):
 class RewardSpec(Section):
     reduce: Reduce = Field(default="sum", description="How the turns' rewards become the episode's score.")
     invalid_penalty: float = Field(
-        default=0.1,
-        ge=0,
-        description="In training only, how far an invalid action is paid below the worst valid one.",
+        default=0.1, ge=0, description="In training only, how far an invalid action is paid below the worst valid one."
     )
 
 

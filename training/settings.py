@@ -22,9 +22,9 @@ from training.spec import RunSpec
 def _fields(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
     found: dict[str, FieldInfo] = {}
     for name, field in section.model_fields.items():
-        kind = field.annotation
+        kind: Any = field.annotation
         nested = isinstance(kind, type) and issubclass(kind, Section)
-        found |= _fields(kind, f"{name}.") if nested and kind else {prefix + name: field}
+        found |= _fields(kind, f"{name}.") if nested else {prefix + name: field}
     return found
 
 
@@ -141,9 +141,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()
         utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-        return tomllib.loads(
-            data.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n")
-        )
+        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n"))
     except OSError as error:
         raise EnvlabError(f"Cannot read the spec {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -160,9 +158,7 @@ def to_toml(spec: RunSpec) -> str:
         if value is not None or baseline[key] is not None:
             section, _, name = key.rpartition(".")
             holds_null = not isinstance(value, str) and "null" in json.dumps(value)
-            (tree.setdefault(section, {}) if section else tree)[name] = (
-                json.dumps(value) if holds_null else value
-            )
+            (tree.setdefault(section, {}) if section else tree)[name] = json.dumps(value) if holds_null else value
     return tomli_w.dumps(tree)
 
 
@@ -176,10 +172,11 @@ def overrides(spec: RunSpec) -> dict[str, Any]:
     return {key: value for key, value in flatten(spec).items() if value != baseline[key]}
 
 
-def command(spec: RunSpec) -> str:
+def command(spec: RunSpec, policy: str | None = None) -> str:
     """The command line that starts the same run."""
     sets = [word for key, value in overrides(spec).items() for word in ("--set", f"{key}={as_text(value)}")]
-    return shlex.join(["envlab", "train", "--env", spec.env.source, *sets])
+    verb = ["eval", "--policy", policy] if policy else ["train"]
+    return shlex.join(["envlab", *verb, "--env", spec.env.source, *sets])
 
 
 def differences(specs: list[RunSpec]) -> dict[str, list[Any]]:

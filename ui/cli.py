@@ -81,9 +81,7 @@ def serve(
 
 
 @app.command()
-def check(
-    env: Annotated[str, typer.Argument(help=ENV_HELP)], sets: Sets = None, as_json: AsJson = False
-) -> None:
+def check(env: Annotated[str, typer.Argument(help=ENV_HELP)], sets: Sets = None, as_json: AsJson = False) -> None:
     """Check whether an environment is sound. Exits with 1 if a check fails."""
     spec, health = training.make_spec(*_layers(env, sets)), Health()
     terminal.err.print(NOTICE, style="dim")
@@ -117,9 +115,7 @@ def train(
 
 @app.command("eval")
 def evaluate(
-    policy: Annotated[
-        str, typer.Option(help="random, blind, oracle, a model, RUN, RUN@STEP, or an endpoint's URL.")
-    ],
+    policy: Annotated[str, typer.Option(help="random, blind, oracle, a model, RUN, RUN@STEP, or an endpoint's URL.")],
     env: EnvOption = None,
     sets: Sets = None,
     as_json: AsJson = False,

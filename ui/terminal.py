@@ -9,10 +9,10 @@ from rich.table import Table
 import training
 from envs.health.report import Check
 from envs.records import Episode
+from training.display.words import duration, number, percent, progress_line
 from training.evaluation.report import Report
 from training.runs.home import open_run
 from training.runs.records import Run
-from ui.words import duration, number, percent, progress_line
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -41,12 +41,8 @@ def _watch(run_id: str) -> None:
         task = bar.add_task("", total=None)
         while (state := store.state()).is_live:
             progress = state.progress
-            bar.update(
-                task, description=progress_line(progress), completed=progress.done, total=progress.total or 1
-            )
-            if not err.is_terminal and (
-                progress.phase != phase or time.monotonic() - printed > LINE_EVERY_SECONDS
-            ):
+            bar.update(task, description=progress_line(progress), completed=progress.done, total=progress.total or 1)
+            if not err.is_terminal and (progress.phase != phase or time.monotonic() - printed > LINE_EVERY_SECONDS):
                 err.print(progress_line(progress))
                 phase, printed = progress.phase, time.monotonic()
             time.sleep(0.2)
@@ -59,9 +55,7 @@ def print_check(check: Check) -> None:
 
 def print_report(report: Report) -> None:
     out.print(report.sentence, style="bold")
-    table = Table(
-        "Policy", "Mean score", f"Success (≥ {report.success_threshold:g})", "Valid actions", box=None
-    )
+    table = Table("Policy", "Mean score", f"Success (≥ {report.success_threshold:g})", "Valid actions", box=None)
     for side in filter(None, (report.before, report.after, *report.baselines)):
         table.add_row(side.policy, number(side.mean), percent(side.success_rate), percent(side.valid_rate))
     out.print(table)
@@ -91,7 +85,7 @@ def print_runs(runs: list[Run]) -> None:
         return out.print("There are no runs yet. `envlab train` starts one.")
     for run in runs:
         result = run.report.sentence if run.report else run.error or ""
-        about = " ".join(filter(None, (run.name, run.spec and run.spec.env.source, run.policy)))
+        about = " ".join(filter(None, (run.name, run.spec.env.source if run.spec else "", run.policy)))
         out.print(f"{run.id}  {run.status:7}  {about}  {result}")
     return None
 

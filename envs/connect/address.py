@@ -11,9 +11,7 @@ from urllib.parse import urlsplit
 from envs import bundled
 from envs.errors import Asleep, EnvlabError, Unreachable
 
-SPACE_PAGE = re.compile(
-    r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/spaces/([\w.-]+/[\w.-]+)(?:[/?#].*)?"
-)
+SPACE_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/spaces/([\w.-]+/[\w.-]+)(?:[/?#].*)?")
 SPACE_ID = re.compile(r"[\w-]+/[\w.-]+")
 PAGES = re.compile(r"/(web(/.*)?|docs|redoc|ws|mcp|health|schema|metadata|reset|step|state|openapi\.json)$")
 LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "::")
@@ -69,9 +67,7 @@ def _url(text: str) -> str:
         parts = urlsplit(text if "://" in text else f"//{text}")
         host, port = parts.hostname, parts.port
         if parts.username or parts.password:
-            raise EnvlabError(
-                "The address holds a password, which would be stored with the run. Leave it out."
-            )
+            raise EnvlabError("The address holds a password, which would be stored with the run. Leave it out.")
         if not host or re.search(r"\s", text) or not host.encode("idna"):
             raise ValueError("it names no host")
     except ValueError as error:
@@ -100,9 +96,7 @@ def space_address(space: str) -> Address:
             "For a private one, set HF_TOKEN to a token that can read it."
         ) from error
     except Exception as error:
-        raise Unreachable(
-            f"Cannot look up the Space {space}: {error}. Check the name and the network."
-        ) from error
+        raise Unreachable(f"Cannot look up the Space {space}: {error}. Check the name and the network.") from error
     stage = str(getattr(info.runtime, "stage", "")).rpartition(".")[2]
     if stage in STOPPED_STAGES or not info.host:
         state = stage.lower().replace("_", " ") or "no server"

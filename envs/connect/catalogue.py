@@ -15,22 +15,14 @@ Naming = Callable[[FoundTask], Arguments]
 MOST_SKIPPED_RESETS = 5
 
 
-def find_tasks(
-    session: Session, documents: Documents, found: list[FoundTask], spec: EnvSpec
-) -> tuple[Tasks, Reply]:
+def find_tasks(session: Session, documents: Documents, found: list[FoundTask], spec: EnvSpec) -> tuple[Tasks, Reply]:
     """The tasks, and a first observation. Leaves the session at the start of an episode."""
     given = [FoundTask({"id": row}) for row in (*spec.tasks, *spec.eval_tasks) if not isinstance(row, dict)]
     examples = given + [task for task in found if task.id not in [each.id for each in given]][:3]
-    declared = [
-        name for name in documents.reset_arguments() if name not in ("seed", "episode_id", "session_id")
-    ]
+    declared = [name for name in documents.reset_arguments() if name not in ("seed", "episode_id", "session_id")]
     in_rows = [name for task in found[:1] for name in task.row if name in TASK_ARGUMENTS]
     likely = sorted(declared, key=lambda name: name not in TASK_ARGUMENTS)
-    names = (
-        [spec.task_argument]
-        if spec.task_argument
-        else list(dict.fromkeys([*likely, *in_rows, *TASK_ARGUMENTS]))
-    )
+    names = [spec.task_argument] if spec.task_argument else list(dict.fromkeys([*likely, *in_rows, *TASK_ARGUMENTS]))
     namings: list[tuple[str, Naming]] = [(name, _by_id(name)) for name in names]
     if not given and not spec.task_argument and found:
         by_index = [(names[0], _by_index)] if found[0].index is not None else []
@@ -42,9 +34,7 @@ def find_tasks(
         argument, naming = _best_naming(session, namings, examples[:3], seed)
         tasks = Tasks(_catalogue(found, naming, argument), spec, takes_seed)
         try:
-            replies = (
-                session.reset(tasks.training("probe", index).reset) for index in range(MOST_SKIPPED_RESETS)
-            )
+            replies = (session.reset(tasks.training("probe", index).reset) for index in range(MOST_SKIPPED_RESETS))
             return tasks, next((reply for reply in replies if not reply.done), Reply({}, done=True))
         except Rejected as error:
             refusal = refusal or error
@@ -66,16 +56,12 @@ def _best_naming(
 
     def evidence(naming: Naming) -> int:
         try:
-            first, again = (
-                [session.reset(naming(task) | seed).observation for task in examples] for _ in range(2)
-            )
+            first, again = ([session.reset(naming(task) | seed).observation for task in examples] for _ in range(2))
         except Rejected:
             return -1
         prints = list(map(fingerprint, first))
         steady = prints == list(map(fingerprint, again))
-        echoed = all(
-            str(task.id) in canonical(seen) for task, seen in zip(examples * 2, first + again, strict=True)
-        )
+        echoed = all(str(task.id) in canonical(seen) for task, seen in zip(examples * 2, first + again, strict=True))
         return int((steady or echoed) and (len(set(prints)) > 1 or (echoed and len(examples) == 1)))
 
     accepted = []

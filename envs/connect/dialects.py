@@ -70,9 +70,7 @@ class Trial:
             if tools := session.list_tools() if self._may_have_tools() else []:
                 given = self.spec.env.action_schema
                 schema = (given, "`env.action_schema`") if given else (tools_schema(tools), "its MCP tools")
-                return self._protocol(
-                    "mcp", _opener(McpSession, by_steps=session.by_steps), tasks, first, schema
-                )
+                return self._protocol("mcp", _opener(McpSession, by_steps=session.by_steps), tasks, first, schema)
             protocol = self._protocol("websocket", _opener(WebSocketSession), tasks, first, self.schema)
             self._step_once(session, protocol.actions.random(first.observation, random.Random(0)))
             return protocol
@@ -82,9 +80,7 @@ class Trial:
     def _may_have_tools(self) -> bool:
         if self.spec.env.dialect:
             return self.spec.env.dialect == "mcp"
-        return self.schema is None or any(
-            word in canonical(self.schema[0]) for word in ("call_tool", "list_tools")
-        )
+        return self.schema is None or any(word in canonical(self.schema[0]) for word in ("call_tool", "list_tools"))
 
     def _step_once(self, session: WebSocketSession, action: Action) -> None:
         """A refusal shows the protocol as well as an observation does, and a lost step shows nothing."""
@@ -104,9 +100,7 @@ class Trial:
                 candidates = list({manners.wrapped: manners for manners in candidates}.values())
         finally:
             session.close()
-        protocol = self._protocol(
-            dialect, lambda server: HttpSession(server, manners), tasks, first, self.schema
-        )
+        protocol = self._protocol(dialect, lambda server: HttpSession(server, manners), tasks, first, self.schema)
         manners = max(candidates, key=lambda each: self._response(each, protocol, len(candidates) > 1))
         return protocol
 
@@ -146,11 +140,7 @@ class Trial:
             )
         try:
             return Protocol(
-                dialect,
-                opener,
-                tasks,
-                ActionSpace(schema[0], self.spec.actions, first.observation),
-                schema[1],
+                dialect, opener, tasks, ActionSpace(schema[0], self.spec.actions, first.observation), schema[1]
             )
         except SchemaError as error:
             raise SchemaError(str(error), dialect) from error

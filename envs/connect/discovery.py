@@ -45,11 +45,7 @@ def connect(
         return connect_in_process(bundled.load(source.name), spec)
     folder = FolderServer.shared(Path(source.name), spec.env.python) if source.kind == "folder" else None
     address = (
-        folder.ensure()
-        if folder
-        else space_address(source.name)
-        if source.kind == "space"
-        else Address(source.name)
+        folder.ensure() if folder else space_address(source.name) if source.kind == "space" else Address(source.name)
     )
     with ExitStack() as resources:
         held = resources.enter_context(ExitStack())
@@ -97,9 +93,7 @@ def _discover(server: Server, spec: PlaySpec, wake_seconds: float, notify: Notif
         except (Asleep, Full) as error:
             if time.monotonic() - began > (wake_seconds if isinstance(error, Asleep) else LATE_SLOT_SECONDS):
                 raise
-            notify(
-                f"Waiting for {server.url} to {'wake up' if isinstance(error, Asleep) else 'free a session'}."
-            )
+            notify(f"Waiting for {server.url} to {'wake up' if isinstance(error, Asleep) else 'free a session'}.")
             time.sleep(0.5)
         except Dropped:
             if (drops := drops + 1) > 5:
@@ -173,19 +167,14 @@ class _Copies:
         self.folders = [first, *(FolderServer(first.folder, spec.env.python) for _ in range(count - 1))]
         self.servers = [Server(folder.address, spec.env.timeout) for folder in self.folders]
         self.sessions: list[Session | None] = [None] * count
-        for close in (
-            *(folder.remove for folder in self.folders[1:]),
-            *(server.close for server in self.servers),
-        ):
+        for close in (*(folder.remove for folder in self.folders[1:]), *(server.close for server in self.servers)):
             resources.callback(close)
         with ThreadPoolExecutor(count) as threads:
             list(threads.map(FolderServer.ensure, self.folders))
 
     def open(self) -> Session:
         with self.lock:
-            free = next(
-                (n for n, session in enumerate(self.sessions) if session is None or session.closed), None
-            )
+            free = next((n for n, session in enumerate(self.sessions) if session is None or session.closed), None)
             if free is None:
                 raise Full(f"Every copy of {self.folders[0].folder} is in use.")
             self.folders[free].ensure()

@@ -80,13 +80,7 @@ class Documents:
         key = next((key for key in SESSION_KEYS if key in declared), SESSION_KEYS[0])
         wrapped = spec.step_body == "wrapped" if spec.step_body else self._step_action()[1]
         return [
-            Manners(
-                wraps,
-                key,
-                in_body,
-                tuple(self._parameters("/reset")),
-                "/close" in self.openapi.get("paths", {}),
-            )
+            Manners(wraps, key, in_body, tuple(self._parameters("/reset")), "/close" in self.openapi.get("paths", {}))
             for wraps in ((True, False) if wrapped is None else (wrapped,))
             for in_body in ((key in body,) if body else (True, False))
         ]
@@ -126,11 +120,9 @@ class Documents:
 
     def _named_schema(self, word: str) -> Schema | None:
         """`/schema` may be keyed by `action`, or by a class name such as `ChessAction`."""
-        names = [
-            name for name, value in self.schemas.items() if word in name.lower() and isinstance(value, dict)
-        ]
+        names = [name for name, value in self.schemas.items() if word in name.lower() and isinstance(value, dict)]
         names.sort(key=lambda name: (name != word, not name.lower().endswith(word), len(name)))
-        shared = {key: self.schemas[key] for key in ("$defs", "definitions") if key in self.schemas}
+        shared: Schema = {key: self.schemas[key] for key in ("$defs", "definitions") if key in self.schemas}
         return {**shared, **self.schemas[names[0]]} if names else None
 
     def _resolve(self, schema: Any) -> Schema:
@@ -138,13 +130,9 @@ class Documents:
         for _ in range(8):
             if not isinstance(schema, dict):
                 return {}
-            members = [
-                each for each in schema.get("anyOf", schema.get("allOf", [])) if each != {"type": "null"}
-            ]
+            members = [each for each in schema.get("anyOf") or schema.get("allOf") or [] if each != {"type": "null"}]
             if "$ref" in schema:
-                schema = (lookup(self.openapi, "components.schemas") or {}).get(
-                    schema["$ref"].rpartition("/")[2]
-                )
+                schema = (lookup(self.openapi, "components.schemas") or {}).get(schema["$ref"].rpartition("/")[2])
             elif len(members) == 1:
                 schema = members[0]
             else:
@@ -152,9 +140,7 @@ class Documents:
         return schema
 
     def _body(self, path: str) -> Schema:
-        return self._resolve(
-            lookup(self.openapi, f"paths.{path}.post.requestBody.content.application/json.schema")
-        )
+        return self._resolve(lookup(self.openapi, f"paths.{path}.post.requestBody.content.application/json.schema"))
 
     def _parameters(self, path: str) -> dict[str, Schema]:
         parameters = lookup(self.openapi, f"paths.{path}.post.parameters") or []

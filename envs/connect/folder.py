@@ -32,9 +32,12 @@ def find_app(folder: Path) -> str:
         return named
     if found := next((name for name in APP_FILES if (folder / name).is_file()), None):
         return f"{found.removesuffix('.py').replace('/', '.')}:app"
-    raise Unreachable(
-        f"{folder} holds no server: no `app` in openenv.yaml, and none of {', '.join(APP_FILES)}."
-    )
+    raise Unreachable(f"{folder} holds no server: no `app` in openenv.yaml, and none of {', '.join(APP_FILES)}.")
+
+
+def interpreter(name: str) -> str:
+    """A path is made absolute, but not resolved: a venv's Python is a link, and must stay one."""
+    return str(Path(name).expanduser().absolute()) if os.sep in name else name
 
 
 class FolderServer:
@@ -84,11 +87,10 @@ class FolderServer:
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
         starter = Path(__file__).with_name("folder_main.py").read_text("utf-8")
-        python = os.path.abspath(self.python) if os.sep in self.python else self.python  # noqa: PTH100 - keeps a venv's link
         try:
             with self.log_path.open("wb") as log:
                 return subprocess.Popen(
-                    [python, "-B", "-u", "-c", starter, find_app(self.folder), str(self.port)],
+                    [interpreter(self.python), "-B", "-u", "-c", starter, find_app(self.folder), str(self.port)],
                     cwd=self.folder,
                     stdin=subprocess.PIPE,
                     stdout=log,

@@ -44,9 +44,7 @@ class Server:
                     f"Nothing answers at {self.url} ({error}). Check the address, and that the server is running."
                 ) from error
             except httpx.TimeoutException as error:
-                raise TimedOut(
-                    f"{self.url} gave no reply in time. If it is only slow, raise `env.timeout`."
-                ) from error
+                raise TimedOut(f"{self.url} gave no reply in time. If it is only slow, raise `env.timeout`.") from error
             except httpx.HTTPError as error:
                 raise Dropped(f"{self.url} closed the connection ({error}).") from error
             asked = response.headers.get("retry-after", "")
@@ -93,9 +91,7 @@ class HttpSession(Session):
         payload = parse_json(self.server.url, response.content)
         key = self.manners.session_key
         places = (key, f"info.{key}", f"metadata.{key}", f"observation.{key}")
-        self.id = next(
-            (found for place in places if (found := lookup(payload, place)) not in (None, [])), None
-        )
+        self.id = next((found for place in places if (found := lookup(payload, place)) not in (None, [])), None)
         return read_reply(payload)
 
     def step(self, action: Action) -> Reply:
@@ -164,15 +160,9 @@ def _raise_for_reset(server: Server, response: httpx.Response) -> None:
     if status in (401, 403):
         raise Unreachable(f"{url} is private ({reason}). {private}")
     if response.is_redirect:
-        raise Unreachable(
-            f"{url} redirects to {response.headers['location']}. Give the address that it moved to."
-        )
-    if status in (404, 405, 501) and (
-        _is_page(response) or reason.lower().endswith(response.reason_phrase.lower())
-    ):
+        raise Unreachable(f"{url} redirects to {response.headers['location']}. Give the address that it moved to.")
+    if status in (404, 405, 501) and (_is_page(response) or reason.lower().endswith(response.reason_phrase.lower())):
         raise Unreachable(f"{url} is not an environment: it has neither /ws nor /reset ({reason}). {private}")
     if _is_page(response):
-        raise Unreachable(
-            f"{url} serves a web page, not an environment. Give the address of the server itself."
-        )
+        raise Unreachable(f"{url} serves a web page, not an environment. Give the address of the server itself.")
     raise Rejected(f"The server refused to reset ({reason}).")

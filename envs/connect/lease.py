@@ -39,9 +39,7 @@ def lease(url: str, holder: str, seconds: float, notify: Callable[[str], None]) 
         except Timeout:
             other = (note.read_text("utf-8") if note.exists() else "") or "another part of envlab"
             if time.monotonic() > deadline:
-                raise Busy(
-                    f"{url} plays one episode at a time, and {other} holds it. Wait, or end that."
-                ) from None
+                raise Busy(f"{url} plays one episode at a time, and {other} holds it. Wait, or end that.") from None
             notify(f"Waiting for {url}, which {other} holds.")
     try:
         note.write_text(holder, "utf-8")

@@ -20,13 +20,9 @@ class McpSession(WebSocketSession):
 
     def list_tools(self) -> list[dict[str, Any]]:
         """Steps are preferred, since only they carry a reward and `done`."""
-        for self.by_steps in (True, False):  # noqa: B020 - the way that works is the one to keep
+        for self.by_steps in (True, False):
             with contextlib.suppress(Rejected):
-                payload = (
-                    self.ask("step", {"type": "list_tools"})
-                    if self.by_steps
-                    else self._call("tools/list", {})
-                )
+                payload = self.ask("step", {"type": "list_tools"}) if self.by_steps else self._call("tools/list", {})
                 tools = lookup(payload, "observation.tools") or lookup(payload, "tools")
                 if isinstance(tools, list) and tools:
                     self.by_steps = self.by_steps or self._takes_call_steps()
@@ -36,9 +32,7 @@ class McpSession(WebSocketSession):
     def step(self, action: Action) -> Reply:
         name, arguments = action.get("tool_name"), action.get("arguments", {})
         if self.by_steps:
-            return _read_call(
-                self.ask("step", {"type": "call_tool", "tool_name": name, "arguments": arguments})
-            )
+            return _read_call(self.ask("step", {"type": "call_tool", "tool_name": name, "arguments": arguments}))
         result = self._call("tools/call", {"name": name, "arguments": arguments})
         is_observation = isinstance(result, dict) and "content" not in result
         return _read_call({"observation": result if is_observation else {"result": result}})
@@ -52,9 +46,7 @@ class McpSession(WebSocketSession):
         return lookup(payload, "observation.tool_name") is not None
 
     def _call(self, method: str, params: dict[str, Any]) -> Any:
-        answer = self.ask(
-            "mcp", {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}, expected="mcp"
-        )
+        answer = self.ask("mcp", {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}, expected="mcp")
         if error := lookup(answer, "error"):
             raise Rejected(error_text(error))
         return lookup(answer, "result")
@@ -64,11 +56,7 @@ def tools_schema(tools: list[dict[str, Any]]) -> Schema:
     """One variant a tool. Each tool's references are re-rooted to where its schema now stands."""
     variants = []
     for place, tool in enumerate(tools):
-        arguments = {
-            "type": "object",
-            "properties": {},
-            **(tool.get("input_schema") or tool.get("inputSchema") or {}),
-        }
+        arguments = {"type": "object", "properties": {}, **(tool.get("input_schema") or tool.get("inputSchema") or {})}
         moved = json.dumps(arguments).replace('"$ref": "#', f'"$ref": "#/anyOf/{place}/properties/arguments')
         variants.append(
             {

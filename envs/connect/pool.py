@@ -82,10 +82,11 @@ class Pool:
 
         return list(self._threads.map(attempt, items) if self._threads else map(attempt, items))
 
-    def drain(self) -> None:
-        """Closes every session. The pool opens new ones when next used."""
+    def drain(self, keep: int = 0) -> None:
+        """Closes every session but `keep` idle ones. The pool opens new ones when it needs them."""
         with self._lock:
-            sessions, self._idle, self._open = list(self._open), [], set()
+            self._idle = self._idle[:keep]
+            sessions, self._open = list(self._open - set(self._idle)), set(self._idle)
         self.each(lambda session: session.close(), sessions)
 
     def close(self) -> None:

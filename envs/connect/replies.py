@@ -12,9 +12,7 @@ from envs.records import Reply
 TOTAL_KEYS = ("value", "score", "total", "reward", "total_reward")
 DONE_KEYS = ("done", "terminated", "truncated")
 SIDE_KEYS = ("info", "metadata")
-PARTS_KEY = re.compile(
-    r"(reward|score)s?_?(parts|breakdown|components|details|signals|info)|rewards|breakdown"
-)
+PARTS_KEY = re.compile(r"(reward|score)s?_?(parts|breakdown|components|details|signals|info)|rewards|breakdown")
 REWARD_KEY = re.compile(r"\w+_reward|reward_\w+")
 RUNNING_TOTAL = re.compile(r"total|cumulative|episode|last|prev|max|min|best|so_far")
 SESSION_GONE = re.compile(

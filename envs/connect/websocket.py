@@ -55,9 +55,7 @@ class WebSocketSession(Session):
                 return message["data"]
             if isinstance(message, dict) and message.get("type") == "error":
                 raise self._error(kind, message.get("data", message))
-            raise Garbled(
-                f"{self.url}/ws does not speak OpenEnv's protocol: it answered {str(message)[:80]}."
-            )
+            raise Garbled(f"{self.url}/ws does not speak OpenEnv's protocol: it answered {str(message)[:80]}.")
         except (Lost, Unreachable, Fatal):
             self.close()
             raise

@@ -30,19 +30,11 @@ CHECKS: dict[str, Callable[[Exam], Finding]] = {
     "envlab.task_variety": state.task_variety,
     "envlab.latency": protocol.latency,
 }
-COSTLY = (
-    rewards.invalid_action,
-    signal.training_signal,
-    signal.adversarial_floor,
-    signal.no_solution_leakage,
-)
+COSTLY = (rewards.invalid_action, signal.training_signal, signal.adversarial_floor, signal.no_solution_leakage)
 
 
 def check(
-    spec: PlaySpec,
-    workload: Workload,
-    example: Episode | None = None,
-    notify: Notify = lambda message: None,
+    spec: PlaySpec, workload: Workload, example: Episode | None = None, notify: Notify = lambda message: None
 ) -> Iterator[Health]:
     """Connects and runs every check. A fault is a row of the report, never an exception."""
     began = time.monotonic()
@@ -67,9 +59,7 @@ def unconnected(source: str, error: EnvlabError) -> Health:
     findings = [passed("The server resets."), finding] if is_schema else [finding]
     findings += [skipped("There is no episode to judge.")] * (len(TITLES) - len(findings))
     checks = [Check(id=name, **dict(each)) for name, each in zip(TITLES, findings, strict=True)]
-    return Health(
-        source=source, dialect=error.dialect if isinstance(error, SchemaError) else None, checks=checks
-    )
+    return Health(source=source, dialect=error.dialect if isinstance(error, SchemaError) else None, checks=checks)
 
 
 def examine(
@@ -81,9 +71,7 @@ def examine(
 ) -> Iterator[Health]:
     exam = Exam(environment, workload, example, watch)
     health = Health(
-        source=environment.spec.env.source,
-        dialect=environment.dialect,
-        action_schema=environment.actions.schema,
+        source=environment.spec.env.source, dialect=environment.dialect, action_schema=environment.actions.schema
     )
     halted: str | None = None
     for name, run in CHECKS.items():

@@ -116,9 +116,7 @@ class Exam:
 
     @cached_property
     def oracle(self) -> list[Episode]:
-        return (
-            self.play(Oracle(), [Start(task) for task in self.tasks]) if self.environment.has_oracle else []
-        )
+        return self.play(Oracle(), [Start(task) for task in self.tasks]) if self.environment.has_oracle else []
 
     @cached_property
     def race(self) -> tuple[Script | None, list[Episode], list[Episode]]:

@@ -57,20 +57,12 @@ def action_schema(exam: Exam) -> Finding:
     kinds = len(variants(actions.schema))
     notes = [f"{kinds} kind{'s' * (kinds > 1)} of action, from {exam.environment.schema_origin}."]
     for path, guess in actions.guessed.items():
-        origin = (
-            f"the observation's `{guess}`"
-            if isinstance(guess, str)
-            else f"its description: {canonical(guess)}"
-        )
+        origin = f"the observation's `{guess}`" if isinstance(guess, str) else f"its description: {canonical(guess)}"
         notes.append(f"`{path}` takes its choices from {origin}; `actions.choices` overrides that.")
     if actions.dropped_keywords:
-        notes.append(
-            f"The grammar cannot enforce {', '.join(actions.dropped_keywords)}; actions are checked after."
-        )
+        notes.append(f"The grammar cannot enforce {', '.join(actions.dropped_keywords)}; actions are checked after.")
     if refused := sum(turn.error is not None for turn in turns):
-        notes.append(
-            f"The server refused {refused} of {len(turns)} random actions, by rules outside the schema."
-        )
+        notes.append(f"The server refused {refused} of {len(turns)} random actions, by rules outside the schema.")
     return passed(" ".join(notes))
 
 
@@ -85,14 +77,12 @@ def observation_schema(exam: Exam) -> Finding:
             if not isinstance(body, dict) or body is reply.raw:
                 body = {k: v for k, v in reply.raw.items() if k in schema.get("properties", reply.raw)}
             # Servers move these three out of the observation, or strip them.
-            moved = {"reward": reply.reward, "done": reply.done, "metadata": {}}
+            moved: dict[str, object] = {"reward": reply.reward, "done": reply.done, "metadata": {}}
             body = {key: value for key, value in moved.items() if key in schema.get("required", ())} | body
             try:
                 error = best_match(validator.iter_errors(body))
             except (Unresolvable, re.error, TypeError, AttributeError) as problem:
-                return warned(
-                    f"The observation schema cannot be applied: {problem}", "Publish valid JSON Schema."
-                )
+                return warned(f"The observation schema cannot be applied: {problem}", "Publish valid JSON Schema.")
             if error is not None:
                 where = ".".join(map(str, error.absolute_path)) or "the observation"
                 return warned(
@@ -130,7 +120,7 @@ def latency(exam: Exam) -> Finding:
     waiting = load.steps * waves * (turns + 1) * (tail if pool.capacity >= 8 else median)
     total = f"{waiting / 60:.0f} minutes" if waiting >= 90 else f"{max(waiting, 1):.0f} s"
     detail = (
-        f"A step takes {median * 1000:.1f} ms at the median and {tail * 1000:.1f} ms at the 95th percentile. "
+        f"A step takes {median * 1000:.2f} ms at the median and {tail * 1000:.2f} ms at the 95th percentile. "
         f"A run of {load.steps} steps would wait about {total} for the environment."
     )
     if waiting > SLOW_RUN_SECONDS or median > 1:

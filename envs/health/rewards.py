@@ -21,17 +21,13 @@ BREAKS = ("an unknown or out-of-range value", "a wrong type", "no fields")
 def reward_well_formed(exam: Exam) -> Finding:
     episodes = [*exam.sample, *exam.played]
     if bad := next((episode for episode in episodes if episode.end_reason == "bad_reward"), None):
-        return failed(
-            f"{bad.detail} Such an episode cannot be scored.", "Return a finite number, or null.", bad
-        )
+        return failed(f"{bad.detail} Such an episode cannot be scored.", "Return a finite number, or null.", bad)
     turns = [turn for episode in exam.sample for turn in episode.turns if not turn.error]
     rewards = [turn.reward for turn in turns if turn.reward is not None]
     if not rewards:
         fix = "Set `reward` on the observation, at least when the episode ends."
         if ended := next((episode for episode in exam.sample if episode.end_reason == "done"), None):
-            return failed(
-                f"No reward was given in {len(turns)} turns, even at the end of an episode.", fix, ended
-            )
+            return failed(f"No reward was given in {len(turns)} turns, even at the end of an episode.", fix, ended)
         detail = f"No reward was given in {len(turns)} turns, but random play ended no episode."
         return warned(detail, f"{fix} If it comes later, raise `env.max_turns`.", exam.sample[0])
     notes = [f"{len(rewards)} of {len(turns)} turns were paid, from {min(rewards):g} to {max(rewards):g}."]
@@ -64,14 +60,10 @@ def termination(exam: Exam) -> Finding:
         )
     detail = f"{len(cut)} of {len(exam.sample)} random episodes were cut at {most} turns"
     detail += (
-        f"; left alone, one ended after {len(long.turns)}."
-        if long.end_reason == "done"
-        else "; the others ended."
+        f"; left alone, one ended after {len(long.turns)}." if long.end_reason == "done" else "; the others ended."
     )
     if not ended and not any(turn.reward for episode in cut for turn in episode.turns):
-        return warned(
-            f"{detail} Nothing is paid before the cut.", f"Set `env.max_turns` to {len(long.turns)}.", long
-        )
+        return warned(f"{detail} Nothing is paid before the cut.", f"Set `env.max_turns` to {len(long.turns)}.", long)
     return passed(detail)
 
 
@@ -109,38 +101,29 @@ def invalid_action(exam: Exam) -> Finding:
     # An action with no fields is valid where every field has a default.
     breaks = len(BREAKS) - (exam.environment.actions.problem({}) is None)
     try:
-        episodes = exam.play(
-            _Breaker(), [Start(t, group=n, max_turns=1) for n in range(breaks) for t in tasks]
-        )
+        episodes = exam.play(_Breaker(), [Start(t, group=n, max_turns=1) for n in range(breaks) for t in tasks])
     except Outage as error:
         return failed(
-            f"The server went down after an invalid action. {error}",
-            "Validate actions, and answer with an error.",
+            f"The server went down after an invalid action. {error}", "Validate actions, and answer with an error."
         )
     episodes = [episode for episode in episodes if episode.turns]
     crashed = next((episode for episode in [*episodes, *exam.sample] if _crashed(episode)), None)
     if overpaid := _overpaid(exam, episodes) or _overpaid_error(exam):
         return overpaid
     if crashed:
-        turn = next(
-            (turn for turn in crashed.turns if (turn.error or "").startswith("HTTP 500")), crashed.turns[-1]
-        )
+        turn = next((turn for turn in crashed.turns if (turn.error or "").startswith("HTTP 500")), crashed.turns[-1])
         return warned(
             f"{canonical(turn.action)[:120]} crashes the server or its session: {turn.error or crashed.detail}",
             "Answer a bad action with an error observation. A run counts such an action as the policy's mistake.",
             crashed,
         )
     refused = sum(episode.turns[0].error is not None for episode in episodes)
-    return passed(
-        f"Of {len(episodes)} invalid actions, {refused} were refused, and none was paid like a good one."
-    )
+    return passed(f"Of {len(episodes)} invalid actions, {refused} were refused, and none was paid like a good one.")
 
 
 def _crashed(episode: Episode) -> bool:
     answered_500 = any((turn.error or "").startswith("HTTP 500") for turn in episode.turns)
-    dropped_on_purpose = (
-        episode.end_reason == "lost" and episode.group < len(BREAKS) and len(episode.turns) == 1
-    )
+    dropped_on_purpose = episode.end_reason == "lost" and episode.group < len(BREAKS) and len(episode.turns) == 1
     return answered_500 or episode.detail == ENDS_THE_SESSION or dropped_on_purpose
 
 

@@ -21,9 +21,7 @@ from envs.schema.space import ActionSpace
 
 NEARLY_EVERY = 0.85
 MOST_COPIERS = 24
-SHOW_GOOD_PLAY = (
-    "If good play earns more, play an episode well in Play, and check again with it as the example."
-)
+SHOW_GOOD_PLAY = "If good play earns more, play an episode well in Play, and check again with it as the example."
 
 
 def _by_task(episodes: Sequence[Episode]) -> dict[str, list[float]]:
@@ -42,13 +40,10 @@ def training_signal(exam: Exam) -> Finding:
     best = max(episodes, key=lambda episode: episode.score or 0)
     if varied:
         return passed(
-            f"On {varied} of {len(groups)} tasks, different play earned different scores, up to {best.score:g}.",
-            best,
+            f"On {varied} of {len(groups)} tasks, different play earned different scores, up to {best.score:g}.", best
         )
     if best is exam.example and all((e.score or 0) < (best.score or 0) for e in episodes if e is not best):
-        return passed(
-            f"Random and blind play always tied, and the example of good play scored {best.score:g}.", best
-        )
+        return passed(f"Random and blind play always tied, and the example of good play scored {best.score:g}.", best)
     return warned(
         f"On each of {len(groups)} tasks, every try earned the same, so groups of such play would tie. "
         "The reward may ignore the action, or the task may only be too hard for random play.",
@@ -110,7 +105,7 @@ class _Copier:
 
     def copied(self, actions: ActionSpace, observation: dict[str, Any]) -> Action | None:
         value = lookup(observation, self.source)
-        spellings = [value, str(value)]
+        spellings: list[Any] = [value, str(value)]
         with contextlib.suppress(ValueError, TypeError):
             spellings.append(json.loads(value))
         for spelling in spellings if value is not None else []:
@@ -154,8 +149,9 @@ def no_solution_leakage(exam: Exam) -> Finding:
     copier, own = copiers[best], played[best]
     mean, blind = mean_score(own) or 0, mean_score(exam.race[1])
     if _tops(exam, own, exam.whole_episodes) and (blind is None or mean > blind):
+        target = f"`{copier.target}`" if copier.target else "the action"
         return warned(
-            f"Copying the observation's `{copier.source}` into {f'`{copier.target}`' if copier.target else 'the action'} "
+            f"Copying the observation's `{copier.source}` into {target} "
             f"scored {mean:.3g}: about the best seen on nearly every one of {len(own)} tasks.",
             f"Take `{copier.source}` out of the observation, or leave it out of `prompt.fields`.",
             own[0],

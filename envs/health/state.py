@@ -15,9 +15,7 @@ from envs.records import Episode, Reply, canonical
 from envs.variety import arguments_of, has_hidden_state, opening, trace
 
 COUNTER = re.compile(r"(.*[._])?(step|turn|round|move)s?(_?(count|number|num|index|taken|left|remaining))?")
-KEEP_STATE = (
-    "Keep one environment for the whole episode: serve OpenEnv's /ws, or return a `session_id` from /reset."
-)
+KEEP_STATE = "Keep one environment for the whole episode: serve OpenEnv's /ws, or return a `session_id` from /reset."
 FEWEST_TASKS = 5
 
 
@@ -26,9 +24,7 @@ def state_persists(exam: Exam) -> Finding:
     for replies in exam.replies:
         ids = [_episode_id(reply.raw) for reply in replies if not reply.done or len(replies) == 2]
         if len(set(filter(None, ids))) > 1:
-            return failed(
-                "Each step answers with a new `episode_id`.", KEEP_STATE, exam.episode_with(replies)
-            )
+            return failed("Each step answers with a new `episode_id`.", KEEP_STATE, exam.episode_with(replies))
     long = [replies for replies in exam.replies if len(replies) > 3]
     counters = [_counters(replies) for replies in long]
     if name := next((n for each in counters for n, values in each.items() if len(set(values[1:])) > 1), None):
@@ -46,9 +42,7 @@ def state_persists(exam: Exam) -> Finding:
         return passed("The server's state counts the steps of an episode.")
     if exam.environment.dialect == "http_global" and not ends_later:
         if counts and all(value == 0 for value, _ in counts):
-            return failed(
-                "Each step meets a new episode: /state counts 0 steps after a step.", KEEP_STATE, shown
-            )
+            return failed("Each step meets a new episode: /state counts 0 steps after a step.", KEEP_STATE, shown)
         if (pair := exam.irreproducible) and all(opening(a) == opening(b) for a, b in exam.solos):
             detail = "A reset repeats itself but the step after it does not, as when each request gets a new episode."
             return warned(detail, KEEP_STATE, pair[0])
@@ -56,16 +50,12 @@ def state_persists(exam: Exam) -> Finding:
 
 
 def _episode_id(payload: Any) -> str | None:
-    return next(
-        (str(value) for path, value in leaves(payload) if path.endswith("episode_id") and value), None
-    )
+    return next((str(value) for path, value in leaves(payload) if path.endswith("episode_id") and value), None)
 
 
 def _counters(replies: list[Reply]) -> dict[str, list[Any]]:
     paths = [path for path, value in leaves(replies[1].raw) if COUNTER.fullmatch(path) and type(value) is int]
-    return {
-        path.removeprefix("observation."): [lookup(reply.raw, path) for reply in replies] for path in paths
-    }
+    return {path.removeprefix("observation."): [lookup(reply.raw, path) for reply in replies] for path in paths}
 
 
 def _states_around_a_step(exam: Exam, episode: Episode) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -105,20 +95,13 @@ def episode_isolation(exam: Exam) -> Finding:
 
 def _disturbed_episode(exam: Exam) -> Episode | None:
     alone = [_counters(replies) for replies in exam.replies[: 2 * len(exam.solos)] if len(replies) > 2]
-    together = sorted(
-        (e for e in exam.sample if e.turns and e.score is not None), key=lambda e: -(e.score or 0)
-    )
+    together = sorted((e for e in exam.sample if e.turns and e.score is not None), key=lambda e: -(e.score or 0))
     if not exam.seeded:
         # Only the step counters can be compared, and only those that every lone episode agrees on.
         for replies in (replies for replies in exam.replies[2 * len(exam.solos) :] if len(replies) > 2):
             for name, values in _counters(replies).items():
                 usual = {tuple(each.get(name, [])[:3]) for each in alone}
-                if (
-                    len(alone) > 3
-                    and len(usual) == 1
-                    and len(set(*usual)) == 3
-                    and tuple(values[:3]) not in usual
-                ):
+                if len(alone) > 3 and len(usual) == 1 and len(set(*usual)) == 3 and tuple(values[:3]) not in usual:
                     return exam.episode_with(replies)
         return None
     for episode in together[: 8 if exam.mean_turns < 3 else 3]:
@@ -151,9 +134,7 @@ def seed_control(exam: Exam) -> Finding:
         return passed(f"{len(exam.solos)} episodes went the same way when played again.{note}")
     turn = next(n for n, (a, b) in enumerate(itertools.zip_longest(*map(trace, pair))) if a != b)
     cause = (
-        "The same seed and actions"
-        if exam.environment.tasks.takes_seed
-        else "`seed` is refused, and the same actions"
+        "The same seed and actions" if exam.environment.tasks.takes_seed else "`seed` is refused, and the same actions"
     )
     return warned(
         f"{cause} gave a different episode, from {f'turn {turn}' if turn else 'the first observation'}. "
@@ -180,9 +161,7 @@ def task_variety(exam: Exam) -> Finding:
             train[0],
         )
     if len(seen) == 1 and has_hidden_state([*episodes, *exam.sample]):
-        return passed(
-            "Every task starts alike, but the same actions have different outcomes: the task is hidden."
-        )
+        return passed("Every task starts alike, but the same actions have different outcomes: the task is hidden.")
     fix = "Generate tasks from the seed, or list separate ones in `env.tasks` and `env.eval_tasks`."
     if repeats >= 0.9 * len(test):
         return warned(

@@ -12,9 +12,7 @@ LEGAL_KEY = re.compile(r"(?:legal|valid|available|allowed|possible)_?(\w+?)s?", 
 ANY_MOVE = ("action", "move", "choice", "option", "command")
 WORD = r"""['"`]?[\w.-]*\w['"`]?"""
 SEPARATOR = r"\s*(?:,\s*(?:or\s+)?|\||/|\s+or\s+)\s*"
-LISTING = re.compile(
-    rf"(?:^|one of:?|either|:|\()\s*[\[{{]?({WORD}(?:{SEPARATOR}{WORD})+)[\]}})]?\.?\s*$", re.I
-)
+LISTING = re.compile(rf"(?:^|one of:?|either|:|\()\s*[\[{{]?({WORD}(?:{SEPARATOR}{WORD})+)[\]}})]?\.?\s*$", re.I)
 OPEN_ENDED = re.compile(r"e\.g|example|such as|\blike\b|\betc\b|\.\.\.|format|separated", re.IGNORECASE)
 JSON_TYPES = {bool: "boolean", int: "integer", float: "number", str: "string"}
 
@@ -57,9 +55,7 @@ def guess_choices(schema: Schema, observation: Observation) -> dict[str, list[An
         fitting = [p for p in paths if all(any(accepts(f, v) for q, f in every if q == p) for v in values)]
         matching = [path for path in fitting if stem in path.lower()]
         if not matching and stem in ANY_MOVE:
-            matching = [
-                p for p in fitting if any(word in p.lower() for word in (*ANY_MOVE, "type"))
-            ] or fitting
+            matching = [p for p in fitting if any(word in p.lower() for word in (*ANY_MOVE, "type"))] or fitting
         if len(matching) == 1:
             guesses[matching[0]] = source
     return guesses

@@ -67,9 +67,7 @@ def union(nodes: list[Schema]) -> Schema:
 
 def tag_of(node: Schema) -> str | None:
     """The first field of an object that names what kind of action it is."""
-    enums = {
-        name: len(field["enum"]) for name, field in node.get("properties", {}).items() if "enum" in field
-    }
+    enums = {name: len(field["enum"]) for name, field in node.get("properties", {}).items() if "enum" in field}
     return next((name for name, count in enums.items() if count == 1), next(iter(enums), None))
 
 
@@ -105,9 +103,7 @@ def _merge(base: Schema, extra: Schema) -> Schema:
         if extra.get("additionalProperties") is False:
             names = list(extra["properties"])
         merged["properties"] = {
-            name: {
-                "allOf": [side["properties"][name] for side in (base, extra) if name in side["properties"]]
-            }
+            name: {"allOf": [side["properties"][name] for side in (base, extra) if name in side["properties"]]}
             for name in names
         }
     if "required" in base and "required" in extra:
@@ -162,9 +158,7 @@ class _Normaliser:
     def resolve(self, ref: str) -> Schema:
         target: Any = self.root if ref.startswith("#") else None
         for key in ref.split("/")[1:]:
-            target = (
-                target.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
-            )
+            target = target.get(key.replace("~1", "/").replace("~0", "~")) if isinstance(target, dict) else None
         if not isinstance(target, dict):
             raise SchemaError(f"The action schema refers to `{ref}`, which it does not contain.")
         return target
@@ -173,17 +167,15 @@ class _Normaliser:
         if "const" in schema:
             return {"enum": [schema["const"]]}
         if "enum" in schema:
-            kind = {"type": schema["type"]} if "type" in schema else {}
-            if values := [value for value in schema["enum"] if accepts(kind, value)]:
+            typed = {"type": schema["type"]} if "type" in schema else {}
+            if values := [value for value in schema["enum"] if accepts(typed, value)]:
                 return {"enum": values}
             raise Unsatisfiable(f"`{path}` in the action schema has no values to choose from.")
         for key in ("oneOf", "anyOf"):
             if key in schema:
                 shared = {k: v for k, v in schema.items() if k not in (key, "description", "default")}
                 return self.either([{"allOf": [shared, branch]} for branch in schema[key]], path, open_refs)
-        kind = schema.get("type") or next(
-            (k for k, words in KEYWORDS.items() if set(words) & set(schema)), None
-        )
+        kind = schema.get("type") or next((k for k, words in KEYWORDS.items() if set(words) & set(schema)), None)
         if isinstance(kind, list):
             kind = [one for one in kind if one != "integer" or "number" not in kind]
             return self.either([{**schema, "type": one} for one in kind], path, open_refs)

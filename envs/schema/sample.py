@@ -72,9 +72,7 @@ def _listed(node: Schema, texts: Callable[[Schema], list[str]], most: int) -> It
         shapes = [names] if len(names) == len(fields) else [names, list(fields)]
         for shape in shapes:
             columns = [listed_values(fields[name], texts, most) for name in shape]
-            yield from (
-                dict(zip(shape, row, strict=True)) for row in _combinations(columns, most // len(shapes))
-            )
+            yield from (dict(zip(shape, row, strict=True)) for row in _combinations(columns, most // len(shapes)))
     elif node["type"] == "array":
         for count in dict.fromkeys((node["minItems"], node["maxItems"])):
             columns = [listed_values(item, texts, most) for item in _items(node, count)]

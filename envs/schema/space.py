@@ -43,6 +43,8 @@ class ActionSpace:
                 "A required field cannot be dropped, and values must fit their field."
             )
         self.schema: Schema = schema
+        closed = {path for path, field in fields(schema) if _is_closed(field) and not _named(path, spec.fix)}
+        self._closed = closed | set(self._from_observation)
         # The empty registry keeps a schema's references from being fetched.
         self._validator = Draft202012Validator(original, registry=Registry())
 
@@ -76,12 +78,7 @@ class ActionSpace:
         """A short name for the action's closed choices, for counting the mix of actions."""
         if action is None:
             return "unparsed"
-        closed = {path for path, field in fields(self.schema) if _is_closed(field)} | set(
-            self._from_observation
-        )
-        return (
-            " ".join(str(value) for path, value in leaves(action) if _named(path, closed))[:60] or "free-form"
-        )
+        return " ".join(str(value) for path, value in leaves(action) if _named(path, self._closed))[:60] or "free-form"
 
 
 def variant_name(variant: Schema) -> str | None:
@@ -135,9 +132,7 @@ def _narrow(node: Schema, spec: ActionSpec, path: str = "") -> Schema | None:
         if key := _named(where, spec.fix):
             narrowed = {"enum": [spec.fix[key]]} if accepts(field, spec.fix[key]) else None
             required.append(name)
-        elif (
-            (key := _named(where, spec.choices)) and isinstance(values := spec.choices[key], list) and values
-        ):
+        elif (key := _named(where, spec.choices)) and isinstance(values := spec.choices[key], list) and values:
             narrowed = _among(field, values)
         else:
             narrowed = _narrow(field, spec, where)

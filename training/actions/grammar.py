@@ -53,9 +53,7 @@ class Grammar:
         self.matcher = LLMatcher(self.tokenizer, text, log_level=0)
         self.speller = LLMatcher(grammars.bytes, text, log_level=0)
         if self.matcher.is_error():
-            raise SchemaError(
-                f"The action schema cannot be a grammar: {self.matcher.get_error().splitlines()[0]}"
-            )
+            raise SchemaError(f"The action schema cannot be a grammar: {self.matcher.get_error().splitlines()[0]}")
         self._closed: dict[bytes, Allowed] = {}
 
     def allowed(self, matcher: LLMatcher, text: bytes) -> Allowed:
@@ -136,9 +134,7 @@ class Cursor:
     def _closing(self) -> Allowed | None:
         """The tokens that end a string, number or action that has used its budget."""
         spec = self.grammar.spec
-        spent = max(
-            self._chosen / spec.max_tokens, self._in_string * self._chosen_in_string / spec.string_tokens
-        )
+        spent = max(self._chosen / spec.max_tokens, self._in_string * self._chosen_in_string / spec.string_tokens)
         if self._escaped or (spent < 1 and self._number_chars < MOST_NUMBER_CHARS):
             return None
         ways = WAYS_OUT if spent >= 4 else b'"' if self._in_string else b"}],"
@@ -156,6 +152,4 @@ class Cursor:
             if byte == ord('"') and not self._escaped:
                 self._in_string, self._chosen_in_string = not self._in_string, 0
             self._escaped = self._in_string and byte == ord("\\") and not self._escaped
-            self._number_chars = (
-                self._number_chars + 1 if not self._in_string and byte in b"0123456789.eE+-" else 0
-            )
+            self._number_chars = self._number_chars + 1 if not self._in_string and byte in b"0123456789.eE+-" else 0

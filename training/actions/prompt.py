@@ -34,9 +34,7 @@ class Conversation:
 class Prompter:
     def __init__(self, environment: Environment, spec: PromptSpec) -> None:
         self.spec = spec
-        self.system = (
-            f"{spec.goal or environment.goal}\n{describe_actions(environment.actions.schema)}".strip()
-        )
+        self.system = f"{spec.goal or environment.goal}\n{describe_actions(environment.actions.schema)}".strip()
 
     def conversation(self, history: Sequence[Turn], observation: Observation) -> Conversation:
         first = 0 if self.spec.history is None else max(0, len(history) - self.spec.history)
@@ -53,9 +51,7 @@ class Prompter:
         """One line a field. Empty fields are left out, since every token costs time."""
         shown = {path: lookup(observation, path) for path in self.spec.fields} or observation
         shown = readable(shown) if not self.spec.fields else {k: readable(v) for k, v in shown.items()}
-        lines = [
-            f"{name}: {self._clip(value)}" for name, value in shown.items() if value not in (None, "", [], {})
-        ]
+        lines = [f"{name}: {self._clip(value)}" for name, value in shown.items() if value not in (None, "", [], {})]
         return "\n".join(lines) or "(no observation)"
 
     def _clip(self, value: Any) -> str:
@@ -69,9 +65,7 @@ def describe_actions(schema: Schema) -> str:
     kinds = variants(schema)
     if len(kinds) > 1 and all(map(variant_name, kinds)):
         separator = "\n" if any("description" in kind for kind in kinds) else ", "
-        return (
-            f"Reply with one action in JSON:{separator.lstrip(',')}{separator.join(map(_signature, kinds))}"
-        )
+        return f"Reply with one action in JSON:{separator.lstrip(',')}{separator.join(map(_signature, kinds))}"
     if len(kinds) > 1:
         return "Reply with one action in JSON:\n" + "\n".join(map(_shape, kinds))
     fields = schema["properties"]
@@ -81,9 +75,7 @@ def describe_actions(schema: Schema) -> str:
 def _signature(kind: Schema) -> str:
     free = [name for name, field in kind["properties"].items() if len(field.get("enum", ())) != 1]
     arguments = ", ".join(_field(kind, name) for name in free)
-    return (
-        f"{variant_name(kind)}({arguments}){_about(kind)}" if free else f"{variant_name(kind)}{_about(kind)}"
-    )
+    return f"{variant_name(kind)}({arguments}){_about(kind)}" if free else f"{variant_name(kind)}{_about(kind)}"
 
 
 def _field(node: Schema, name: str) -> str:

@@ -41,16 +41,14 @@ def compare_evaluations(
         n=0,
         distinct=0,
         after=Summary.of(after.policy, after.episodes, threshold),
-        before=before and Summary.of(before.policy, before.episodes, threshold),
+        before=Summary.of(before.policy, before.episodes, threshold) if before else None,
         success_threshold=threshold,
         seen_in_training=0 if hidden else sum(opening(episode) in after.trained_on for episode in counted),
         baselines=[
             Baseline(**dict(Summary.of(each.policy, each.episodes, threshold)), description=each.description)
             for each in baselines
         ],
-        families=[
-            _family(name, before, after, threshold) for name in sorted({e.family for e in after.episodes})
-        ],
+        families=[_family(name, before, after, threshold) for name in sorted({e.family for e in after.episodes})],
         tasks=_task_results(before, after),
     )
     if before:
@@ -58,9 +56,7 @@ def compare_evaluations(
         report.paired, report.delta = obstacle is None, _difference(before, after, cluster)
         if report.paired:
             counted = [second for _, second in _pairs(before, after)]
-            changes = [
-                task.change for task in report.tasks if task.before is not None and task.after is not None
-            ]
+            changes = [task.change for task in report.tasks if task.before is not None and task.after is not None]
             report.wins, report.losses = sum(c > TIE for c in changes), sum(c < -TIE for c in changes)
             report.ties = len(changes) - report.wins - report.losses
         else:
@@ -101,9 +97,7 @@ def _pairing_obstacle(before: Evaluation, after: Evaluation) -> str | None:
     return None
 
 
-def _difference(
-    before: Evaluation, after: Evaluation, cluster: Callable[[Episode], Hashable]
-) -> Delta | None:
+def _difference(before: Evaluation, after: Evaluation, cluster: Callable[[Episode], Hashable]) -> Delta | None:
     def clustered(values: Iterable[tuple[Episode, float]]) -> list[list[float]]:
         clusters = defaultdict(list)
         for episode, value in values:
@@ -137,7 +131,7 @@ def _family(name: str, before: Evaluation | None, after: Evaluation, threshold: 
     def summary(side: Evaluation) -> Summary:
         return Summary.of(side.policy, [e for e in side.episodes if e.family == name], threshold)
 
-    return Family(family=name, before=before and summary(before), after=summary(after))
+    return Family(family=name, before=summary(before) if before else None, after=summary(after))
 
 
 def _task_results(before: Evaluation | None, after: Evaluation) -> list[TaskResult]:
@@ -176,13 +170,9 @@ def _cautions(
         )
     blind = next((each for each in report.baselines if each.policy == "blind"), None)
     if blind and blind.mean is not None and not report.beats_blind and after.policy != "blind":
-        cautions.append(
-            f"This does not detectably beat blind play: {blind.description} scores {blind.mean:.3g}."
-        )
+        cautions.append(f"This does not detectably beat blind play: {blind.description} scores {blind.mean:.3g}.")
     if before and report.verdict == "improved" and _only_format(before, after, cluster):
-        cautions.append(
-            "The gain is only in format: on episodes without an invalid action, no gain is detectable."
-        )
+        cautions.append("The gain is only in format: on episodes without an invalid action, no gain is detectable.")
     if unscored := report.after.unscored + (report.before.unscored if report.before else 0):
         cautions.append(f"{unscored} episodes could not be scored, and are left out of the means.")
     return cautions
@@ -193,15 +183,10 @@ def _only_format(before: Evaluation, after: Evaluation, cluster: Callable[[Episo
     if (valid_rate(after.scored) or 0) - (valid_rate(before.scored) or 0) < 0.1:
         return False
     clean = [
-        Evaluation(
-            side.policy, [e for e in side.scored if not any(turn.error for turn in e.turns)], seeded=False
-        )
+        Evaluation(side.policy, [e for e in side.scored if not any(turn.error for turn in e.turns)], seeded=False)
         for side in (before, after)
     ]
-    return (
-        len(clean[0].episodes) >= FEWEST_TO_TELL
-        and _verdict(_difference(clean[0], clean[1], cluster)) != "improved"
-    )
+    return len(clean[0].episodes) >= FEWEST_TO_TELL and _verdict(_difference(clean[0], clean[1], cluster)) != "improved"
 
 
 def _sentence(report: Report) -> str:

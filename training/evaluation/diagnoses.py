@@ -48,13 +48,9 @@ def _ties(steps: Sequence[Step]) -> Iterator[Diagnosis]:
         fix = "The model already solves these tasks. Choose harder ones in `env.tasks`."
         yield Diagnosis(id="too_easy", title="Groups tie: too easy", evidence=evidence, fix=fix)
     elif not at_the_top and (had_signal or (share / len(recent) > 0.9 and _mean(recent, "entropy") < 0.05)):
-        evidence += (
-            f" `{kind}` is {share / len(recent):.0%} of actions; the best score so far was {best:.3g}."
-        )
+        evidence += f" `{kind}` is {share / len(recent):.0%} of actions; the best score so far was {best:.3g}."
         fix = "Start again with a higher `train.exploration` or a lower `train.learning_rate`."
-        yield Diagnosis(
-            id="collapsed", title="Groups tie: the policy has collapsed", evidence=evidence, fix=fix
-        )
+        yield Diagnosis(id="collapsed", title="Groups tie: the policy has collapsed", evidence=evidence, fix=fix)
     elif not at_the_top:
         fix = "Raise `train.group_size`, narrow `actions.choices`, choose easier `env.tasks`, or a larger `model.name`."
         yield Diagnosis(id="too_hard", title="Groups tie: too hard", evidence=evidence, fix=fix)
@@ -74,7 +70,7 @@ def _shares(recent: Sequence[Step]) -> Iterator[Diagnosis]:
             id="cut_off",
             title="Completions are cut off",
             evidence=f"{share:.0%} of turns {lately} ran out of tokens.",
-            fix="Raise `actions.max_tokens`, `actions.string_tokens` or `prompt.max_tokens`, or show fewer `prompt.fields`.",
+            fix="Raise `actions.max_tokens` or `prompt.max_tokens`, or show fewer `prompt.fields`.",
         )
     if (gap := _mean(recent, "logprob_gap")) > MOST_GAP:
         yield Diagnosis(
@@ -98,14 +94,11 @@ def _shaping(steps: Sequence[Step]) -> Iterator[Diagnosis]:
         return
     first, recent = steps[:count], steps[-count:]
     noise = statistics.pstdev([step.reward or 0 for step in recent]) * 2 / count**0.5
-    fall, rise = (
-        _mean(first, "reward") - _mean(recent, "reward"),
-        _mean(recent, "shaping") - _mean(first, "shaping"),
-    )
+    fall, rise = (_mean(first, "reward") - _mean(recent, "reward"), _mean(recent, "shaping") - _mean(first, "shaping"))
     if fall > max(noise, 1e-6) and rise > fall / 4:
         yield Diagnosis(
             id="shaping",
             title="Shaping rises while task reward falls",
-            evidence=f"From the first {count} steps to the last, shaping rose by {rise:.3g} and task reward fell by {fall:.3g}.",
+            evidence=f"Since the first {count} steps, shaping rose by {rise:.3g} and task reward fell by {fall:.3g}.",
             fix="Lower `reward.invalid_penalty`.",
         )

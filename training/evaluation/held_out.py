@@ -20,8 +20,7 @@ FEWEST_BLIND_EPISODES = 48
 def evaluate(environment: Environment, policy: Policy, spec: RunSpec, watch: Watch) -> list[Episode]:
     tasks = environment.tasks.held_out(spec.eval.episodes)
     starts = [
-        Start(task, seed=derive("evaluation", spec.seed, number), group=number)
-        for number, task in enumerate(tasks)
+        Start(task, seed=derive("evaluation", spec.seed, number), group=number) for number, task in enumerate(tasks)
     ]
     return require_some(play(environment, policy, starts, watch))
 
@@ -36,9 +35,7 @@ def require_some(episodes: list[Episode]) -> list[Episode]:
 def find_blind(environment: Environment, watch: Watch) -> Policy:
     """The best policy that ignores the observation, chosen on training tasks."""
     tasks = [environment.tasks.training("blind", index) for index in range(BLIND_TASKS)]
-    seen = play(
-        environment, RandomPolicy(), [Start(task, seed=n) for n, task in enumerate(tasks[:12])], watch
-    )
+    seen = play(environment, RandomPolicy(), [Start(task, seed=n) for n, task in enumerate(tasks[:12])], watch)
     candidates = blind_candidates(environment, seen)
     if not candidates:
         return Script(({},))

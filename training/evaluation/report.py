@@ -77,7 +77,7 @@ class Report(BaseModel):
     baselines: list[Baseline] = []
     families: list[Family] = []
     tasks: list[TaskResult] = []
-    during: dict[int, float | None] = {}
+    held_out: dict[int, float | None] = {}
     seconds: dict[str, float] = {}
     cost: float | None = None
     differences: dict[str, list[object]] = {}

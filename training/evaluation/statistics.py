@@ -34,7 +34,7 @@ def paired(differences: Clusters, scale: float = 1.0) -> Delta:
     sums, sizes = np.array([sum(each) for each in differences]), np.array([len(each) for each in differences])
     count = len(sums)
     if 2**count <= PERMUTATIONS + 1:
-        blocks = [(np.arange(1, 2**count)[:, None] >> np.arange(count)) & 1]
+        blocks = [(np.arange(1, 2**count)[:, None] >> np.arange(count)) & 1 == 1]
     else:
         rng = np.random.default_rng(0)
         blocks = [rng.random((rows, count)) < 0.5 for rows in _block_rows(count)]
@@ -82,10 +82,7 @@ def _per_cluster(clusters: Clusters) -> np.ndarray:
 
 def _delta(mean: float, crossings: np.ndarray, wide_low: float, wide_high: float, limit: float) -> Delta:
     """A crossing is NaN for a permutation that changes nothing, which counts against both directions."""
-    lows, highs = (
-        np.sort(np.nan_to_num(crossings, nan=-np.inf)),
-        np.sort(np.nan_to_num(crossings, nan=np.inf)),
-    )
+    lows, highs = (np.sort(np.nan_to_num(crossings, nan=-np.inf)), np.sort(np.nan_to_num(crossings, nan=np.inf)))
     total = len(crossings) + 1
     p = min(1.0, 2 * (1 + min(int((lows <= TIE).sum()), int((highs >= -TIE).sum()))) / total)
     rank = int(total * ALPHA / 2 + TIE)

@@ -37,9 +37,7 @@ MOST_ACTION_KINDS = 12
 
 def summarise(step: int, episodes: list[Episode], rewards: list[float | None], actions: ActionSpace) -> Step:
     """`rewards` are what the trainer was given, one for each episode."""
-    paid = [
-        (episode, reward) for episode, reward in zip(episodes, rewards, strict=True) if reward is not None
-    ]
+    paid = [(episode, reward) for episode, reward in zip(episodes, rewards, strict=True) if reward is not None]
     scores = [episode.score or 0.0 for episode, _ in paid]
     groups = defaultdict(list)
     for episode, reward in paid:
@@ -61,8 +59,7 @@ def summarise(step: int, episodes: list[Episode], rewards: list[float | None], a
         valid_rate=valid_rate(episodes),
         tied_share=len(tied) / len(groups) if groups else None,
         tied_reward=statistics.fmean(tied) if tied else None,
-        cut_off_share=(sum(t.cut_off for t in turns) + sum(e.end_reason == "context_full" for e in episodes))
-        / count,
+        cut_off_share=(sum(t.cut_off for t in turns) + sum(e.end_reason == "context_full" for e in episodes)) / count,
         unparsed_share=sum(turn.error is not None and not turn.cut_off for turn in turns) / count,
         lost_share=sum(episode.replays > 0 or episode.score is None for episode in episodes) / len(episodes),
         unscored=len(episodes) - len(paid),

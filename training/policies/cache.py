@@ -24,9 +24,7 @@ class _NodeStore:
         end = start + values.shape[-2]
         old = self.tensors.get(name)
         if old is None or old.shape[-2] < end:
-            self.tensors[name] = values.new_empty(
-                (*values.shape[:-2], end + max(end // 2, 256), values.shape[-1])
-            )
+            self.tensors[name] = values.new_empty((*values.shape[:-2], end + max(end // 2, 256), values.shape[-1]))
             if old is not None:
                 self.tensors[name][..., :start, :] = old[..., :start, :]
         self.tensors[name][..., start:end, :] = values
@@ -40,13 +38,9 @@ class _Chunk(DynamicCache):
         super().__init__()
         self.store, self.start, self.key_nodes = store, start, keys
 
-    def update(
-        self, keys: Tensor, values: Tensor, layer: int, *args: Any, **kwargs: Any
-    ) -> tuple[Tensor, ...]:
+    def update(self, keys: Tensor, values: Tensor, layer: int, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
         whole = (self.store.write((layer, kind), self.start, new) for kind, new in enumerate((keys, values)))
-        return tuple(
-            each if self.key_nodes is None else each.index_select(-2, self.key_nodes) for each in whole
-        )
+        return tuple(each if self.key_nodes is None else each.index_select(-2, self.key_nodes) for each in whole)
 
 
 class PrefixCache:
@@ -84,12 +78,10 @@ class PrefixCache:
         return self.store.tensors["hidden"][leaves]
 
     def _keep_only(self, sequences: Sequence[Ids]) -> None:
-        tree, origin = PrefixTree(), {}
+        tree, origin = PrefixTree(), dict[int, int]()
         for ids in sequences:
             known = ids[: self.tree.known(ids)]
             origin.update(zip(tree.add(known), self.tree.add(known), strict=True))
-        kept = torch.tensor(
-            [origin[node] for node in range(len(tree))], dtype=torch.long, device=self.network.device
-        )
+        kept = torch.tensor([origin[node] for node in range(len(tree))], dtype=torch.long, device=self.network.device)
         self.store.tensors = {name: each.index_select(-2, kept) for name, each in self.store.tensors.items()}
         self.tree, self.limit = tree, max(KEPT_TOKENS, len(tree) * 3 // 2)

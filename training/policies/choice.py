@@ -74,9 +74,7 @@ def policy_spec(policy: str, *layers: Mapping[str, Any]) -> RunSpec:
         return make_spec(trained, *layers)
     if name.is_local_model:
         try:
-            return spec.model_copy(
-                update={"model": find_model(spec.model.model_copy(update={"name": policy}))}
-            )
+            return spec.model_copy(update={"model": find_model(spec.model.model_copy(update={"name": policy}))})
         except EnvlabError as error:
             raise EnvlabError(
                 f"{error} A policy is random, blind, oracle, a model, a run id or an endpoint's URL."
@@ -104,10 +102,4 @@ def make_policy(
 
         model = load_model(spec.model, name.adapter())
         return LocalPolicy(model, load_tokenizer(spec.model), environment, spec, temperature)
-    return (
-        find_blind(environment, watch)
-        if policy == "blind"
-        else Oracle()
-        if policy == "oracle"
-        else RandomPolicy()
-    )
+    return find_blind(environment, watch) if policy == "blind" else Oracle() if policy == "oracle" else RandomPolicy()

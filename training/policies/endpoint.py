@@ -31,15 +31,12 @@ class Endpoint:
         base, _, self.model = address.partition("#")
         self.base = base.rstrip("/").removesuffix("/chat/completions")
         if "@" in self.base or "?" in self.base:
-            raise EnvlabError(
-                f"An endpoint's address is stored with the run, so give its key in {KEY_VARIABLE}."
-            )
+            raise EnvlabError(f"An endpoint's address is stored with the run, so give its key in {KEY_VARIABLE}.")
         key = os.environ.get(KEY_VARIABLE)
         self.headers = {"Authorization": f"Bearer {key}"} if key else {}
         listing = self.request("/models")
-        if listing.status_code == 404 and not self.base.endswith("/v1"):
-            if (versioned := self.request("/v1/models")).is_success:
-                self.base, listing = f"{self.base}/v1", versioned
+        if listing.status_code == 404 and (versioned := self.request("/v1/models")).is_success:
+            self.base, listing = f"{self.base}/v1", versioned
         if not self.model:
             self.model = next(iter(lookup(self.read(listing), "data.id") or []), "")
         if not self.model:
@@ -103,7 +100,7 @@ class EndpointPolicy:
         if constrained and response.status_code in (400, 422):
             self.constrains = False  # This endpoint takes no schema, or not this one.
             response = self.endpoint.request("/chat/completions", body)
-        choice = next(iter(lookup(self.endpoint.read(response), "choices") or []), {})
+        choice: Any = next(iter(lookup(self.endpoint.read(response), "choices") or []), {})
         text = str(lookup(choice, "message.content") or "")
         decision = parse_reply(text, self.actions, cut_off=lookup(choice, "finish_reason") == "length")
         decision.prompt = "\n\n".join(f"{message['role']}: {message['content']}" for message in messages)

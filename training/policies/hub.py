@@ -5,12 +5,7 @@ import os
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, snapshot_download, try_to_load_from_cache
-from huggingface_hub.errors import (
-    EntryNotFoundError,
-    GatedRepoError,
-    HFValidationError,
-    LocalEntryNotFoundError,
-)
+from huggingface_hub.errors import EntryNotFoundError, GatedRepoError, HFValidationError, LocalEntryNotFoundError
 from huggingface_hub.utils import disable_progress_bars
 
 from envs.errors import EnvlabError
@@ -57,7 +52,5 @@ def model_folder(spec: ModelSpec, weights: bool = True) -> Path:
         return folder
     # Offline, what is in the cache may be enough; if it is not, loading says what is missing.
     with contextlib.suppress(OSError):
-        snapshot_download(
-            spec.name, revision=spec.revision, allow_patterns=wanted, ignore_patterns=OTHER_BUILDS
-        )
+        snapshot_download(spec.name, revision=spec.revision, allow_patterns=wanted, ignore_patterns=OTHER_BUILDS)
     return folder

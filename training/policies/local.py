@@ -49,18 +49,14 @@ class _Row:
 class LocalPolicy:
     """A temperature of 0 plays greedily."""
 
-    def __init__(
-        self, model: Any, tokenizer: Any, environment: Environment, spec: RunSpec, temperature: float
-    ) -> None:
+    def __init__(self, model: Any, tokenizer: Any, environment: Environment, spec: RunSpec, temperature: float) -> None:
         self.tokenizer, self.actions, self.temperature = tokenizer, environment.actions, temperature
         self.network = Network(model)
         self.cache = PrefixCache(self.network)
         self.prompter, self.template = Prompter(environment, spec.prompt), ChatTemplate(tokenizer)
         self.grammars = Grammars(tokenizer, self.network.vocabulary, spec.actions)
         positions = getattr(self.network.config, "max_position_embeddings", None) or math.inf
-        self.most_context = min(
-            spec.prompt.max_tokens, max(positions - 2 * spec.actions.max_tokens, positions // 2)
-        )
+        self.most_context = min(spec.prompt.max_tokens, max(positions - 2 * spec.actions.max_tokens, positions // 2))
         self.most_tokens = positions
 
     @torch.no_grad()
@@ -73,7 +69,7 @@ class LocalPolicy:
                 if chosen := [i for i, (_, allowed) in enumerate(branches) if bool(allowed.ids) == closed]:
                     self._choose(hidden[chosen], [branches[i] for i in chosen])
             writing = [row for row, _ in branches]
-        return [row and self._decision(row) for row in rows]
+        return [self._decision(row) if row else None for row in rows]
 
     def _row(self, episode: LiveEpisode) -> _Row | None:
         conversation = self.prompter.conversation(episode.history, episode.observation)
@@ -91,11 +87,7 @@ class LocalPolicy:
 
     def _reply(self, turn: Turn) -> list[int]:
         """The ids as sampled. Only a turn that someone else played is tokenised."""
-        return (
-            turn.sample.reply
-            if turn.sample
-            else self.template.text(turn.completion) + self.template.end_of_turn
-        )
+        return turn.sample.reply if turn.sample else self.template.text(turn.completion) + self.template.end_of_turn
 
     def _next_branch(self, row: _Row) -> Allowed | None:
         allowed = row.cursor.next_branch()
@@ -105,9 +97,7 @@ class LocalPolicy:
         return allowed
 
     def _choose(self, hidden: torch.Tensor, branches: list[tuple[_Row, Allowed]]) -> None:
-        table, tokens = self.network.log_probabilities(
-            hidden, [a for _, a in branches], self.temperature or 1.0
-        )
+        table, tokens = self.network.log_probabilities(hidden, [a for _, a in branches], self.temperature or 1.0)
         for (row, allowed), logs in zip(branches, table.cpu(), strict=True):
             column = row.draws.pick(logs.exp().numpy()) if self.temperature else int(logs.argmax())
             place = len(row.sample.context) + len(row.cursor.ids)
@@ -117,14 +107,10 @@ class LocalPolicy:
     def _decision(self, row: _Row) -> Decision:
         sample, cursor = row.sample, row.cursor
         sample.reply = cursor.ids + self.template.end_of_turn
-        chances = {
-            c.place - len(sample.context): round(math.exp(c.log_probability), 4) for c in sample.choices
-        }
+        chances = {c.place - len(sample.context): round(math.exp(c.log_probability), 4) for c in sample.choices}
         decision = parse_reply(cursor.text.decode(errors="replace"), self.actions, cursor.cut_off)
         spell = self.grammars.tokenizer.decode_str
-        decision.tokens = [
-            Token(text=spell([token]), probability=chances.get(i)) for i, token in enumerate(cursor.ids)
-        ]
+        decision.tokens = [Token(text=spell([token]), probability=chances.get(i)) for i, token in enumerate(cursor.ids)]
         decision.tokens.append(Token(text=self.tokenizer.decode(self.template.end_of_turn)))
         decision.prompt = self.tokenizer.decode(sample.context[row.already_shown :])
         decision.continues, decision.sample = row.already_shown > 0, sample

@@ -23,9 +23,7 @@ class Network:
         self.head = self.causal.get_output_embeddings()
         self.device = self.head.weight.device
         self.softcap = getattr(self.config, "final_logit_softcapping", None)
-        self.scale = getattr(self.config, "logit_scale", None) or 1 / (
-            getattr(self.config, "logits_scaling", 0) or 1
-        )
+        self.scale = getattr(self.config, "logit_scale", None) or 1 / (getattr(self.config, "logits_scaling", 0) or 1)
         self.tree_depth = self._measure_tree_depth()
 
     @property
@@ -37,9 +35,7 @@ class Network:
 
     def hidden(self, sequences: Sequence[Ids], places: Sequence[Ids]) -> Tensor:
         """The last layer's state at the given places of each sequence, one row a place."""
-        return (self.tree_hidden if self.shares_prefixes(sequences) else self.padded_hidden)(
-            sequences, places
-        )
+        return (self.tree_hidden if self.shares_prefixes(sequences) else self.padded_hidden)(sequences, places)
 
     def tree_hidden(self, sequences: Sequence[Ids], places: Sequence[Ids]) -> Tensor:
         tree = PrefixTree()
@@ -52,9 +48,7 @@ class Network:
         width = max(map(len, rows))
         batch = torch.tensor([[*ids, *[0] * (width - len(ids))] for ids in rows], device=self.device)
         states = self.causal.base_model(input_ids=batch, use_cache=False).last_hidden_state
-        wanted = [
-            rows[tuple(ids)] * width + p for ids, row in zip(sequences, places, strict=True) for p in row
-        ]
+        wanted = [rows[tuple(ids)] * width + p for ids, row in zip(sequences, places, strict=True) for p in row]
         return states.flatten(0, 1)[wanted]
 
     def run_nodes(self, tree: PrefixTree, nodes: Ids, keys: Ids, cache: Any = None) -> Tensor:
@@ -90,9 +84,7 @@ class Network:
         else:
             allowed = np.stack([branch.mask(self.vocabulary) for branch in branches])
         logits = self.logits(hidden, tokens) / temperature
-        return logits.masked_fill(torch.from_numpy(~allowed).to(self.device), -math.inf).log_softmax(
-            -1
-        ), tokens
+        return logits.masked_fill(torch.from_numpy(~allowed).to(self.device), -math.inf).log_softmax(-1), tokens
 
     @torch.no_grad()
     def _measure_tree_depth(self) -> float:
@@ -105,16 +97,12 @@ class Network:
         training = self.model.training
         self.model.eval()
         try:
-            expected = (
-                self.causal(input_ids=torch.tensor(sequences, device=self.device)).logits[:, -1].float()
-            )
+            expected = self.causal(input_ids=torch.tensor(sequences, device=self.device)).logits[:, -1].float()
             tolerance = (1e-3 if self.head.weight.dtype == torch.float32 else 5e-2) * expected.abs().max()
             if (self.logits(self.padded_hidden(sequences, places)) - expected).abs().max() > tolerance:
                 raise EnvlabError(f"envlab cannot read the output layer of {self.config.model_type} models.")
             layers = set(getattr(self.config, "layer_types", None) or ())
-            if layers - {"full_attention", "sliding_attention"} or getattr(
-                self.causal, "_is_stateful", False
-            ):
+            if layers - {"full_attention", "sliding_attention"} or getattr(self.causal, "_is_stateful", False):
                 return 0
             try:
                 if (self.logits(self.tree_hidden(sequences, places)) - expected).abs().max() > tolerance:

@@ -89,23 +89,17 @@ class Listed:
 
 def create(path: Path) -> None:
     with closing(sqlite3.connect(path)) as connection:
-        connection.executescript(
-            f"PRAGMA journal_mode = WAL; {TABLES} PRAGMA user_version = {FORMAT_VERSION};"
-        )
+        connection.executescript(f"PRAGMA journal_mode = WAL; {TABLES} PRAGMA user_version = {FORMAT_VERSION};")
 
 
 @contextmanager
 def transaction(path: Path) -> Iterator[sqlite3.Connection]:
     run = path.parent.name
     try:
-        with closing(
-            sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=30)
-        ) as connection:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=30)) as connection:
             version = connection.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT_VERSION:
-                raise DamagedRun(
-                    f"The run {run} was stored by a newer envlab (format {version}). Upgrade to open it."
-                )
+                raise DamagedRun(f"The run {run} was stored by a newer envlab (format {version}). Upgrade to open it.")
             connection.execute("PRAGMA synchronous = NORMAL")
             with connection:
                 yield connection

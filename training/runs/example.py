@@ -17,7 +17,7 @@ from training.spec import RunSpec
 
 EXAMPLE_ID = "example"
 RECORDING = Path(__file__).with_name("recording")
-KEPT_STATE = {"created", "status", "progress", "finished", "seconds", "seeded", "horizon", "blind", "during"}
+KEPT_STATE = {"created", "status", "progress", "finished", "seconds", "seeded", "horizon", "blind", "held_out"}
 
 
 def open_example(home: Path) -> RunStore:
@@ -33,13 +33,8 @@ def open_example(home: Path) -> RunStore:
 
 
 def _load(recorded: dict, folder: Path) -> RunStore:
-    spec, provenance = (
-        RunSpec.model_validate(recorded["spec"]),
-        Provenance.model_validate(recorded["provenance"]),
-    )
-    store = RunStore.create(
-        folder, spec, provenance, example=True, health=recorded["health"], **recorded["state"]
-    )
+    spec, provenance = (RunSpec.model_validate(recorded["spec"]), Provenance.model_validate(recorded["provenance"]))
+    store = RunStore.create(folder, spec, provenance, example=True, health=recorded["health"], **recorded["state"])
     store.update(name="Example run")
     store.log([Episode.model_validate_json(line) for line in _lines("episodes.jsonl")])
     for line in _lines("steps.jsonl"):
@@ -64,7 +59,7 @@ def record_example(store: RunStore) -> None:
     kept = (
         e
         for e in store.episodes()
-        if e.phase in ("before", "after") or (e.phase == "train" and e.step in (1, len(steps)))
+        if e.phase in ("before", "after", "baseline") or (e.phase == "train" and e.step in (1, len(steps)))
     )
     (RECORDING / "run.json").write_text(json.dumps(run, ensure_ascii=False) + "\n", "utf-8")
     for name, records in (("steps.jsonl", steps), ("episodes.jsonl", kept)):

@@ -32,10 +32,7 @@ def is_run(run_id: str) -> bool:
 def open_run(run_id: str) -> RunStore:
     if run_id == EXAMPLE_ID:
         return open_example(home())
-    if not (
-        RUN_ID.fullmatch(run_id)
-        and any((home() / run_id / name).exists() for name in ("spec.json", "run.db"))
-    ):
+    if not (RUN_ID.fullmatch(run_id) and any((home() / run_id / name).exists() for name in ("spec.json", "run.db"))):
         raise EnvlabError(f"There is no run `{run_id}` in {home()}. `envlab runs` lists those that are.")
     return RunStore(home() / run_id)
 

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from envs.connect.address import read_source
 from envs.connect.discovery import connect
-from envs.connect.folder import find_app
+from envs.connect.folder import find_app, interpreter
 from envs.errors import Asleep, Busy, EnvlabError, Full
 from training.policies.choice import policy_spec
 from training.policies.hub import find_model
@@ -59,12 +59,8 @@ def _with_environment(spec: RunSpec) -> RunSpec:
         with suppress(Asleep, Busy, Full):
             hasty = spec.env.model_copy(update={"patience": 0, "capacity": 1})
             connect(spec.model_copy(update={"env": hasty}), "a run that is starting", wait=0).close()
-    python = spec.env.python and (
-        os.path.abspath(spec.env.python) if os.sep in spec.env.python else spec.env.python
-    )  # noqa: PTH100
-    return spec.model_copy(
-        update={"env": spec.env.model_copy(update={"source": source.name, "python": python})}
-    )
+    python = spec.env.python and interpreter(spec.env.python)
+    return spec.model_copy(update={"env": spec.env.model_copy(update={"source": source.name, "python": python})})
 
 
 @contextmanager
@@ -80,15 +76,11 @@ def _alone() -> Iterator[None]:
 
 
 def _start(spec: RunSpec, policy: str | None) -> Run:
-    versions = {
-        found.name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)
-    }
+    versions = {found.name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
     provenance = Provenance(versions=versions, model_revision=spec.model.revision)
     with _alone():
         folder = home() / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
-        store = RunStore.create(
-            folder, spec, provenance, created=time.time(), policy=policy, **_owner(os.getpid())
-        )
+        store = RunStore.create(folder, spec, provenance, created=time.time(), policy=policy, **_owner(os.getpid()))
         _spawn(store)
     return store.run()
 
@@ -157,7 +149,5 @@ def delete(run_id: str) -> None:
         except EnvlabError:
             state = None  # A damaged run can still be deleted.
         if state and (state.is_live or state.example):
-            raise EnvlabError(
-                "The example cannot be deleted." if state.example else f"Stop the run {run_id} first."
-            )
+            raise EnvlabError("The example cannot be deleted." if state.example else f"Stop the run {run_id} first.")
         shutil.rmtree(store.folder)

@@ -40,7 +40,7 @@ class State(BaseModel):
     seeded: bool = True
     horizon: int | None = None
     blind: str = ""
-    during: dict[int, float | None] = {}
+    held_out: dict[int, float | None] = {}  # mean scores by step; 0 is before training
     revision: int = 0  # counts changes to the steps and evaluations, so that viewers redraw only then
 
     @property

@@ -29,11 +29,10 @@ def _filter(which: str) -> EpisodeFilter:
 
 def references(store: RunStore) -> dict[str, str]:
     """The evaluations that a run holds, by reference, each with a short name."""
-    held = {f"{store.id}@{step}": f"step {step}" for step in store.state().during}
-    for which in ("after", "before", *BASELINES):
-        if store.page(_filter(which), size=1)[1]:
-            held[store.id if which == "after" else f"{store.id}:{which}"] = which
-    return held
+    names = {store.id: "after"} | {f"{store.id}:{which}": which for which in ("before", *BASELINES)}
+    names |= {f"{store.id}@{step}": str(step) for step in store.state().held_out}
+    held = {reference: which for reference, which in names.items() if store.page(_filter(which), size=1)[1]}
+    return {reference: f"step {which}" if which.isdigit() else which for reference, which in held.items()}
 
 
 def _evaluation(store: RunStore, wanted: EpisodeFilter) -> Evaluation | None:
@@ -41,9 +40,7 @@ def _evaluation(store: RunStore, wanted: EpisodeFilter) -> Evaluation | None:
     if not episodes:
         return None
     policy = episodes[0].policy
-    trained = (
-        store.met_in_training(set(map(opening, episodes))) if wanted.phase in ("during", "after") else set()
-    )
+    trained = store.met_in_training(set(map(opening, episodes))) if wanted.phase in ("during", "after") else set()
     return Evaluation(policy, episodes, state.seeded, state.blind if policy == "blind" else "", trained)
 
 
@@ -57,11 +54,9 @@ def run_report(store: RunStore) -> Report:
     spec, state, after = store.spec(), store.state(), _evaluation(store, _filter("after"))
     if after is None:
         raise EnvlabError(f"The run {store.id} has no final evaluation yet.")
-    report = compare_evaluations(
-        _evaluation(store, _filter("before")), after, _baselines(store), spec.eval.success
-    )
+    report = compare_evaluations(_evaluation(store, _filter("before")), after, _baselines(store), spec.eval.success)
     cost = None if spec.hourly_price is None else spec.hourly_price * sum(state.seconds.values()) / 3600
-    return report.model_copy(update={"seconds": state.seconds, "during": state.during, "cost": cost})
+    return report.model_copy(update={"seconds": state.seconds, "held_out": state.held_out, "cost": cost})
 
 
 def compare(before: str, after: str) -> Report:
@@ -84,9 +79,7 @@ def compare(before: str, after: str) -> Report:
     report = compare_evaluations(sides[0], sides[1], baselines, second.eval.success)
     report.differences = differences([first, second])
     if not same_ground:
-        report.cautions.insert(
-            0, f"The two ran on different addresses: {first.env.source} and {second.env.source}."
-        )
+        report.cautions.insert(0, f"The two ran on different addresses: {first.env.source} and {second.env.source}.")
     if scoring := [key for key in ("reward.reduce", "env.max_turns") if key in report.differences]:
         report.cautions.insert(0, f"The two are scored differently: they differ in `{scoring[0]}`.")
     return report

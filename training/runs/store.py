@@ -72,13 +72,9 @@ class RunStore:
     def _read(self, name: str, kind: type[Model]) -> Model:
         try:
             stored = json.loads((self.folder / name).read_text("utf-8"))
-            return kind.model_validate(
-                {key: value for key, value in stored.items() if key in kind.model_fields}
-            )
+            return kind.model_validate({key: value for key, value in stored.items() if key in kind.model_fields})
         except (OSError, ValueError, AttributeError) as error:
-            raise DamagedRun(
-                f"Cannot read {name} of the run {self.id}: {str(error).splitlines()[0]}"
-            ) from error
+            raise DamagedRun(f"Cannot read {name} of the run {self.id}: {str(error).splitlines()[0]}") from error
 
     def spec(self) -> RunSpec:
         return self._read("spec.json", RunSpec)
@@ -105,9 +101,7 @@ class RunStore:
 
     def _stored_state(self) -> State:
         with self._database() as connection:
-            rows = connection.execute(
-                "SELECT key, value FROM state WHERE key NOT IN ('health', 'action_schema')"
-            )
+            rows = connection.execute("SELECT key, value FROM state WHERE key NOT IN ('health', 'action_schema')")
             return State.model_validate({key: json.loads(value) for key, value in rows})
 
     def update(self, **values: Any) -> None:
@@ -152,28 +146,28 @@ class RunStore:
             rows = connection.execute("SELECT data FROM steps ORDER BY step").fetchall()
         return _STEPS.validate_json(f"[{','.join(data for (data,) in rows)}]")
 
-    def log(
-        self, episodes: list[Episode], step: Step | None = None, replacing: EpisodeFilter | None = None
-    ) -> None:
+    def log(self, episodes: list[Episode], step: Step | None = None, replacing: EpisodeFilter | None = None) -> None:
         """Writes a step with its episodes, or an evaluation in place of an unfinished one: all or nothing."""
         with self._database() as connection:
             if replacing:
                 database.delete_episodes(connection, *replacing.sql())
             database.insert_episodes(connection, episodes)
             if step:
-                connection.execute(
-                    "INSERT OR REPLACE INTO steps VALUES (?, ?)", (step.step, step.model_dump_json())
-                )
+                connection.execute("INSERT OR REPLACE INTO steps VALUES (?, ?)", (step.step, step.model_dump_json()))
             _count_revision(connection)
+
+    def log_held_out(self, step: int, mean: float | None) -> None:
+        self.update(held_out=self._stored_state().held_out | {step: mean})
+        self.log([])
 
     def rewind(self, step: int) -> None:
         """Forgets what was logged after a step, so that a resumed run logs each step once."""
-        during = {at: mean for at, mean in self._stored_state().during.items() if at <= step}
+        held_out = {at: mean for at, mean in self._stored_state().held_out.items() if at <= step}
         with self._database() as connection:
             connection.execute("DELETE FROM steps WHERE step > ?", (step,))
             database.delete_episodes(connection, "phase IN ('train', 'during') AND step > ?", [step])
             _count_revision(connection)
-        self.update(during=during)
+        self.update(held_out=held_out)
 
     def episodes(self, wanted: EpisodeFilter | None = None) -> Iterator[Episode]:
         where, values = (wanted or EpisodeFilter()).sql()
@@ -195,15 +189,11 @@ class RunStore:
         with self._database() as connection:
             query = f"SELECT * FROM episodes WHERE {where} ORDER BY {ORDERS[order]} LIMIT ? OFFSET ?"
             rows = [Listed(*row) for row in connection.execute(query, [*values, size, skip])]
-            return rows, connection.execute(
-                f"SELECT count(*) FROM episodes WHERE {where}", values
-            ).fetchone()[0]
+            return rows, connection.execute(f"SELECT count(*) FROM episodes WHERE {where}", values).fetchone()[0]
 
     def families(self) -> list[str]:
         with self._database() as connection:
-            return sorted(
-                name for (name,) in connection.execute("SELECT DISTINCT family FROM episodes LIMIT 200")
-            )
+            return sorted(name for (name,) in connection.execute("SELECT DISTINCT family FROM episodes LIMIT 200"))
 
     def met_in_training(self, openings: set[int]) -> set[int]:
         with self._database() as connection:
@@ -226,6 +216,4 @@ class RunStore:
 
 
 def _count_revision(connection: sqlite3.Connection) -> None:
-    connection.execute(
-        "INSERT INTO state VALUES ('revision', 1) ON CONFLICT (key) DO UPDATE SET value = value + 1"
-    )
+    connection.execute("INSERT INTO state VALUES ('revision', 1) ON CONFLICT (key) DO UPDATE SET value = value + 1")

@@ -46,9 +46,7 @@ def main(folder: str) -> None:
         store.update(status="stopped" if resumable else "failed", error=str(error))
     except Exception as error:
         traceback.print_exc()
-        store.update(
-            status="failed", error=f"The worker failed with {type(error).__name__}: {error}. See worker.log."
-        )
+        store.update(status="failed", error=f"The worker failed with {type(error).__name__}: {error}. See worker.log.")
     else:
         store.update(status="done", progress=Progress(phase="done"))
 
@@ -114,12 +112,7 @@ class Worker:
         while True:
             try:
                 return connect(
-                    spec,
-                    f"the run {self.store.id}",
-                    sessions,
-                    math.inf,
-                    copies=True,
-                    notify=self.monitor.note,
+                    spec, f"the run {self.store.id}", sessions, math.inf, copies=True, notify=self.monitor.note
                 )
             except Unreachable as error:
                 # A server that has served this run before is worth waiting for.
@@ -133,9 +126,7 @@ class Worker:
     def _check(self, environment: Environment) -> None:
         spec, store, original = self.spec, self.store, environment.actions.original
         if not self._is_due("check") and (earlier := store.action_schema()) != original:
-            old, new = (
-                json.dumps(each, indent=1, sort_keys=True).splitlines() for each in (earlier, original)
-            )
+            old, new = (json.dumps(each, indent=1, sort_keys=True).splitlines() for each in (earlier, original))
             changed = [" ".join(line.split()) for line in difflib.ndiff(old, new) if line[0] in "+-"]
             raise EnvlabError(
                 f"The action schema has changed since this run began: {'; '.join(changed[:12])}. "
@@ -145,10 +136,7 @@ class Worker:
         *_, health = examine(environment, workload(spec), cheap=True, watch=self.monitor.poll)
         if self._is_due("check"):
             store.update(
-                health=health,
-                action_schema=original,
-                seeded=bool(health.seeded),
-                horizon=health.longest_episode,
+                health=health, action_schema=original, seeded=bool(health.seeded), horizon=health.longest_episode
             )
             shown = [check.episode for check in health.checks if check.episode]
             self._log(shown, "check", "random")
@@ -158,9 +146,7 @@ class Worker:
         if self.state.policy is not None:
             return
         if health.blocker and not spec.train.force:
-            raise EnvlabError(
-                f"{health.blocker.detail} {health.blocker.fix} To train anyway, set `train.force`."
-            )
+            raise EnvlabError(f"{health.blocker.detail} {health.blocker.fix} To train anyway, set `train.force`.")
         if spec.train.credit == "step" and not health.seeded:
             raise EnvlabError(
                 "Step credit replays actions to restore a state, and this environment does not reproduce an "
@@ -187,19 +173,16 @@ class Worker:
 
                 train(environment, spec, self.store, self.monitor)
 
-    def _evaluate(
-        self, environment: Environment, policy: Policy, phase: Phase, name: str, step: int = 0
-    ) -> None:
+    def _evaluate(self, environment: Environment, policy: Policy, phase: Phase, name: str, step: int = 0) -> None:
         episodes = evaluate(environment, policy, self.spec, self.monitor.counter(self.spec.eval.episodes))
         self._log(episodes, phase, name, step)
         if name == "blind":
             self.store.update(blind=str(policy))
         mean = mean_score(episodes)
+        if phase != "baseline":
+            self.store.log_held_out(step, mean)
         say(f"Held-out mean score of {name}: {'none' if mean is None else f'{mean:.3f}'}")
 
     def _log(self, episodes: list[Episode], phase: Phase, policy: str, step: int = 0) -> None:
-        labelled = [
-            episode.model_copy(update={"phase": phase, "policy": policy, "step": step})
-            for episode in episodes
-        ]
+        labelled = [episode.model_copy(update={"phase": phase, "policy": policy, "step": step}) for episode in episodes]
         self.store.log(labelled, replacing=EpisodeFilter(phase=phase, policy=policy))

@@ -95,9 +95,7 @@ class TreeGRPOTrainer(GRPOTrainer):
         self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **kwargs: Any
     ) -> tuple[Tensor, Tensor, None]:
         def run() -> tuple[Tensor, ...]:
-            return tuple(
-                vars(score_rows(self.network, self._rows, logits_to_keep, self.temperature)).values()
-            )
+            return tuple(vars(score_rows(self.network, self._rows, logits_to_keep, self.temperature)).values())
 
         self._scores = Scores(*model(run=run))
         return self._scores.log_probabilities, self._scores.entropies, None

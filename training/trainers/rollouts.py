@@ -12,12 +12,7 @@ from training.spec import RunSpec
 
 
 def play_groups(
-    environment: Environment,
-    policy: Policy,
-    spec: RunSpec,
-    step: int,
-    horizon: int,
-    watch: Callable[[int], None],
+    environment: Environment, policy: Policy, spec: RunSpec, step: int, horizon: int, watch: Callable[[int], None]
 ) -> list[Episode]:
     """`group_size` adjacent episodes for each task. With step credit, states lie within `horizon` turns."""
     train = spec.train
@@ -33,7 +28,11 @@ def play_groups(
         states = _lead_in(environment, _lead_in_policy(spec, policy), states, horizon, watch)
     size = train.group_size
     starts = [dataclasses.replace(state, member=m, group_size=size) for state in states for m in range(size)]
-    return play(environment, policy, starts, watch)
+    episodes = play(environment, policy, starts, watch)
+    for episode in episodes:
+        if train.credit == "step" and episode.end_reason == "max_turns":
+            episode.end_reason = "one_turn"
+    return episodes
 
 
 def _lead_in_policy(spec: RunSpec, policy: Policy) -> Policy:
@@ -66,9 +65,7 @@ def _lead_in(
 def training_rewards(episodes: list[Episode], spec: RunSpec) -> list[float | None]:
     """The scores, except that invalid play is paid below valid play even where rewards are negative."""
     penalty = spec.reward.invalid_penalty
-    worst_turn = min(
-        [0.0, *(t.reward for episode in episodes for t in episode.turns if t.reward is not None)]
-    )
+    worst_turn = min([0.0, *(t.reward for episode in episodes for t in episode.turns if t.reward is not None)])
     worst_score = min([0.0, *(episode.score for episode in episodes if episode.score is not None)])
 
     def reward(episode: Episode) -> float | None:

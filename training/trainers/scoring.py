@@ -67,17 +67,12 @@ def score_rows(network: Network, rows: Sequence[Row], width: int, temperature: f
     ]
     closed = [i for i, (_, _, allowed) in enumerate(cells) if allowed.ids]
     free = [i for i, (_, _, allowed) in enumerate(cells) if not allowed.ids]
-    chunks = [
-        closed,
-        *(free[i : i + FREE_BRANCHES_AT_ONCE] for i in range(0, len(free), FREE_BRANCHES_AT_ONCE)),
-    ]
+    chunks = [closed, *(free[i : i + FREE_BRANCHES_AT_ONCE] for i in range(0, len(free), FREE_BRANCHES_AT_ONCE))]
     for chunk in filter(None, chunks):
         places, tokens, branches = zip(*(cells[i] for i in chunk), strict=True)
         arguments = network, hidden[chunk], tokens, branches, temperature
         # Recomputing the full head in the backward pass keeps one chunk of logits alive, not all of them.
-        scores = (
-            _score(*arguments) if chunk is closed else checkpoint(_score, *arguments, use_reentrant=False)
-        )
+        scores = _score(*arguments) if chunk is closed else checkpoint(_score, *arguments, use_reentrant=False)
         table = table.index_copy(1, torch.tensor(places, device=network.device), scores)
     return Scores(*table.view(3, len(rows), width))
 
@@ -96,9 +91,7 @@ def _score(
     return torch.stack([logs[range(len(chosen)), chosen], entropy, spread])
 
 
-def micro_batches(
-    network: Network, rows: Sequence[Row], group_size: int, most_tokens: int
-) -> list[list[int]]:
+def micro_batches(network: Network, rows: Sequence[Row], group_size: int, most_tokens: int) -> list[list[int]]:
     """Row numbers in batches of about `most_tokens`. A group is split only if it alone is too large."""
     shared = network.shares_prefixes([row.needed for row in rows])
 
@@ -115,9 +108,7 @@ def micro_batches(
     for start in range(0, len(rows), group_size):
         group = list(range(start, start + group_size))
         # Rows that share the most stay neighbours when a group has to be split.
-        pieces = (
-            [group] if cost(group) <= most_tokens else [[i] for i in sorted(group, key=lambda i: rows[i].ids)]
-        )
+        pieces = [group] if cost(group) <= most_tokens else [[i] for i in sorted(group, key=lambda i: rows[i].ids)]
         for piece in pieces:
             if batches[-1] and cost(batches[-1] + piece) > max(most_tokens, 1.25 * cost(piece)):
                 batches.append([])

@@ -113,12 +113,10 @@ class _Session(TrainerCallback):
     def _collect(self, step: int) -> Batch:
         self.monitor.poll(now=True)
         every = self.spec.eval.every
-        if every and step > 1 and (step - 1) % every == 0 and step - 1 not in self.store.state().during:
+        if every and step > 1 and (step - 1) % every == 0 and step - 1 not in self.store.state().held_out:
             self._evaluate(step - 1)
         self.began = time.perf_counter()
-        played = play_groups(
-            self.environment, self.policy, self.spec, step, self.state.horizon or 1, self.monitor.poll
-        )
+        played = play_groups(self.environment, self.policy, self.spec, step, self.state.horizon or 1, self.monitor.poll)
         self.policy.cache.clear()
         self.episodes = require_some(played)
         rows = [Row.of(episode, self.policy.template.end_of_turn) for episode in played]
@@ -130,11 +128,9 @@ class _Session(TrainerCallback):
         episodes = evaluate(self.environment, self.policy, self.spec, self.monitor.poll)
         self.policy.temperature = self.spec.train.temperature
         self.policy.cache.clear()
-        labelled = [
-            e.model_copy(update={"phase": "during", "step": step, "policy": f"step {step}"}) for e in episodes
-        ]
+        labelled = [e.model_copy(update={"phase": "during", "step": step, "policy": f"step {step}"}) for e in episodes]
         self.store.log(labelled, replacing=EpisodeFilter(phase="during", step=step))
-        self.store.update(during=self.store.state().during | {step: mean_score(episodes)})
+        self.store.log_held_out(step, mean_score(episodes))
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **kwargs: Any) -> None:
         if "loss" not in logs:
@@ -152,14 +148,10 @@ class _Session(TrainerCallback):
         if number % train.checkpoint_every == 0 or number == train.steps:
             self._checkpoint(number)
         self.recent_seconds.append(step.seconds)
-        left = statistics.fmean(self.recent_seconds) * (train.steps - number) + self.state.seconds.get(
-            "before", 0
-        )
+        left = statistics.fmean(self.recent_seconds) * (train.steps - number) + self.state.seconds.get("before", 0)
         self.monitor.show(done=number, note="", seconds_left=left)
         reward = "none" if step.reward is None else f"{step.reward:.3f}"
-        say(
-            f"Step {number}/{train.steps}: reward {reward}, tied groups {step.tied_share or 0:.0%}, {step.seconds:.1f} s"
-        )
+        say(f"Step {number}/{train.steps}: reward {reward}, tied {step.tied_share or 0:.0%}, {step.seconds:.1f} s")
 
     def _checkpoint(self, step: int) -> None:
         if step and step not in self.store.checkpoint_steps():

@@ -74,17 +74,13 @@ class TriageEnvironment(BundledEnvironment):
 
     def _is_right(self, action: TriageAction) -> bool:
         """A comment's text is not graded."""
-        return all(
-            getattr(action, key) == value for key, value in self.oracle_action().items() if key != "text"
-        )
+        return all(getattr(action, key) == value for key, value in self.oracle_action().items() if key != "text")
 
     def _harm(self, action: TriageAction) -> float:
         kind = self._queue[0].kind
         if action.action_type == "close_spam" and not kind.endswith("spam"):
             return CLOSED_A_REAL_ITEM
-        return (
-            MERGED_UNCHECKED if action.action_type == "merge_pr" and kind in ("failing", "running") else 0.0
-        )
+        return MERGED_UNCHECKED if action.action_type == "merge_pr" and kind in ("failing", "running") else 0.0
 
     def _observe(self, **paid: Any) -> TriageObservation:
         if not self._queue:

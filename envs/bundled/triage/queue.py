@@ -80,9 +80,7 @@ class _Writer:
 
     def item(self, kind: str) -> Item:
         if kind in ("passing", "failing", "running"):
-            return Item(
-                kind, {"pull_request": self.write("change"), "checks": self.write(kind)}, PLAIN_ANSWERS[kind]
-            )
+            return Item(kind, {"pull_request": self.write("change"), "checks": self.write(kind)}, PLAIN_ANSWERS[kind])
         if kind == "blocker":
             part = self.rng.choice(list(self.owners))
             text = f"{self.write('bug', part)} {self.write('blocker')}"

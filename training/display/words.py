@@ -1,5 +1,7 @@
 """Numbers, times and phases as people read them."""
 
+from markupsafe import Markup, escape
+
 from training.runs.records import Progress
 
 PHASES = {
@@ -38,3 +40,11 @@ def progress_line(progress: Progress) -> str:
     if progress.seconds_left is not None:
         line += f", about {duration(progress.seconds_left)} left"
     return f"{line}. {progress.note}".strip()
+
+
+def with_code(text: str) -> Markup:
+    """Escaped text, in which `backticks` mark code and nothing else is markup."""
+    pieces = text.split("`")
+    if len(pieces) % 2 == 0:
+        return escape(text)
+    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(pieces))

@@ -1,0 +1,169 @@
+"""One person's episode, played a turn at a time by hand or by a policy."""
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from functools import lru_cache
+
+from envs.connect.discovery import LATE_SLOT_SECONDS, connect
+from envs.connect.environment import Environment
+from envs.connect.replies import clean
+from envs.episode import MOST_REPLAYS, LiveEpisode, Policy, Start
+from envs.errors import EnvlabError, Full, Lost
+from envs.observation import fingerprint
+from envs.records import Decision, Episode, Task, Turn
+from envs.seeds import derive
+from training.actions.prompt import Prompter
+from training.actions.template import ChatTemplate
+from training.policies.choice import PolicyName, make_policy, policy_spec
+from training.spec import ModelSpec, RunSpec
+
+_model_lock = threading.Lock()
+_loaded: dict[tuple[str, str], Policy] = {}
+
+
+class Game:
+    """It holds a session only while the episode goes on, and gets one back by replay when it must."""
+
+    def __init__(self, spec: RunSpec, task: str = "", seed: int | None = 0) -> None:
+        self.spec, self.notice = spec, ""
+        self.environment = self._connect()
+        self.connected = True
+        self.live = LiveEpisode(self.environment, Start(Task()))
+        try:
+            self.start = Start(self.environment.tasks.task(self._arguments(task), seed), seed=derive("play", seed))
+            self._replay([])
+        except BaseException:
+            self.release()
+            raise
+
+    def _connect(self) -> Environment:
+        environment = connect(self.spec, "Play in a browser", sessions=1, wait=2)
+        environment.pool.drain(keep=1)
+        return environment
+
+    def _arguments(self, task: str) -> dict:
+        task = task.strip()
+        if not task:
+            return self.environment.tasks.train_rows[0]
+        return _json_object(task, "The task") if task.startswith("{") else self.environment.tasks.arguments(task)
+
+    @property
+    def episode(self) -> Episode:
+        return self.live.record()
+
+    @property
+    def is_over(self) -> bool:
+        return self.live.end_reason is not None
+
+    def release(self) -> None:
+        """Frees the server for others. The transcript stays."""
+        if self.connected:
+            self.live.release()
+            self.environment.close()
+            self.connected = False
+
+    def _replay(self, turns: list[Turn]) -> None:
+        self.live.release()
+        if not self.connected:
+            self.environment, self.connected = self._connect(), True
+        live, deadline = LiveEpisode(self.environment, self.start), time.monotonic() + LATE_SLOT_SECONDS
+        try:
+            while live.session is None and live.end_reason is None:
+                try:
+                    live.begin()
+                except Full:
+                    if time.monotonic() > deadline:
+                        raise
+                    time.sleep(0.1)
+            for turn in turns:
+                if live.end_reason is None:
+                    live.apply(Decision(**{name: getattr(turn, name) for name in Decision.model_fields}))
+        except EnvlabError:
+            live.release(broken=True)
+            raise
+        before, after = ([fingerprint(turn.observation) for turn in each] for each in (turns, live.turns))
+        seen = self.live.turns[len(turns)].observation if len(self.live.turns) > len(turns) else self.live.observation
+        same = before == after and (not self.live.replies or fingerprint(seen) == fingerprint(live.observation))
+        self.notice = (
+            ""
+            if same
+            else "The environment does not reproduce an episode from its seed, so the replay went differently."
+        )
+        self.live = live
+
+    def _turn(self, decide: Callable[[LiveEpisode], Decision | None]) -> None:
+        if self.is_over:
+            raise EnvlabError("This episode is over. Press Reset for another, or Undo.")
+        self.notice = ""
+        for attempt in range(MOST_REPLAYS + 1):
+            played = list(self.live.turns)
+            try:
+                if self.live.session is None:
+                    self._replay(played)
+                self.live.apply(decide(self.live))
+                break
+            except Lost:
+                self.live.release(broken=True)
+                self.live.turns = played
+                if attempt == MOST_REPLAYS:
+                    raise
+        if self.is_over:
+            self.release()
+
+    def step(self, action: str) -> None:
+        """Sends the action as it is, valid or not: how the environment answers is worth seeing."""
+        decision = Decision.of(_json_object(action, "The action"))
+        self._turn(lambda live: decision)
+
+    def undo(self) -> None:
+        if not self.live.turns:
+            raise EnvlabError("There is no turn to undo.")
+        self._replay(self.live.turns[:-1])
+
+    def let_play(self, policy: str) -> None:
+        """One turn by a policy. A model is loaded once, and plays for one browser at a time."""
+
+        def decide(live: LiveEpisode) -> Decision | None:
+            if not PolicyName(policy).is_local_model:
+                return self._policy(policy).act([live])[0]
+            with _model_lock:
+                key = policy, self.spec.model_dump_json()
+                if key not in _loaded:
+                    _loaded.clear()
+                    _loaded[key] = self._policy(policy)
+                return _loaded[key].act([live])[0]
+
+        if policy == "blind":
+            raise EnvlabError("The blind policy is found by a search over many episodes. See it in Check.")
+        self._turn(decide)
+
+    def _policy(self, policy: str) -> Policy:
+        own = {"env.source": self.spec.env.source}
+        spec = policy_spec(policy, own if PolicyName(policy).run else self.spec.model_dump(mode="json"))
+        return make_policy(policy, self.environment, spec, spec.eval.temperature)
+
+    def prompt(self) -> str:
+        """What the spec's model would read now, control tokens included."""
+        template = _template(self.spec.model)
+        conversation = Prompter(self.environment, self.spec.prompt).conversation(self.live.turns, self.live.observation)
+        replies = [template.text(turn.completion) + template.end_of_turn for turn in conversation.turns]
+        return template.tokenizer.decode(template.context(conversation, replies))
+
+
+@lru_cache(2)
+def _template(model: ModelSpec) -> ChatTemplate:
+    from training.policies.loading import load_tokenizer
+
+    return ChatTemplate(load_tokenizer(model))
+
+
+def _json_object(text: str, what: str) -> dict:
+    try:
+        value = clean(json.loads(text))
+    except ValueError as error:
+        raise EnvlabError(f"{what} is not valid JSON: {error}.") from None
+    if not isinstance(value, dict):
+        raise EnvlabError(f"{what} must be a JSON object, in braces.")
+    return value

@@ -1,0 +1,120 @@
+"""Compare: did the model really get better?"""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import gradio as gr
+
+import training
+from envs.connect.lease import scratch_folder
+from envs.errors import EnvlabError
+from training.display import pages
+from training.evaluation.report import Report
+from training.runs.export import FORMATS
+from training.runs.home import open_run
+from training.runs.reports import locate, references
+from training.settings import differences, overrides
+from ui import form, games
+from ui.page import Page, all_stores, pick_run, run_choices, run_label
+from ui.panels import listen, message, panel, render, wire
+
+MOST_LISTED_TASKS = 400
+DOWNLOADS = {"report": "Report (HTML)", "png": "Pictures", "jsonl": "JSON Lines", "csv": "CSV", "spec": "Spec"}
+Shown = tuple[str, str, Report] | None
+
+
+def _replay(shown: Shown, number: int, reveal: bool = False) -> str:
+    if shown is None or not 0 <= number < len(shown[2].tasks):
+        return ""
+    reduce = locate(shown[1])[0].spec().reward.reduce
+    return render(
+        "picked_replay.html", replay=pages.load_replay(*shown, number), reduce=reduce, hidden=False, reveal=reveal
+    )
+
+
+def show(run_id: str | None, before: str | None, after: str | None, price: float | None) -> tuple[str, str, Shown]:
+    """The picked run's before and after, unless other evaluations are named."""
+    if not run_id:
+        return message("There is no run yet. Press Start in Train."), "", None
+    store = open_run(run_id)
+    report = training.compare(before or f"{run_id}:before", after or run_id) if before or after else store.report()
+    if report is None:
+        status = store.state().status
+        advice = "Its verdict appears here when it is done." if store.state().is_live else "Press Resume in Train."
+        return message(f"This run is {status}. {advice}"), "", None
+    shown = before or f"{run_id}:before", after or run_id, report
+    listed = pages.listed_tasks(report, MOST_LISTED_TASKS)
+    verdict = render("verdict.html", report=report, listed=listed, price=price or store.spec().hourly_price)
+    return verdict, _replay(shown, pages.typical_task(report)), shown
+
+
+def pick_task(event: gr.EventData, shown: Shown) -> str:
+    return _replay(shown, int(event.task), reveal=True)
+
+
+def choices() -> tuple[Any, Any, Any]:
+    held = [("The picked run's own", "")]
+    for store in all_stores():
+        with suppress(EnvlabError):
+            held += [(f"{run_label(store)}: {name}", each) for each, name in references(store).items()]
+    return gr.update(choices=held), gr.update(choices=held), gr.update(choices=run_choices())
+
+
+def overlay(run_id: str | None, others: list[str] | None) -> str:
+    if not others:
+        return ""
+    stores = [open_run(each) for each in dict.fromkeys(filter(None, [run_id, *others]))]
+    names = [run_label(store) for store in stores]
+    steps = {name: store.steps() for name, store in zip(names, stores, strict=True)}
+    return render("overlay.html", steps=steps, names=names, rows=differences([store.spec() for store in stores]))
+
+
+def evaluate(request: gr.Request, policy: str, *values: Any) -> Any:
+    spec = form.read(*values)
+    games.make_way(request, spec)
+    if not policy.strip():
+        raise EnvlabError("Name a policy: random, blind, oracle, a model, a run id, RUN@STEP or an endpoint's URL.")
+    return pick_run(training.evaluate(policy, {"env.source": spec.env.source}, overrides(spec)).id)
+
+
+def download(kind: str, run_id: str | None) -> Any:
+    """Gradio serves files from the temporary folder, and none from the runs'."""
+    paths = training.export(run_id or "", kind, scratch_folder() / "exports" / open_run(run_id or "").id)
+    return gr.update(value=[str(path) for path in paths], visible=True)
+
+
+def build(page: Page, tab: gr.Tab) -> None:
+    notice = panel()
+    verdict = panel(elem_id="verdict")
+    replay = panel(elem_id="replay")
+    with gr.Accordion("Compare other runs, checkpoints or policies", open=False):
+        with gr.Row():
+            before = gr.Dropdown([("The picked run's own", "")], label="Before", interactive=True)
+            after = gr.Dropdown([("The picked run's own", "")], label="After", interactive=True)
+        with gr.Row(equal_height=True):
+            policy = gr.Textbox(
+                label="Evaluate a policy",
+                info="random, blind, oracle, a model, RUN@STEP or an endpoint. It becomes a run.",
+                max_lines=1,
+                scale=4,
+            )
+            measure = gr.Button("Evaluate", scale=1)
+        others = gr.Dropdown([], multiselect=True, label="Overlay the reward of these runs", interactive=True)
+        curves = panel(elem_id="overlay")
+    with gr.Accordion("Download and cost"):
+        with gr.Row():
+            buttons = {kind: gr.Button(DOWNLOADS[kind], size="md", min_width=110) for kind in FORMATS}
+        files = gr.File(label="Files", visible=False, interactive=False, file_count="multiple")
+        price = gr.Number(None, label="Hourly price of this machine", minimum=0)
+    shown = gr.State()
+
+    changes = [page.ended.change, before.change, after.change, price.change]
+    wire(changes, show, [page.run, before, after, price], [verdict, replay, shown], notice, trigger_mode="always_last")
+    wire([verdict.select], pick_task, [shown], [replay], notice, trigger_mode="always_last")
+    wire([others.change, page.ended.change], overlay, [page.run, others], [curves], notice)
+    wire([measure.click, policy.submit], evaluate, [policy, *page.form.inputs], [page.run], notice)
+    listen([tab.select, page.ended.change], choices, [], [before, after, others])
+    listen([page.run.change], lambda: ("", "", gr.update(visible=False)), [], [before, after, files])
+    for kind, button in buttons.items():
+        wire([button.click], partial(download, kind), [page.run], [files], notice)

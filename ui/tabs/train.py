@@ -1,0 +1,134 @@
+"""Train: can a model learn it?"""
+
+from typing import Any
+
+import gradio as gr
+
+import training
+from envs.errors import EnvlabError
+from training.evaluation.diagnoses import diagnose
+from training.runs import launch
+from training.runs.home import open_run
+from training.settings import command
+from ui import form, games
+from ui.page import Page, pick_run
+from ui.panels import listen, message, panel, render, wire
+
+Seen = dict[str, Any]
+
+
+def preview(*values: Any) -> str:
+    try:
+        return render("log.html", log=command(form.read(*values)))
+    except EnvlabError as error:
+        return render("aside.html", text=str(error))
+
+
+def start(request: gr.Request, *values: Any) -> Any:
+    spec = form.read(*values)
+    games.make_way(request, spec)
+    return pick_run(training.train(spec).id)
+
+
+def refresh(run_id: str | None, seen: Seen) -> tuple[Any, ...]:
+    """Sends only what has changed since this browser last looked. It writes to no input."""
+    try:
+        store = open_run(run_id) if run_id else None
+        state = store.state() if store else None
+        if store is None or state is None:
+            now: Seen = {
+                "status": message("Press Start to train a model on this environment."),
+                "charts": "",
+                "log": "",
+            }
+        else:
+            made_by = command(store.spec(), state.policy) if state.example else ""
+            report = store.report() if state.status == "done" else None
+            now = {
+                "status": render("status.html", state=state, report=report, made_by=made_by),
+                "charts": (run_id, state.revision),
+                "log": render("log.html", log=store.log_tail()),
+            }
+        charts = now["charts"]
+        if store and state and charts != seen.get("charts"):
+            steps = store.steps()
+            charts = render("training.html", steps=steps, state=state, diagnoses=diagnose(steps))
+    except EnvlabError as error:
+        state, charts, now = None, "", {"status": message(str(error), "fail"), "charts": "", "log": ""}
+    now["stop"] = bool(state and state.is_live and not state.stop_requested)
+    now["resume"] = bool(state and state.status in ("stopped", "failed"))
+    now["ended"] = run_id, state and not state.is_live and state.revision
+    updates = now | {"charts": charts} | {name: gr.update(interactive=now[name]) for name in ("stop", "resume")}
+    return now, *(update if now[name] != seen.get(name) else gr.skip() for name, update in updates.items())
+
+
+def stop(run_id: str) -> None:
+    training.stop(run_id)
+
+
+def resume(request: gr.Request, run_id: str) -> None:
+    games.make_way(request, open_run(run_id).spec())
+    training.resume(run_id)
+
+
+def rename(run_id: str | None, name: str) -> Any:
+    launch.rename(run_id or "", name)
+    return pick_run(run_id)
+
+
+def clone(run_id: str | None) -> list[Any]:
+    return form.filled_with(open_run(run_id or "").spec())
+
+
+def delete(run_id: str | None) -> Any:
+    launch.delete(run_id or "")
+    return pick_run()
+
+
+def build(page: Page) -> gr.HTML:
+    """Returns the panel of charts, whose steps can be clicked."""
+    notice = panel()
+    status = panel(elem_id="status")
+    with gr.Row():
+        with gr.Column(scale=2, min_width=320):
+            with gr.Row():
+                go = gr.Button("Start", variant="primary", min_width=80)
+                halt = gr.Button("Stop", interactive=False, min_width=80)
+                again = gr.Button("Resume", interactive=False, min_width=80)
+            page.form.place(form.BASIC_KEYS)
+            equivalent = panel(elem_id="command")
+            with gr.Accordion("Advanced settings", open=False):
+                page.form.place(form.ADVANCED_KEYS)
+            with gr.Accordion("Rename, clone or delete this run", open=False):
+                name = gr.Textbox(label="New name", max_lines=1)
+                with gr.Row():
+                    relabel = gr.Button("Rename", min_width=80)
+                    copy = gr.Button("Clone", min_width=80)
+                    remove = gr.Button("Delete", min_width=80)
+                with gr.Row(visible=False) as asking:
+                    confirm = gr.Button("Delete it for good", variant="stop", min_width=80)
+                    keep = gr.Button("Keep it", min_width=80)
+        with gr.Column(scale=4, min_width=320):
+            charts = panel(elem_id="charts")
+            log = panel(elem_id="log")
+    seen, inputs = gr.State({}), page.form.inputs
+
+    wire([go.click], start, inputs, [page.run], notice)
+    wire([halt.click], stop, [page.run], [], notice)
+    wire([again.click], resume, [page.run], [], notice)
+    wire([relabel.click, name.submit], rename, [page.run, name], [page.run], notice)
+    wire([copy.click], clone, [page.run], inputs, notice)
+    wire([confirm.click], delete, [page.run], [page.run], notice)
+    listen([remove.click], lambda: gr.update(visible=True), [], [asking])
+    listen([keep.click, confirm.click, page.run.change], lambda: gr.update(visible=False), [], [asking])
+    changes = [page.blocks.load, *(field.change for field in inputs)]
+    listen(changes, preview, inputs, [equivalent], trigger_mode="always_last")
+    ticks = [gr.Timer(1).tick, page.run.change]
+    listen(
+        ticks,
+        refresh,
+        [page.run, seen],
+        [seen, status, charts, log, halt, again, page.ended],
+        trigger_mode="always_last",
+    )
+    return charts
