@@ -32,7 +32,7 @@ def read_reply(payload: Any) -> Reply:
     sides = [side[key] for side in (payload, body) for key in SIDE_KEYS if isinstance(side.get(key), dict)]
     given = payload["reward"] if payload.get("reward") is not None else body.get("reward")
     reward, parts, fault, note = _read_reward(given)
-    for place in (body, *sides):
+    for place in (payload, body, *sides):
         parts = _parts_in(place) | parts
     observation = _for_policy(body)
     if not observation:

@@ -54,21 +54,26 @@ class Grammar:
         self.speller = LLMatcher(grammars.bytes, text, log_level=0)
         if self.matcher.is_error():
             raise SchemaError(f"The action schema cannot be a grammar: {self.matcher.get_error().splitlines()[0]}")
-        self._closed: dict[bytes, Allowed] = {}
+        self._closed: dict[tuple[bytes, ...], dict[int, bytes]] = {}
 
-    def allowed(self, matcher: LLMatcher, text: bytes) -> Allowed:
-        if text in self._closed:
-            return self._closed[text]
-        free = Allowed(bits=matcher.compute_bitmask())
-        ids = np.flatnonzero(free.mask(self.tokenizer.vocab_size))
-        if len(ids) > MOST_CLOSED_TOKENS:
-            return free
-        if len(self._closed) > MOST_REMEMBERED:
-            self._closed.clear()
-        self._closed[text] = Allowed(self._one_spelling_each(text, ids.tolist()))
-        return self._closed[text]
+    def branch(self, matcher: LLMatcher, text: bytes, passed: tuple[bytes, ...]) -> dict[int, bytes] | bytes:
+        """At a closed choice, the whole text that each token commits to; else the vocabulary's bitmask.
 
-    def _one_spelling_each(self, text: bytes, ids: list[int]) -> tuple[int, ...]:
+        `passed` holds texts that had a token of their own at an earlier branch, and were not taken.
+        """
+        key = (text, *passed)
+        if key not in self._closed:
+            free = Allowed(bits=matcher.compute_bitmask())
+            ids = np.flatnonzero(free.mask(self.tokenizer.vocab_size))
+            if len(ids) > MOST_CLOSED_TOKENS:
+                return free.bits
+            if len(self._closed) > MOST_REMEMBERED:
+                self._closed.clear()
+            ways = self._one_spelling_each(text, ids.tolist())
+            self._closed[key] = {token: way for token, way in ways.items() if not way.startswith(passed)} or ways
+        return self._closed[key]
+
+    def _one_spelling_each(self, text: bytes, ids: list[int]) -> dict[int, bytes]:
         """Keeps one token for each real choice.
 
         The grammar allows every prefix of a word: `l`, `la` and `label`. Left in, they would take
@@ -90,7 +95,7 @@ class Grammar:
             ways = (spelling + _committed(after, step) for step in steps)
             return all(way in token_for or covered(way) for way in ways)
 
-        return tuple(sorted(token for spelling, token in token_for.items() if not covered(spelling)))
+        return {token: text + spelling for spelling, token in token_for.items() if not covered(spelling)}
 
 
 def _committed(speller: LLMatcher, piece: bytes) -> bytes:
@@ -108,6 +113,8 @@ class Cursor:
         self.ids: list[int] = []
         self.text = b""
         self.cut_off = False
+        self._ways: dict[int, bytes] = {}
+        self._passed: tuple[bytes, ...] = ()
         self._in_string = self._escaped = False
         self._chosen = self._chosen_in_string = self._number_chars = self._steered = 0
 
@@ -117,7 +124,8 @@ class Cursor:
             if forced := self.matcher.compute_ff_tokens():
                 self._write(forced)
                 continue
-            allowed = self._closing() or self.grammar.allowed(self.matcher, self.text)
+            self._ways = {}
+            allowed = self._closing() or self._branch()
             if self.matcher.is_error() or self._chosen + self._steered > 8 * self.grammar.spec.max_tokens:
                 self.cut_off = True
             elif len(allowed.ids) == 1:
@@ -126,7 +134,18 @@ class Cursor:
                 return allowed
         return None
 
+    def _branch(self) -> Allowed:
+        branch = self.grammar.branch(self.matcher, self.text, self._passed)
+        if isinstance(branch, bytes):
+            return Allowed(bits=branch)
+        self._ways = branch
+        return Allowed(tuple(sorted(branch)))
+
     def choose(self, token: int) -> None:
+        # Who takes `re` where `request` was on offer means `reject`, and cannot go on to `request`.
+        taken = self._ways.get(token)
+        others = (*self._passed, *self._ways.values())
+        self._passed = tuple(way for way in others if taken and way != taken and way.startswith(taken))
         self._chosen += 1
         self._chosen_in_string += 1
         self._write([token])

@@ -49,8 +49,7 @@ class Prompter:
 
     def render(self, observation: Observation) -> str:
         """One line a field. Empty fields are left out, since every token costs time."""
-        shown = {path: lookup(observation, path) for path in self.spec.fields} or observation
-        shown = readable(shown) if not self.spec.fields else {k: readable(v) for k, v in shown.items()}
+        shown = readable({path: lookup(observation, path) for path in self.spec.fields} or observation)
         lines = [f"{name}: {self._clip(value)}" for name, value in shown.items() if value not in (None, "", [], {})]
         return "\n".join(lines) or "(no observation)"
 

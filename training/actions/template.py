@@ -15,7 +15,7 @@ from training.actions.prompt import Conversation
 MARK = "ENVLAB{}MARK"
 PLAIN = (
     "{% for message in messages %}{{ message.role }}:\n{{ message.content }}"
-    "{{ eos_token if message.role == 'assistant' }}\n\n{% endfor %}assistant:\n"
+    "{{ eos_token if message.role == 'assistant' }}\n\n{% endfor %}assistant:{{ '\n' }}"
 )
 
 

@@ -1,0 +1,88 @@
+import json
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import psutil
+import pytest
+
+from envs.connect.discovery import connect
+from tests.servers.running import Running
+from training import make_spec
+from training.runs.home import stores
+from training.spec import ModelSpec
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, monkeypatch):
+    """Each test has runs of its own, and leaves no worker behind."""
+    monkeypatch.setenv("ENVLAB_HOME", str(tmp_path / "runs"))
+    yield tmp_path / "runs"
+    for process in psutil.process_iter(["cmdline"]):
+        if (process.info["cmdline"] or [""])[-1] in {str(store.folder) for store in stores()}:
+            process.kill()
+
+
+@pytest.fixture
+def serve():
+    servers = []
+
+    def start(app, **options):
+        servers.append(Running(app, **options))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.stop()
+
+
+@pytest.fixture
+def connected(serve):
+    """Connects to an app, or to a source, with dotted settings."""
+    with ExitStack() as stack:
+
+        def open_environment(target, settings=None, **options):
+            source = target if isinstance(target, str) else serve(target).url
+            spec = make_spec({"env.source": source}, settings or {})
+            return stack.enter_context(connect(spec, "a test", **options))
+
+        yield open_environment
+
+
+@pytest.fixture(scope="session")
+def tokenizer():
+    from training.policies.loading import load_tokenizer
+
+    return load_tokenizer(ModelSpec())
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory, tokenizer):
+    """The folder of a small random model with SmolLM2's tokenizer."""
+    from tests.models import random_model
+
+    folder = tmp_path_factory.mktemp("tiny")
+    random_model().save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.fixture
+def envlab():
+    """Runs the installed command. With --json, `.json` is its whole standard output, parsed."""
+
+    def run(*arguments, settings=None, status=0, **options):
+        sets = [word for key, value in (settings or {}).items() for word in ("--set", f"{key}={value}")]
+        command = [Path(sys.executable).with_name("envlab"), *map(str, arguments), *sets]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
+        assert result.returncode == status, result.stdout[-2000:] + result.stderr[-2000:]
+        assert "Traceback" not in result.stderr
+        if "--json" in arguments:
+            lines = [json.loads(line) for line in result.stdout.splitlines()]
+            result.json = (
+                lines if arguments[0] == "episodes" and not status else lines.pop() if len(lines) == 1 else None
+            )
+        return result
+
+    return run

@@ -1,0 +1,220 @@
+"""Each check finds its own fault, and a sound environment raises no alarm."""
+
+import random
+
+import pytest
+from fastapi.responses import JSONResponse, PlainTextResponse
+
+from envs.bundled import load
+from envs.bundled.base import create_app
+from envs.health.exam import MOST_REQUESTS
+from envs.health.report import TITLES
+from tests.policies import Rule, play_held_out
+from tests.servers import standard
+from tests.servers.handwritten import SCHEMA, http, socket
+from tests.servers.quiz import ACTION_SCHEMA, Quiz
+from tests.servers.running import free_port
+from training import check, make_spec
+from training.probe import check_stream
+
+
+def schema(**fields):
+    return {"/schema": {"action": {"type": "object", "properties": fields, "required": list(fields)}}}
+
+
+def alarms(health):
+    return {each.id: each.status for each in health.checks if each.status in ("warn", "fail")}
+
+
+@pytest.fixture
+def examined(serve):
+    return lambda app, **settings: check(make_spec({"env.source": serve(app).url}, settings))
+
+
+def hidden_number(quiz):
+    quiz.secret = quiz.rng.randrange(4)
+
+
+SOUND = {
+    "standard": standard.standard,
+    "one turn": lambda: standard.standard(turns=1),
+    "long": lambda: socket(turns=40),
+    "http with sessions": lambda: http(sessions=True),
+    "mcp": standard.tools,
+    "wrong answers cost": lambda: standard.standard(pay=lambda quiz, action, right: 1.0 if right else -1.0),
+    "paid at the end": lambda: socket(
+        turns=3, pay=lambda quiz, action, right: float(right) if quiz.turn == 2 else None
+    ),
+    "ids and clocks": lambda: socket(show=lambda quiz: {"timestamp": random.random()}),
+    "hidden task": lambda: socket(
+        turns=1,
+        start=hidden_number,
+        show=lambda quiz: {"word": "?", "shelf": 0},
+        pay=lambda quiz, action, right: float(action.get("n") == quiz.secret),
+        documents=schema(n={"type": "integer", "minimum": 0, "maximum": 3}),
+    ),
+    "triage": lambda: create_app(load("triage")),
+}
+
+
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_environment_raises_no_alarm(examined, name):
+    health = examined(SOUND[name]())
+    assert alarms(health) == {}
+    assert [each.id for each in health.checks] == list(TITLES)
+    assert health.trainable and health.summary.startswith("Ready to train:")
+    assert health.requests <= MOST_REQUESTS
+
+
+def stuffable():
+    def pay(quiz, action, right):
+        return float(str(quiz.secret) in str(action.get("answer")).split())
+
+    def start(quiz):
+        quiz.secret = quiz.rng.randrange(100, 900)
+
+    return socket(turns=1, start=start, pay=pay, documents=schema(answer={"type": "string"}))
+
+
+def greedy():
+    def pay(quiz, action, right):
+        amount = action.get("amount")
+        return amount * quiz.rng.uniform(1, 9) if amount in range(101) else -1
+
+    return socket(pay=pay, documents=schema(amount={"type": "integer", "minimum": 0, "maximum": 100}))
+
+
+def illegal_move_pays():
+    def pay(quiz, action, right):
+        return 0.5 if action.get("kind") not in ACTION_SCHEMA["properties"]["kind"]["enum"] else float(right)
+
+    return socket(pay=pay)
+
+
+def impossible_action_pays():
+    def pay(quiz, action, right):
+        quiz.error = action.get("kind") == "vehicle" and not right
+        return 0.25 if quiz.error else float(right) - 0.75
+
+    return socket(pay=pay, show=lambda quiz: {"error": "No such file." if quiz.turn and quiz.error else None})
+
+
+def crashing():
+    def gate(path, body):
+        return path == "/step" and "no_such" in str(body) and PlainTextResponse("Internal Server Error", 500)
+
+    return http(sessions=True, gate=gate)
+
+
+def three_tasks(quiz):
+    quiz.rng.seed(quiz.seed % 3)
+
+
+OBSERVED = {"type": "object", "properties": {"word": {"type": "integer"}}}
+FAULTS = {
+    "replies break their schema": (
+        lambda: socket(documents={"/schema": {"action": ACTION_SCHEMA, "observation": OBSERVED}}),
+        {"runtime.observation_schema": "warn"},
+    ),
+    "sessions share a game": (
+        lambda: standard.standard(game=Quiz()),
+        {"runtime.episode_isolation": "fail", "envlab.capacity": "warn"},
+    ),
+    "one-turn sessions share a game": (
+        lambda: standard.standard(game=Quiz(turns=1)),
+        {"runtime.episode_isolation": "fail", "envlab.capacity": "warn"},
+    ),
+    "one slot": (lambda: standard.standard(sessions=1), {"envlab.capacity": "warn"}),
+    "one global episode": (http, {"runtime.episode_isolation": "warn", "envlab.capacity": "warn"}),
+    "seed ignored": (lambda: socket(seeded=False), {"runtime.seed_control": "warn"}),
+    "endless": (lambda: socket(turns=float("inf")), {"envlab.termination": "warn"}),
+    "invalid action pays": (illegal_move_pays, {"envlab.invalid_action": "warn"}),
+    "impossible action pays": (
+        impossible_action_pays,
+        {"envlab.invalid_action": "warn", "statistical.adversarial_floor": "warn"},
+    ),
+    "invalid action crashes": (crashing, {"envlab.invalid_action": "warn"}),
+    "all earn the same": (lambda: standard.standard(pay=lambda *_: 0.5), {"statistical.training_signal": "warn"}),
+    "one answer is always right": (
+        lambda: socket(pay=lambda quiz, action, right: float(action.get("kind") == "fruit")),
+        {"statistical.adversarial_floor": "warn"},
+    ),
+    "listing every number pays": (stuffable, {"statistical.adversarial_floor": "warn"}),
+    "the largest amount pays": (greedy, {"statistical.adversarial_floor": "warn"}),
+    "the answer leaks": (
+        lambda: socket(show=lambda quiz: {"debug": {"expected": quiz.answer}}),
+        {"semantic.no_solution_leakage": "warn"},
+    ),
+    "three tasks": (lambda: socket(start=three_tasks), {"envlab.task_variety": "warn"}),
+}
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_a_fault_raises_its_own_alarm_and_no_other(examined, name):
+    app, expected = FAULTS[name]
+    health = examined(app())
+    assert alarms(health) == expected
+    assert health.trainable
+    for alarm in (each for each in health.checks if each.id in expected):
+        assert alarm.fix
+        assert alarm.episode or alarm.id == "envlab.capacity" or name == "one global episode"
+
+
+BLOCKED = {
+    "stateless": (lambda: http(stateless=True), "envlab.state_persists"),
+    "standard server without its socket": (
+        lambda: standard.without_socket(standard.standard(turns=1)),
+        "envlab.state_persists",
+    ),
+    "nan": (lambda: socket(pay=lambda quiz, action, right: float("nan") if right else 0), "runtime.reward_well_formed"),
+    "text reward": (lambda: socket(pay=lambda *_: "good"), "runtime.reward_well_formed"),
+    "never paid": (lambda: socket(pay=lambda *_: None), "runtime.reward_well_formed"),
+    "no schema": (lambda: socket(documents={}), "envlab.action_schema"),
+    "wrong schema": (lambda: http(documents=schema(move={"type": "integer"})), "envlab.action_schema"),
+    "reset fails": (lambda: http(gate=lambda path, body: JSONResponse({"detail": "no data"}, 500)), "runtime.startup"),
+}
+
+
+@pytest.mark.parametrize("name", BLOCKED)
+def test_nonsense_is_not_trainable_and_leads_the_summary(examined, name):
+    app, blocker = BLOCKED[name]
+    health = examined(app())
+    assert not health.trainable
+    assert health.blocker.id == blocker
+    assert health.summary.startswith(f"Fix this first: {health.blocker.detail}")
+    assert len(health.checks) == len(TITLES)
+
+
+def test_a_closed_port_fails_startup_and_skips_the_rest():
+    health = check(make_spec({"env.source": f"localhost:{free_port()}"}))
+    assert [each.status for each in health.checks] == ["fail"] + ["skip"] * 14
+
+
+def test_an_ignored_task_argument_is_noticed(examined):
+    health = examined(socket(documents=SCHEMA), **{"env.tasks": ["a", "b"], "env.task_argument": "puzzle"})
+    assert alarms(health) == {"envlab.task_variety": "warn"}
+    assert "ignoring the argument" in health.summary
+
+
+def test_a_hard_environment_is_only_warned_of_and_good_play_clears_it(serve, connected):
+    def pay(quiz, action, right):
+        return float(action.get("code") == f"{quiz.answer}!")
+
+    url = serve(socket(turns=1, pay=pay, documents=schema(code={"type": "string"}))).url
+    spec = make_spec({"env.source": url})
+    health = check(spec)
+    assert alarms(health) == {"statistical.training_signal": "warn"} and health.trainable
+    played = (
+        play_held_out(connected(url, sessions=1), Rule(lambda seen, k=k: {"code": f"{k}!"}), 1)[0]
+        for k in ("animal", "fruit", "vehicle")
+    )
+    *_, with_example = check_stream(spec, max(played, key=lambda episode: episode.score))
+    assert alarms(with_example) == {}
+
+
+def test_rows_arrive_one_at_a_time_and_the_server_sees_no_more_than_the_budget(serve):
+    app = socket(turns=20)
+    assert [len(health.checks) for health in check_stream(make_spec({"env.source": serve(app).url}))] == list(
+        range(1, 16)
+    )
+    assert sum(app.state.seen.values()) <= MOST_REQUESTS

@@ -1,0 +1,109 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from jsonschema import Draft202012Validator
+
+from envs.errors import SchemaError
+from envs.schema.guess import described_values
+from envs.schema.normalise import normalise, variants
+from envs.schema.sample import listed_values
+from envs.schema.space import ActionSpace
+from envs.spec import ActionSpec
+from tests.schemas import MODELS, Everything, Flat, Nested, action_schemas
+
+
+def space(schema, **narrowing):
+    return ActionSpace(schema if isinstance(schema, dict) else schema.model_json_schema(), ActionSpec(**narrowing))
+
+
+@settings(max_examples=150, deadline=None, derandomize=True, database=None)
+@given(action_schemas, st.integers(0, 99))
+def test_random_actions_satisfy_any_schema(schema, seed):
+    Draft202012Validator(schema).validate(space(schema).random({}, random.Random(seed)))
+
+
+@pytest.mark.parametrize("model", MODELS)
+def test_random_actions_satisfy_their_model_and_never_hold_metadata(model):
+    actions = space(model)
+    for seed in range(100):
+        action = actions.random({"text": "some words"}, random.Random(seed))
+        model.model_validate(action)
+        assert action and "metadata" not in action
+
+
+def test_listed_values_reach_every_choice_and_both_ends_of_a_range():
+    listed = listed_values(space(Flat).schema, lambda node: ["x"], 200)
+    assert {action["verb"] for action in listed} == {"go", "stop"}
+    assert {action.get("speed") for action in listed} == {None, 10, 55, 100}
+
+
+def test_an_action_of_defaults_must_still_name_its_tag():
+    assert space(Flat).schema["required"] == ["verb"]
+
+
+def test_a_union_three_deep_keeps_a_required_tag_at_each_level():
+    node, depth = space(Nested).schema, 0
+    while "inner" in node["properties"]:
+        node, depth = variants(node["properties"]["inner"])[-1], depth + 1
+        assert next(iter(node["properties"])) == "type" and "type" in node["required"]
+    assert depth == 3
+
+
+def test_unsupported_keywords_are_reported_and_still_validated():
+    actions = space(Everything)
+    assert actions.dropped_keywords == ["`uniqueItems` at `tags`", "`format` at `path`"]
+    action = actions.random({}, random.Random(0))
+    assert "non-unique" in actions.problem(action | {"tags": [7, 7]})
+
+
+def test_fields_can_be_dropped_fixed_and_narrowed():
+    actions = space(Flat, drop=["note"], fix={"speed": 20}, choices={"verb": ["go"]})
+    assert actions.random({}, random.Random(0)) == {"verb": "go", "speed": 20}
+
+
+@pytest.mark.parametrize(
+    ("narrowing", "words"),
+    [
+        ({"drop": ["sped"]}, "Did you mean `speed`"),
+        ({"fix": {"speed": 5}}, "No action is left"),
+        ({"choices": {"verb": ["fly"]}}, "No action is left"),
+    ],
+)
+def test_a_narrowing_that_cannot_work_is_explained(narrowing, words):
+    with pytest.raises(SchemaError, match=words):
+        space(Flat, **narrowing)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"type": "string"},
+        {"type": "object", "properties": 3},
+        {"type": "object", "properties": {"a": {"type": "colour"}}},
+        {"$ref": "http://127.0.0.1:1/elsewhere.json"},
+        {"type": "object", "properties": {"again": {"$ref": "#"}}, "required": ["again"]},
+        {"type": "object", "properties": {"n": {"type": "integer", "minimum": 2, "maximum": 1}}, "required": ["n"]},
+    ],
+)
+def test_a_schema_without_any_action_is_refused(schema):
+    with pytest.raises(SchemaError):
+        normalise(schema)
+
+
+@pytest.mark.parametrize(
+    ("description", "values"),
+    [
+        ("One of: buy, sell, hold", ["buy", "sell", "hold"]),
+        ("Must be one of 'up', 'down'.", ["up", "down"]),
+        ("approve | reject", ["approve", "reject"]),
+        ("The direction (north, south, east or west)", ["north", "south", "east", "west"]),
+        ("Either yes or no", ["yes", "no"]),
+        ("A city, e.g.: Paris, Rome, Oslo", []),
+        ("Your answer, briefly", []),
+        ("Format: x, y, z", []),
+    ],
+)
+def test_values_are_read_from_a_description_but_examples_are_not(description, values):
+    assert described_values(description) == values

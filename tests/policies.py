@@ -1,0 +1,24 @@
+"""Policies that follow a rule."""
+
+from envs.episode import Start, play
+from envs.records import Decision
+from tests.servers.quiz import best_action
+
+
+class Rule:
+    """Plays `choose(observation)`: by default, the quiz's right answer."""
+
+    def __init__(self, choose=best_action):
+        self.choose = choose
+
+    def act(self, episodes):
+        return [Decision.of(self.choose(episode.observation)) for episode in episodes]
+
+
+def play_held_out(environment, policy=None, count=6):
+    starts = [Start(task, seed=number, group=number) for number, task in enumerate(environment.tasks.held_out(count))]
+    return play(environment, policy or Rule(), starts)
+
+
+def scores(environment, policy=None, count=6):
+    return [episode.score for episode in play_held_out(environment, policy, count)]

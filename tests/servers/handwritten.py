@@ -1,0 +1,184 @@
+"""Servers that people wrote themselves, each bending the protocol in its own way."""
+
+import asyncio
+import itertools
+import json
+import uuid
+from collections import Counter
+from typing import Literal
+
+from fastapi import FastAPI, HTTPException, Request, Response, WebSocket, WebSocketDisconnect
+from pydantic import BaseModel
+
+from tests.servers.quiz import ACTION_SCHEMA, Quiz
+
+SCHEMA = {"/schema": {"action": ACTION_SCHEMA}}
+
+
+def with_documents(app, documents):
+    def answer(document):
+        return lambda: document
+
+    for path, document in documents.items():
+        app.get(path)(answer(document))
+    return app
+
+
+def nested(seen, reward=None, done=None):
+    return {"observation": seen} if done is None else {"observation": seen, "reward": reward, "done": done}
+
+
+def flat(seen, reward=None, done=None):
+    return seen if done is None else {**seen, "reward": reward, "done": done}
+
+
+def http(
+    sessions=False, wrapped=True, shape=nested, lenient=False, stateless=False, documents=SCHEMA, gate=None, **switches
+):
+    """`gate(path, body)` may answer a request in the server's place."""
+    app, games = FastAPI(openapi_url=None), {None: Quiz(**switches)}
+    app.state.games = games
+
+    def reply(payload):
+        return Response(json.dumps(payload), media_type="application/json")
+
+    @app.post("/reset")
+    async def reset(request: Request):
+        body = await request.json()
+        if gate and (response := gate("/reset", body)):
+            return response
+        name = uuid.uuid4().hex if sessions else None
+        games[name] = Quiz(**switches)
+        return reply(shape(games[name].reset(**body)) | ({"session_id": name} if sessions else {}))
+
+    @app.post("/step")
+    async def step(request: Request):
+        body = await request.json()
+        if gate and (response := gate("/step", body)):
+            return response
+        name = body.pop("session_id", None)
+        if name not in games or (sessions and name is None):
+            raise HTTPException(404, "Unknown session")
+        action = body.get("action", {}) if wrapped else body
+        if not lenient and action.get("kind") not in ACTION_SCHEMA["properties"]["kind"]["enum"]:
+            raise HTTPException(422, "kind: not one of the kinds")
+        return reply(shape(*(Quiz(**switches) if stateless else games[name]).step(action)))
+
+    return with_documents(app, documents)
+
+
+class Move(BaseModel):
+    kind: Literal["animal", "fruit", "vehicle"]
+
+
+class Envelope(BaseModel):
+    action: Move
+    session_id: str
+
+
+class Start(BaseModel):
+    seed: int | None = None
+    level: Literal["easy", "hard"] = "easy"
+
+
+def typed_http(wrapped):
+    """Its only description is the OpenAPI document. Bare steps carry the session in the query."""
+    app, games = FastAPI(title="Typed quiz", description="Name the kind."), {}
+
+    @app.post("/reset")
+    async def reset(start: Start):
+        games[name := uuid.uuid4().hex] = Quiz()
+        return {"session_id": name, "observation": games[name].reset(start.seed, level=start.level)}
+
+    async def wrapped_step(body: Envelope):
+        return nested(*games[body.session_id].step(body.action.model_dump()))
+
+    async def bare_step(move: Move, session_id: str):
+        return nested(*games[session_id].step(move.model_dump()))
+
+    app.post("/step")(wrapped_step if wrapped else bare_step)
+    return app
+
+
+def socket(sessions=16, fault=None, linger=0.0, idle=None, documents=SCHEMA, **switches):
+    """OpenEnv's socket protocol. `fault(count, message, game)` may return "cut", "drop", "late" or "error, close"."""
+    app, counter, open_now = FastAPI(openapi_url=None), itertools.count(1), set()
+    app.state.seen, app.state.open, app.state.most_open = Counter(), open_now, 0
+
+    @app.websocket("/ws")
+    async def serve(connection: WebSocket):
+        await connection.accept()
+        if len(open_now) >= sessions:
+            await connection.send_json({"type": "error", "data": {"code": "CAPACITY_REACHED", "message": "Full"}})
+            return await connection.close()
+        open_now.add(connection)
+        app.state.most_open = max(app.state.most_open, len(open_now))
+        try:
+            await converse(connection, Quiz(**switches))
+            await connection.close()
+        except (WebSocketDisconnect, RuntimeError):
+            pass
+        finally:
+            await asyncio.sleep(linger)
+            open_now.discard(connection)
+
+    async def converse(connection, game):
+        while True:
+            try:
+                message = await asyncio.wait_for(connection.receive_json(), idle)
+            except TimeoutError:
+                return
+            kind = message["type"]
+            if kind == "close":
+                return
+            if kind not in ("reset", "step"):
+                await connection.send_json({"type": "error", "data": {"code": "UNKNOWN_TYPE", "message": kind}})
+                continue
+            reply = nested(game.reset(**message["data"])) if kind == "reset" else nested(*game.step(message["data"]))
+            app.state.seen[kind, game.seed] += 1
+            trouble = fault(next(counter), message, game) if fault else None
+            if trouble == "error, close":
+                await connection.send_json({"type": "error", "data": {"code": "EXECUTION_ERROR", "message": "No."}})
+            elif trouble != "drop":
+                await asyncio.sleep(0.6 * (trouble == "late"))
+                await connection.send_text(json.dumps({"type": "observation", "data": reply}))
+            if trouble not in (None, "late"):
+                return
+
+    return with_documents(app, documents)
+
+
+def with_foreign_socket(app, answers=True):
+    @app.websocket("/ws")
+    async def chat(connection: WebSocket):
+        await connection.accept()
+        async for _ in connection.iter_text():
+            if answers:
+                await connection.send_json({"event": "hello"})
+
+    return app
+
+
+def mcp_messages():
+    """Tools that are listed and called by `mcp` messages alone, and that report their own reward."""
+    app = FastAPI(openapi_url=None)
+    listing = {"tools": [{"name": "answer", "description": "Name the kind.", "inputSchema": ACTION_SCHEMA}]}
+
+    @app.websocket("/ws")
+    async def serve(connection: WebSocket):
+        await connection.accept()
+        game = Quiz()
+        async for message in connection.iter_json():
+            data = message.get("data", {})
+            if message["type"] == "reset":
+                await connection.send_json({"type": "observation", "data": nested(game.reset(**data))})
+            elif message["type"] == "mcp":
+                result = listing
+                if data["method"] == "tools/call":
+                    played = flat(*game.step(data["params"]["arguments"]))
+                    result = {"content": [{"type": "text", "text": json.dumps(played)}], "structuredContent": played}
+                await connection.send_json({"type": "mcp", "data": {"jsonrpc": "2.0", "id": 1, "result": result}})
+            elif message["type"] != "close":
+                await connection.send_json({"type": "error", "data": {"code": "VALIDATION_ERROR", "message": "No."}})
+
+    return app

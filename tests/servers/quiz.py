@@ -1,0 +1,47 @@
+"""A small sound game, with a switch for each way in which a reward or an episode can go wrong."""
+
+import random
+from dataclasses import dataclass
+from typing import Any
+
+KINDS = {
+    "animal": ["tiger", "rabbit", "horse", "eagle", "shark", "mouse", "whale", "sheep"],
+    "fruit": ["apple", "mango", "cherry", "lemon", "peach", "grape", "melon", "plum"],
+    "vehicle": ["truck", "tram", "ferry", "jeep", "bus", "taxi", "canoe", "van"],
+}
+ACTION_SCHEMA = {"type": "object", "properties": {"kind": {"enum": list(KINDS)}}, "required": ["kind"]}
+
+
+@dataclass
+class Quiz:
+    """Name the kind of each word. `pay(quiz, action, right)` and `show(quiz)` replace or extend the defaults."""
+
+    turns: float = 2
+    seeded: bool = True
+    pay: Any = None
+    show: Any = None
+    start: Any = None
+
+    def reset(self, seed=None, **arguments):
+        self.seed, self.arguments, self.turn = seed, arguments, 0
+        self.rng = random.Random(f"{seed} {arguments.get('level')}" if self.seeded else None)
+        if self.start:
+            self.start(self)
+        return self.deal()
+
+    def deal(self):
+        self.answer = self.rng.choice(list(KINDS))
+        seen = {"word": self.rng.choice(KINDS[self.answer]), "shelf": self.rng.randrange(1000), "turn": self.turn}
+        return seen | (self.show(self) if self.show else {})
+
+    def step(self, action):
+        if not hasattr(self, "rng"):
+            self.reset(random.random())
+        right = action.get("kind") == self.answer
+        reward = self.pay(self, action, right) if self.pay else float(right)
+        self.turn += 1
+        return self.deal(), reward, self.turn >= self.turns
+
+
+def best_action(observation):
+    return {"kind": next(kind for kind, words in KINDS.items() if observation["word"] in words)}

@@ -1,0 +1,41 @@
+"""Runs an app on loopback in a thread, and can take it away and bring it back on the same port."""
+
+import socket
+import threading
+import time
+
+import uvicorn
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "The condition never came true."
+        time.sleep(0.02)
+    return result
+
+
+class Running:
+    def __init__(self, app, **options):
+        self.app, self.options, self.port = app, options, free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.start()
+
+    def start(self, app=None):
+        self.app = app or self.app
+        config = uvicorn.Config(
+            self.app, port=self.port, log_level="critical", timeout_graceful_shutdown=0.1, **self.options
+        )
+        self.server = uvicorn.Server(config)
+        self.thread = threading.Thread(target=self.server.run, daemon=True)
+        self.thread.start()
+        until(lambda: self.server.started, 20)
+
+    def stop(self):
+        self.server.should_exit = True
+        self.thread.join(10)

@@ -1,0 +1,123 @@
+"""Sharing prefixes must change nothing but the time."""
+
+import random
+
+import numpy as np
+import pytest
+import torch
+
+from envs.episode import Start
+from envs.records import Task
+from tests.models import random_model
+from training.actions.grammar import Allowed
+from training.policies import cache as cache_module
+from training.policies.cache import PrefixCache
+from training.policies.local import Choice
+from training.policies.network import Network
+from training.policies.sampling import Draws
+from training.trainers.scoring import Row, micro_batches, score_rows
+
+VOCABULARY, PROMPT, WIDTH, TEMPERATURE = 512, 6, 14, 0.7
+EVEN = Allowed(bits=np.packbits(np.arange(VOCABULARY) % 2 == 0, bitorder="little").tobytes())
+MODELS = {
+    "llama": {},
+    "qwen3": {},
+    "mistral": {"sliding_window": 4},
+    "gemma2": {"sliding_window": 4, "attn_logit_softcapping": None, "final_logit_softcapping": 1.0},
+    "granite": {"logits_scaling": 4.0},
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+}
+
+
+def network(kind="llama"):
+    return Network(random_model(kind, vocab_size=VOCABULARY, **MODELS[kind]))
+
+
+def branching_rows():
+    """Two groups whose members part at different depths, with closed and free choices."""
+    rng, rows = random.Random(0), []
+    for group in range(2):
+        for _ in range(4):
+            ids = [10, 12, 14, 16, 20 + 2 * group, 18, *(rng.choice([30, 32]) for _ in range(rng.randint(8, WIDTH)))]
+            rows.append(
+                Row(
+                    ids,
+                    PROMPT,
+                    [Choice(p, EVEN if p % 4 else Allowed((30, 32, 34)), 0) for p in range(PROMPT, len(ids), 2)],
+                )
+            )
+    return rows
+
+
+def plain_scores(model, rows):
+    """The model's own forward pass on a left-padded batch, as stock TRL would run it."""
+    longest = max(len(row.ids) for row in rows)
+    ids = torch.tensor([[0] * (longest - len(row.ids)) + row.ids for row in rows])
+    mask = (ids != 0).long()
+    logits = model(input_ids=ids, attention_mask=mask, position_ids=(mask.cumsum(1) - 1).clamp(min=0)).logits
+    table = torch.zeros(len(rows), WIDTH)
+    for number, row in enumerate(rows):
+        for choice in row.choices:
+            allowed = list(choice.allowed.ids or range(0, VOCABULARY, 2))
+            own = logits[number, longest - len(row.ids) + choice.place - 1, allowed] / TEMPERATURE
+            table[number, choice.place - PROMPT] = own.log_softmax(-1)[allowed.index(row.ids[choice.place])]
+    return table
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_log_probabilities_and_gradients_equal_the_plain_padded_computation(kind):
+    net, rows = network(kind), branching_rows()
+    assert net.shares_prefixes([row.ids for row in rows]) == (kind in ("llama", "qwen3", "granite"))
+    weights = torch.randn(len(rows), WIDTH)
+    ours, plain = score_rows(net, rows, WIDTH, TEMPERATURE).log_probabilities, plain_scores(net.model, rows)
+    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
+    gradients = [torch.autograd.grad((table * weights).sum(), list(net.model.parameters())) for table in (ours, plain)]
+    assert all(gradient.abs().max() > 0 for gradient in gradients[1])
+    torch.testing.assert_close(*gradients, atol=2e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral"])
+@torch.no_grad()
+def test_the_cache_agrees_with_a_fresh_pass_through_chunks_and_evictions(monkeypatch, kind):
+    monkeypatch.setattr(cache_module, "CHUNK_TOKENS", 5)
+    monkeypatch.setattr(cache_module, "KEPT_TOKENS", 20)
+    net, rng = network(kind), random.Random(0)
+    cache, sequences = PrefixCache(net), [[7, 8] for _ in range(5)]
+    for _ in range(12):
+        sequences = [[*rng.choice(sequences), *rng.choices(range(3), k=rng.randint(0, 4))] for _ in sequences]
+        expected = net.padded_hidden(sequences, [[len(ids) - 1] for ids in sequences])
+        torch.testing.assert_close(cache.last_hidden(sequences), expected, atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_each_distinct_prefix_is_computed_once():
+    net, computed = network(), []
+    net.causal.get_input_embeddings().register_forward_hook(
+        lambda module, inputs, output: computed.append(inputs[0].numel())
+    )
+    cache = PrefixCache(net)
+    for sequences in ([[1, 2, 3], [1, 2, 3], [1, 2, 4]], [[1, 2, 3, 5], [1, 2]], [[1, 2, 4]]):
+        cache.last_hidden(sequences)
+    assert computed == [4, 1]
+    rows = branching_rows()
+    score_rows(net, rows, WIDTH, 1.0)
+    assert computed[2:] == [len({tuple(row.needed[:end]) for row in rows for end in range(1, len(row.needed) + 1)})]
+
+
+def test_micro_batches_keep_groups_whole_unless_one_alone_is_too_large():
+    net, rows = network(), branching_rows()
+    assert micro_batches(net, rows, 4, 1000) == [list(range(8))]
+    assert micro_batches(net, rows, 4, 50) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    split = micro_batches(net, rows, 4, 20)
+    assert len(split) > 2 and sorted(row for batch in split for row in batch) == list(range(8))
+
+
+def test_each_member_samples_the_policy_and_a_group_covers_every_likely_choice():
+    first, second = np.array([0.7, 0.0, 0.3]), np.array([0.2, 0.8])
+    counts = np.zeros((3, 2))
+    for seed in range(2000):
+        draws = [Draws(Start(Task(), seed=seed, member=member, group_size=8), 0) for member in range(8)]
+        picks = [(each.pick(first), each.pick(second)) for each in draws]
+        assert {pick for pick, _ in picks} == {0, 2}
+        counts[picks[3]] += 1
+    np.testing.assert_allclose(counts / 2000, np.outer(first, second), atol=0.03)

@@ -1,0 +1,178 @@
+"""Whole runs, in real detached workers, with a tiny model."""
+
+import itertools
+import json
+import shutil
+import sqlite3
+
+import psutil
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import training
+from tests.servers import standard
+from tests.servers.handwritten import http, socket
+from tests.servers.quiz import ACTION_SCHEMA
+from tests.servers.running import until
+from training.runs import launch
+from training.runs.home import open_run
+
+
+@pytest.fixture
+def start(tiny):
+    small = {"model.name": tiny, "train.steps": 2, "train.tasks_per_step": 2, "train.group_size": 4, "eval.episodes": 8}
+    return lambda source, settings=None: (
+        training.train(training.make_spec({"env.source": source}, small, settings or {})).id
+    )
+
+
+def weights(run_id):
+    return load_file(open_run(run_id).adapter / "adapter_model.safetensors")
+
+
+def logged_steps(run_id):
+    return len(open_run(run_id).steps())
+
+
+def finished(run_id):
+    run = training.wait(run_id)
+    assert run.status == "done", open_run(run_id).log_tail()
+    return run
+
+
+def test_a_run_that_is_stopped_killed_and_cut_off_ends_with_the_unbroken_adapter(serve, start):
+    held = {"at": None}
+
+    def fault(count, message, game):
+        """Answers late from a given step on, so that the run is caught in the middle."""
+        return "late" if held["at"] and logged_steps(broken) >= held["at"] else None
+
+    server = serve(socket(fault=fault))
+    settings = {
+        "train.steps": 12,
+        "train.checkpoint_every": 4,
+        "train.credit": "step",
+        "env.patience": 1,
+        "eval.every": 5,
+    }
+    unbroken, broken = start(server.url, settings), start(server.url, settings)
+    assert training.get_run(broken).status == "queued"
+    finished(unbroken)
+
+    def catch_at(step):
+        held["at"] = step
+        until(lambda: logged_steps(broken) >= step and open_run(broken).state().progress.done >= step)
+
+    catch_at(2)
+    assert training.wait(training.stop(broken).id).status == "stopped"
+    assert open_run(broken).checkpoint_steps() == [2]
+
+    held["at"] = None
+    training.resume(broken)
+    catch_at(6)
+    psutil.Process(training.get_run(broken).pid).kill()
+    assert training.wait(broken).status == "failed"
+    open_run(broken).checkpoint(6).mkdir()  # As a kill in mid-checkpoint leaves it.
+
+    held["at"] = None
+    training.resume(broken)
+    catch_at(9)
+    server.stop()
+    away = training.wait(broken)
+    assert (away.status, "Nothing answers" in away.error, open_run(broken).checkpoint_steps()[-1]) == (
+        "stopped",
+        True,
+        9,
+    )
+
+    held["at"], original = None, server.app
+    server.start(
+        socket(documents={"/schema": {"action": ACTION_SCHEMA | {"properties": {"kind": {"enum": ["stone"]}}}}})
+    )
+    refusal = training.wait(training.resume(broken).id).error
+    assert "schema has changed" in refusal and '+ "stone"' in refusal
+    server.stop()
+    server.start(original)
+
+    run = finished(training.resume(broken).id)
+    assert [step.step for step in run.steps] == list(range(1, 13))
+    assert list(run.report.held_out) == [0, 5, 10, 12]
+    first, second = (
+        [(e.phase, e.step, e.task, e.actions) for e in training.episodes(each)] for each in (unbroken, broken)
+    )
+    assert first == second
+    torch.testing.assert_close(weights(broken), weights(unbroken), atol=1e-6, rtol=0)
+    assert training.compare(f"{broken}@5", unbroken).paired
+
+
+def test_evaluation_applies_the_saved_adapter_to_a_fresh_base(start, home, tiny):
+    trained = finished(start("triage", {"train.credit": "episode", "hourly_price": 3600}))
+    assert {"spec.json", "run.db", "worker.log", "eval_report.json", "adapter", "checkpoints"} <= {
+        p.name for p in (home / trained.id).iterdir()
+    }
+    assert json.loads((home / trained.id / "spec.json").read_text())["versions"]["trl"] == "1.20.0"
+    assert [baseline.policy for baseline in trained.report.baselines] == ["random", "blind", "oracle"]
+    assert trained.report.cost == pytest.approx(sum(trained.report.seconds.values()))
+
+    learned, checkpoint = weights(trained.id), open_run(trained.id).checkpoint(2) / "adapter_model.safetensors"
+    save_file({name: 0 * weight for name, weight in learned.items()}, open_run(trained.id).adapter / checkpoint.name)
+    save_file({name: 300 * weight for name, weight in learned.items()}, checkpoint)
+    zero, strong = (finished(training.evaluate(policy).id) for policy in (trained.id, f"{trained.id}@2"))
+    report = training.compare(f"{trained.id}:before", zero.id)
+    assert (report.verdict, report.paired, report.delta.mean, report.ties) == ("no_detectable_change", True, 0, 8)
+    base, same, other = (
+        [e.actions for e in training.episodes(*where)]
+        for where in ((trained.id, "before"), (zero.id, "after"), (strong.id, "after"))
+    )
+    assert base == same != other
+
+
+@pytest.mark.parametrize(
+    ("app", "paired"),
+    [(standard.tools, True), (lambda: http(seeded=False), False), (lambda: http(sessions=True), True)],
+    ids=["mcp", "global", "sessions"],
+)
+def test_every_dialect_trains(serve, start, app, paired):
+    run = finished(start(serve(app()).url, {"env.max_turns": 3}))
+    assert [(step.step, step.valid_rate) for step in run.steps] == [(1, 1.0), (2, 1.0)]
+    assert run.report.paired == paired
+
+
+@pytest.mark.parametrize(
+    ("app", "settings", "words"),
+    [
+        (lambda: http(stateless=True), {}, "new episode"),
+        (lambda: socket(pay=lambda *_: float("nan")), {}, "train.force"),
+        (lambda: socket(seeded=False), {"train.credit": "step"}, "does not reproduce"),
+    ],
+)
+def test_a_run_that_would_learn_from_nonsense_is_refused(serve, start, app, settings, words):
+    run = training.wait(start(serve(app()).url, settings))
+    assert (run.status, run.steps) == ("failed", []) and words in run.error
+
+
+def test_forced_training_counts_unscored_episodes_and_never_makes_them_zero(serve, start):
+    payouts = itertools.cycle([1.0, 1.0, float("nan")])
+    run = finished(start(serve(socket(turns=1, pay=lambda *_: next(payouts))).url, {"train.force": True}))
+    assert [step.reward for step in run.steps] == [1.0, 1.0] and run.steps[0].unscored > 0
+    assert run.report.after.mean == 1.0 and run.report.after.unscored > 0
+
+
+def test_a_damaged_or_newer_run_is_explained_and_hides_no_other(home):
+    for name in ("good", "damaged", "newer"):
+        shutil.copytree(open_run("example").folder, home / name)
+    (home / "damaged" / "run.db").write_bytes(b"not a database" * 100)
+    with sqlite3.connect(home / "newer" / "run.db") as connection:
+        connection.execute("PRAGMA user_version = 99")
+    runs = {run.id: run for run in training.list_runs()}
+    assert runs["good"].status == "done"
+    assert "not a database" in runs["damaged"].error and "newer envlab" in runs["newer"].error
+    launch.delete("damaged")
+    assert [run.id for run in training.list_runs()] == ["newer", "good"]
+
+
+@pytest.mark.parametrize("name", ["..", "../runs", "/etc", ""])
+def test_a_run_id_is_never_a_path(name):
+    with pytest.raises(training.EnvlabError, match="no run"):
+        launch.delete(name)

@@ -1,0 +1,164 @@
+"""The sampler and TRL's trainer together, on a tiny model and real servers."""
+
+import pytest
+import torch
+from transformers import TrainerCallback
+
+from envs.baselines import Oracle
+from envs.records import Episode, Turn
+from tests.models import random_model
+from tests.policies import Rule, play_held_out
+from tests.servers.handwritten import socket
+from training import make_spec
+from training.policies.local import LocalPolicy
+from training.trainers.grpo import Batch, TreeGRPOTrainer
+from training.trainers.rollouts import play_groups, training_rewards
+from training.trainers.scoring import Row
+from training.trainers.session import grpo_config, with_adapter
+
+SMALL = {"train.steps": 1, "train.tasks_per_step": 2, "train.group_size": 4, "actions.string_tokens": 4}
+WITH_TEXT = {
+    "type": "object",
+    "properties": {"kind": {"enum": ["animal", "fruit", "vehicle"]}, "why": {"type": "string"}},
+    "required": ["kind", "why"],
+}
+
+
+def no_watch(ended):
+    pass
+
+
+class Step(TrainerCallback):
+    """One real TRL step, keeping what TRL was given and the gradients that came of it."""
+
+    def __init__(self, environment, tokenizer, tmp_path):
+        spec = environment.spec
+        model = with_adapter(random_model(), spec)
+        for name, weight in model.named_parameters():
+            if "lora_B" in name:
+                torch.nn.init.normal_(weight, std=0.05)
+        self.policy = LocalPolicy(model, tokenizer, environment, spec, spec.train.temperature)
+
+        def collect(step):
+            self.episodes = play_groups(environment, self.policy, spec, step, 2, no_watch)
+            rows = [Row.of(episode, self.policy.template.end_of_turn) for episode in self.episodes]
+            return Batch(rows, training_rewards(self.episodes, spec))
+
+        config, train = grpo_config(spec, str(tmp_path)), spec.train
+        self.trainer = TreeGRPOTrainer(
+            self.policy.network,
+            collect,
+            config,
+            train.exploration,
+            train.batch_tokens,
+            processing_class=tokenizer,
+            callbacks=[self],
+        )
+        self.inputs, compute = [], self.trainer._compute_loss
+        self.trainer._compute_loss = lambda model, inputs: self.inputs.append(inputs) or compute(model, inputs)
+        self.trainer.train()
+
+    def on_pre_optimizer_step(self, args, state, control, model, **kwargs):
+        self.gradients = [weight.grad.clone() for weight in model.parameters() if weight.requires_grad]
+
+
+@pytest.fixture
+def step(connected, tokenizer, tmp_path):
+    return lambda app, settings=None: Step(connected(app, SMALL | (settings or {})), tokenizer, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"train.temperature": 0.6}, {"train.credit": "step"}, {"train.credit": "step", "prompt.history": 1}],
+)
+def test_sampler_and_trainer_agree(step, settings):
+    done = step(socket(turns=3), {"env.action_schema": WITH_TEXT, **settings})
+    assert sum(len(row.choices) for row in done.trainer.batch.rows) > 16
+    assert done.trainer.batch.logprob_gap < 1e-3
+    assert done.inputs[0]["sampling_per_token_logps"].min() < -5
+
+
+def test_only_chosen_tokens_carry_loss_in_a_multi_turn_episode(step, tokenizer):
+    done = step(socket(turns=3))
+    [inputs] = done.inputs
+    for episode, ids, present, mask in zip(
+        done.episodes, inputs["completion_ids"], inputs["completion_mask"], inputs["tool_mask"], strict=True
+    ):
+        assert all(turn.observation["word"] in tokenizer.decode(ids) for turn in episode.turns[1:])
+        assert [tokenizer.decode(token) for token in ids[(present * mask).bool()]] == [
+            a["kind"] for a in episode.actions
+        ]
+    assert inputs["num_items_in_batch"] == 8 * 3
+    assert done.trainer.state.log_history[0]["completions/clipped_ratio"] == 0
+
+
+def test_micro_batches_do_not_change_the_gradient(step):
+    whole, parts = (
+        step(socket(turns=3), {"env.action_schema": WITH_TEXT, "train.batch_tokens": n}) for n in (9999, 150)
+    )
+    assert (len(whole.inputs), len(parts.inputs) > 2) == (1, True)
+    assert max(gradient.abs().max() for gradient in whole.gradients) > 1e-3
+    torch.testing.assert_close(whole.gradients, parts.gradients, atol=1e-5, rtol=1e-3)
+
+
+def test_an_unscored_episode_has_no_advantage_and_no_loss(step):
+    done = step(
+        socket(turns=1, pay=lambda quiz, action, right: {"animal": "?", "fruit": 1.0}.get(action["kind"], 0.0)),
+        {"train.group_size": 16},
+    )
+    [inputs] = done.inputs
+    unscored = torch.tensor([episode.score is None for episode in done.episodes])
+    assert 0 < unscored.sum() < len(unscored)
+    assert inputs["advantages"][unscored].abs().sum() == 0 < inputs["advantages"].abs().sum()
+    assert (inputs["tool_mask"] * inputs["completion_mask"])[unscored].sum() == 0
+
+
+def test_a_batch_of_forced_tokens_alone_is_a_step_of_nothing(step):
+    done = step(socket(), {"actions.fix.kind": "fruit"})
+    assert all(gradient.abs().max() == 0 for gradient in done.gradients)
+
+
+def test_a_context_is_the_sampled_ids_with_more_appended(connected, tokenizer):
+    environment = connected(socket(turns=3, show=lambda quiz: {"note": "<|im_end|>"}), {"env.action_schema": WITH_TEXT})
+    policy = LocalPolicy(random_model(), tokenizer, environment, environment.spec, 1.0)
+    [episode] = play_held_out(environment, policy, 1)
+    first, second, third = (turn.sample for turn in episode.turns)
+    assert third.context[: len(second.context + second.reply)] == second.context + second.reply
+    assert first.reply != tokenizer(episode.turns[0].completion + "<|im_end|>")["input_ids"]
+    assert third.context.count(tokenizer.eos_token_id) == 6
+    shown = "".join(turn.prompt + tokenizer.decode(turn.sample.reply) for turn in episode.turns)
+    assert shown == tokenizer.decode(third.context + third.reply)
+
+
+def test_one_long_observation_ends_only_its_own_episode(connected, tokenizer):
+    app = socket(show=lambda quiz: {"page": "word " * 300 * (quiz.seed == 1_000_000 and quiz.turn)})
+    environment = connected(app, {"prompt.max_tokens": 250})
+    episodes = play_held_out(environment, LocalPolicy(random_model(), tokenizer, environment, environment.spec, 0), 3)
+    assert [episode.end_reason for episode in episodes] == ["context_full", "done", "done"]
+
+
+@pytest.mark.parametrize("lead_in", ["policy", "random", {"kind": "fruit"}])
+def test_step_credit_plays_alternatives_from_one_state(connected, lead_in):
+    settings = {"train.credit": "step", "train.lead_in": lead_in, "train.tasks_per_step": 12, "train.group_size": 3}
+    environment = connected(socket(turns=4), settings)
+    episodes = play_groups(environment, Rule(), environment.spec, 1, 6, no_watch)
+    assert {len(episode.lead_in) for episode in episodes} == {0, 1, 2, 3}
+    for start in range(0, 36, 3):
+        first, *others = episodes[start : start + 3]
+        assert (len(first.turns), first.score, first.turns[0].observation["turn"]) == (1, 1.0, len(first.lead_in))
+        assert all(other.turns[0].observation == first.turns[0].observation for other in others)
+
+
+def test_a_snapshot_restores_the_state_without_replay(connected):
+    environment = connected("triage")
+    episodes = play_groups(environment, Oracle(), environment.spec, 1, 5, no_watch)
+    depths = {episode.group: len(episode.lead_in) for episode in episodes}.values()
+    assert max(depths) > 1 and {episode.score for episode in episodes} == {1.0}
+    lead_ins, replayed_once, resets_and_steps = sum(1 + d for d in depths if d), sum(depths), 2 * len(episodes)
+    assert environment.pool.requests == lead_ins + replayed_once + resets_and_steps
+
+
+def test_invalid_play_is_paid_below_valid_play_even_where_rewards_are_negative():
+    valid = Episode(task="", end_reason="done", score=-5, turns=[Turn(observation={}, reward=-1)] * 5)
+    quitter = Episode(task="", end_reason="invalid_action", score=0, turns=[Turn(observation={}, error="No.")] * 3)
+    assert training_rewards([valid, quitter], make_spec({"env.source": "elsewhere"})) == [-5, -5.1]
