@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any, Literal, Union, get_args, get_origin
 
 import tomli_w
 from pydantic import ValidationError
@@ -37,6 +37,11 @@ def kinds(key: str) -> list[Any]:
     annotation = SETTINGS[key].annotation
     members = get_args(annotation) if get_origin(annotation) in (Union, UnionType) else [annotation]
     return [member if get_origin(member) not in (list, dict) else get_origin(member) for member in members]
+
+
+def choices(key: str) -> list[str]:
+    """The words that a setting takes, where they are a fixed list."""
+    return [word for kind in kinds(key) if get_origin(kind) is Literal for word in get_args(kind)]
 
 
 def flatten(spec: RunSpec) -> dict[str, Any]:

@@ -1,13 +1,13 @@
 """The settings form, made from `RunSpec`. Its fields stand in several places of the page."""
 
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, get_args, get_origin
+from typing import Any
 
 import gradio as gr
 
 from envs import bundled
 from envs.spec import BASIC
-from training.settings import SETTINGS, as_text, flatten, kinds, make_spec
+from training.settings import SETTINGS, as_text, choices, flatten, kinds, make_spec
 from training.spec import RunSpec
 
 SOURCE = "env.source"
@@ -20,10 +20,9 @@ AUTOMATIC = "automatic"
 
 def _options(key: str) -> list[str]:
     """The choices of a setting that takes nothing else."""
-    accepted = [kind for kind in kinds(key) if kind is not type(None)]
-    if len(accepted) > 1 or get_origin(accepted[0]) is not Literal:
+    if not choices(key) or dict in kinds(key):
         return []
-    return [*([AUTOMATIC] if type(None) in kinds(key) else []), *get_args(accepted[0])]
+    return [*([AUTOMATIC] if type(None) in kinds(key) else []), *choices(key)]
 
 
 def _shown(key: str, value: Any) -> Any:
@@ -103,6 +102,6 @@ def _component(key: str) -> Callable[[Any], Any]:
         return lambda value: gr.Checkbox(value, **options)
     if kinds(key) in ([int], [float]):
         return lambda value: gr.Number(value, step=1 if kinds(key) == [int] else "any", **options)
-    if choices := _options(key):
-        return lambda value: gr.Dropdown(choices, value=value, filterable=False, **options)
+    if words := _options(key):
+        return lambda value: gr.Dropdown(words, value=value, filterable=False, **options)
     return lambda value: gr.Textbox(value, max_lines=8 if {list, dict} & set(kinds(key)) else 1, **options)

@@ -1,0 +1,83 @@
+"""A real dashboard in a process of its own, and a real Chromium."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import httpx
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.servers.running import free_port, until
+
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+expect.set_options(timeout=60_000)
+
+
+@pytest.fixture(scope="module")
+def shared_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("dashboard") / "runs"
+
+
+@pytest.fixture(scope="module")
+def dashboard(shared_home):
+    port, log_path = free_port(), shared_home.with_name("dashboard.log")
+    settings = os.environ | {
+        "ENVLAB_HOME": str(shared_home),
+        "GRADIO_SERVER_PORT": str(port),
+        "GRADIO_SERVER_NAME": "127.0.0.1",
+    }
+    with log_path.open("w") as log:
+        process = subprocess.Popen(
+            [sys.executable, Path(__file__).parents[2] / "app.py"], env=settings, stdout=log, stderr=log
+        )
+
+    def answers():
+        assert process.poll() is None, log_path.read_text()
+        try:
+            return httpx.get(f"http://127.0.0.1:{port}").is_success
+        except httpx.HTTPError:
+            return False
+
+    try:
+        until(answers)
+        yield f"http://127.0.0.1:{port}/"
+    finally:
+        process.kill()
+        process.wait()
+    assert "Traceback" not in log_path.read_text()
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        path = shutil.which("chromium") or shutil.which("chromium-browser")
+        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens an address in a new browser. The test fails on a script error or a request that leaves the machine."""
+    contexts, problems = [], []
+
+    def refuse(route):
+        problems.append(route.request.url)
+        route.abort()
+
+    def open_page(address, **options):
+        contexts.append(browser.new_context(viewport={"width": 1360, "height": 1000}, **options))
+        page = contexts[-1].new_page()
+        page.set_default_timeout(60_000)
+        page.route(lambda url: url.startswith("http") and urlsplit(url).hostname != "127.0.0.1", refuse)
+        page.on("pageerror", lambda error: problems.append(error))
+        page.on("dialog", lambda dialog: problems.append(dialog.message) or dialog.dismiss())
+        page.goto(address)
+        return page
+
+    yield open_page
+    for context in contexts:
+        context.close()
+    assert problems == []
