@@ -1,15 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run setup browser test lint
+.PHONY: run setup browser sandbox test lint
 
 run: .venv/.installed
 	$(BIN)/envlab ui
 
-setup: .venv/.installed browser
+setup: .venv/.installed browser sandbox
 
 test: setup
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
@@ -28,3 +28,9 @@ browser: .venv/.installed
 	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null \
 		|| { [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && apt-get update && apt-get install -y chromium; } \
 		|| $(BIN)/playwright install chromium
+
+# The office environment runs code in bubblewrap, and refuses to without it.
+sandbox:
+	@command -v bwrap >/dev/null \
+		|| { [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && apt-get update && apt-get install -y bubblewrap; } \
+		|| echo "Install bubblewrap to use the office environment."

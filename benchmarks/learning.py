@@ -1,6 +1,6 @@
-"""Whole default runs, as a user starts them: triage on several seeds, and the small servers from their URLs.
+"""Whole default runs, as a user starts them: the bundled recipes, and the small servers from their URLs.
 
-Usage: python benchmarks/learning.py [triage:SEED | SERVER:SEED]...  The runs stay in ENVLAB_HOME.
+Usage: python benchmarks/learning.py [NAME:SEED]...  The runs stay in ENVLAB_HOME.
 """
 
 import socket
@@ -12,13 +12,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import training
+from envs import bundled
 
-DEFAULT_RUNS = ("triage:0", "triage:1", "triage:2", "shop:0", "table:0", "gate:0")
+OTHERS = ("adpolicy", "trading", "review_one_turn", "shop", "table", "gate")
+DEFAULT_RUNS = ("triage:0", "triage:1", "triage:2", *(f"{name}:0" for name in OTHERS))
 
 
 @contextmanager
 def source_of(name: str) -> Iterator[str]:
-    if name == "triage":
+    if name in bundled.NAMES:
         yield name
         return
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -41,15 +43,14 @@ def main() -> None:
     )
     for name, _, seed in (each.partition(":") for each in sys.argv[1:] or DEFAULT_RUNS):
         with source_of(name) as source:
-            began = time.monotonic()
             run = training.wait(training.train(training.make_spec({"env.source": source, "seed": seed})).id)
-        report, minutes = run.report, (time.monotonic() - began) / 60
+        report = run.report
         if not (report and report.before and report.delta):
             sys.exit(f"{run.id} is {run.status}: {run.error}")
         blind = next(each.mean for each in report.baselines if each.policy == "blind")
         gain = f"{report.delta.mean:+.2f} ({report.delta.low:+.2f} to {report.delta.high:+.2f})"
         scores = f"{report.before.mean:.2f} | {report.after.mean:.2f} | {gain} | {blind:.2f}"
-        print(f"| `{name}` | {seed} | {scores} | {minutes:.1f} |", flush=True)
+        print(f"| `{name}` | {seed} | {scores} | {sum(report.seconds.values()) / 60:.1f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,9 @@ class RandomPolicy:
         rng = random.Random(derive("random", episode.start.seed, episode.start.member, len(episode.history)))
         return Decision.of(episode.environment.actions.random(episode.observation, rng))
 
+    def __str__(self) -> str:
+        return "random play"
+
 
 class Oracle:
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
@@ -34,16 +37,34 @@ class Oracle:
 
 @dataclass(frozen=True)
 class Script:
-    """Plays these actions in turn, over and over, whatever it sees."""
+    """Plays these actions in turn, whatever it sees. Then it starts over; one with a name repeats its last."""
 
     actions: tuple[Action, ...]
+    name: str = ""
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
-        return [Decision.of(self.actions[len(episode.history) % len(self.actions)]) for episode in episodes]
+        turns, count = [len(episode.history) for episode in episodes], len(self.actions)
+        return [Decision.of(self.actions[min(turn, count - 1) if self.name else turn % count]) for turn in turns]
 
     def __str__(self) -> str:
+        if self.name:
+            return self.name
         shown = [text if len(text := canonical(action)) <= 90 else f"{text[:87]}..." for action in self.actions]
         return f"always {shown[0]}" if len(set(shown)) == 1 else f"the fixed sequence {', '.join(shown[:4])}"
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A script that keeps to the legal moves. Without it, blind play could never name a file that exists."""
+
+    script: Script
+
+    def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
+        decisions = zip(episodes, self.script.act(episodes), strict=True)
+        return [Decision.of(e.environment.actions.listed(d.action, e.observation)) for e, d in decisions]
+
+    def __str__(self) -> str:
+        return f"{self.script}, or else the first legal move"
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,24 @@ from typing import Any, Protocol
 from envs.connect.environment import Environment
 from envs.connect.session import Session
 from envs.errors import Dropped, Fatal, Full, Outage, Rejected, Unreachable
-from envs.records import Action, Decision, EndReason, Episode, Observation, Reply, Task, Turn, canonical, score
+from envs.records import (
+    UNSCORED,
+    Action,
+    Decision,
+    EndReason,
+    Episode,
+    Observation,
+    Reply,
+    Task,
+    Turn,
+    canonical,
+    score,
+)
+from envs.reward_functions import weighted, with_task_rewards
 
 MOST_REPLAYS = 3
 MOST_INVALID_IN_A_ROW = 3
 ENDS_THE_SESSION = "This action makes the server close the session."
-UNSCORED: tuple[EndReason, ...] = ("lost", "bad_reward", "done_at_reset")
 CUT_SHORT: tuple[EndReason, ...] = ("max_turns", "context_full")
 
 
@@ -100,7 +112,8 @@ class LiveEpisode:
         return None
 
     def _accept(self, turn: Turn, reply: Reply) -> None:
-        turn.reward, turn.parts, self.observation = reply.reward, reply.parts, reply.observation
+        turn.reward, turn.parts = weighted(reply, self.environment.spec.reward.weights)
+        self.observation = reply.observation
         self.replies.append(reply)
         self.environment.last_accepted = turn.action
         if reply.reward_fault:
@@ -203,7 +216,7 @@ def play(
     finally:
         for episode in episodes:
             episode.release()
-    return [episode.record() for episode in episodes]
+    return with_task_rewards([episode.record() for episode in episodes], environment.spec.reward)
 
 
 def _settle(

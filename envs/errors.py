@@ -46,7 +46,7 @@ class TimedOut(Lost):
 
 
 class Garbled(Lost):
-    """The reply is not in the protocol."""
+    """The reply is not in the protocol, or is past its limits."""
 
 
 class Dropped(Lost):

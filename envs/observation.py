@@ -1,5 +1,6 @@
 """Reading observations: paths into them, and the part of them that a policy should see."""
 
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -17,6 +18,7 @@ UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 BASE64 = re.compile(r"(data:[\w/+.-]+;base64,)?[A-Za-z0-9+/\r\n]+={0,2}\s*")
 IMAGE_STARTS = {"iVBORw0KGgo": "png", "/9j/": "jpeg", "R0lGOD": "gif", "UklGR": "webp"}
 MOST_NUMBERS = 1000
+LONG_FIELD_CHARS = 80
 
 
 def lookup(value: Any, path: str) -> Any:
@@ -82,3 +84,25 @@ def _steady(value: Any) -> Any:
 def fingerprint(observation: Observation) -> int:
     """Equal for two observations that differ at most in ids and clocks."""
     return derive(canonical(_steady(observation)))
+
+
+def render(observation: Observation, fields: list[str], most_chars: int, earlier: Observation | None = None) -> str:
+    """One line a field. Every token costs time, so empty fields are left out, and so are long ones just seen."""
+
+    def lines(seen: Observation) -> list[str]:
+        shown = readable({path: lookup(seen, path) for path in fields} or seen)
+        return [
+            f"{name}: {clip(value, most_chars)}" for name, value in shown.items() if value not in (None, "", [], {})
+        ]
+
+    every = lines(observation)
+    repeated = {line for line in lines(earlier or {}) if len(line) > LONG_FIELD_CHARS}
+    return "\n".join(line for line in every if line not in repeated) or ("(no change)" if every else "(no observation)")
+
+
+def clip(value: Any, most: int) -> str:
+    if isinstance(value, dict) and all(isinstance(item, str) and item.isalnum() for item in value.values()):
+        value = ", ".join(f"{name} {item}" for name, item in value.items())  # Half the tokens of JSON.
+    text = value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    extra, half = len(text) - most, most // 2
+    return text if extra <= 0 else f"{text[:half]} [{extra} characters clipped] {text[-half:]}"

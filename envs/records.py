@@ -11,9 +11,11 @@ from envs.spec import Reduce
 Action = dict[str, Any]
 Observation = dict[str, Any]
 Phase = Literal["check", "baseline", "before", "teacher", "train", "during", "after"]
+Fault = Literal["empty", "cut_off", "unparsed", "doubled", "unknown_tool", "invalid"]
 EndReason = Literal[
     "done", "max_turns", "one_turn", "invalid_action", "context_full", "bad_reward", "done_at_reset", "lost"
 ]
+UNSCORED: tuple[EndReason, ...] = ("lost", "bad_reward", "done_at_reset")
 
 
 def canonical(value: Any) -> str:
@@ -63,7 +65,7 @@ class Decision(BaseModel):
     completion: str = ""
     action: Action | None = None
     error: str | None = None
-    cut_off: bool = False
+    fault: Fault | None = None  # why a model's reply was not sent
     prompt: str | None = None  # the text that this turn added to the model's context
     continues: bool = False  # whether `prompt` follows the previous turn's tokens
     tokens: list[Token] = []
@@ -89,6 +91,8 @@ class Episode(BaseModel):
     family: str = "all"
     reset: dict[str, Any] = {}
     score: float | None = None
+    extra: dict[str, float] = {}  # what the user's reward functions added to the score
+    shaping: dict[str, float] = {}  # what training added beside it
     advantage: float | None = None
     end_reason: EndReason
     detail: str | None = None

@@ -1,15 +1,27 @@
 """The settings that decide how an episode is played. `training.RunSpec` extends them."""
 
+import re
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field
 
 Reduce = Literal["sum", "mean", "last"]
 Dialect = Literal["websocket", "mcp", "http_session", "http_global"]
 TaskRow = dict[str, Any] | int | str
 
+# In the order of preference, where a dataset has several.
+TABLE_ENDINGS = (".parquet", ".jsonl", ".ndjson", ".csv", ".tsv", ".json")
+HUB_DATASET = re.compile(r"(hf://datasets/)?\w[\w.-]*/[\w.-]+(/[\w./-]*)?")
+
 # Marks the few settings that the Train form shows without unfolding.
 BASIC: dict[str, Any] = {"basic": True}
+
+
+def names_a_table(text: str) -> bool:
+    """Whether text given for tasks is a file or a dataset, and not a list of ids."""
+    return "\n" not in text and (
+        text.lower().endswith((*TABLE_ENDINGS, ".txt", ".xlsx")) or bool(HUB_DATASET.fullmatch(text))
+    )
 
 
 class Section(BaseModel):
@@ -20,11 +32,23 @@ class EnvSpec(Section):
     source: str = Field(
         default="triage", min_length=1, description="A bundled name, a URL, a Space, or a folder with a server."
     )
-    tasks: list[TaskRow] = Field(
-        default=[], description="Tasks to train on: ids, or objects of reset arguments. Empty: those found, else seeds."
+    data: str | None = Field(
+        default=None, description="A file or a Hub dataset that replaces a bundled environment's generated tasks."
     )
-    eval_tasks: list[TaskRow] = Field(
+    tasks: list[TaskRow] | str = Field(
+        default=[],
+        description="Tasks to train on: ids, objects of reset arguments, or a file or Hub dataset with one a row. "
+        "Empty: those found, else seeds.",
+    )
+    eval_tasks: list[TaskRow] | str = Field(
         default=[], description="Held-out tasks. Empty: a stable quarter of ten or more tasks, else unseen seeds."
+    )
+    columns: dict[str, str] = Field(
+        default={}, description="For a column that is wanted of `env.data` or `env.tasks`, its name in the file."
+    )
+    rows: int | None = Field(default=None, ge=2, description="The most rows to use of `env.data` or `env.tasks`.")
+    judge: str | None = Field(
+        default=None, description="An OpenAI-compatible endpoint, for a bundled environment that can use a judge."
     )
     task_argument: str | None = Field(default=None, description="The reset argument that takes a task id.")
     max_turns: int = Field(default=20, ge=1, le=1000, description="Turns after which an episode is cut short.")
@@ -44,15 +68,17 @@ class EnvSpec(Section):
     python: str | None = Field(default=None, description="The interpreter that runs a folder's server.")
     copies: int = Field(default=4, ge=1, le=32, description="Copies that a run starts of a folder with one slot.")
 
-    @field_validator("tasks", "eval_tasks")
-    @classmethod
-    def _inline(cls, rows: list[TaskRow]) -> list[TaskRow]:
-        if len(rows) == 1 and str(rows[0]).endswith((".csv", ".tsv", ".json", ".jsonl", ".parquet")):
-            raise ValueError("give the tasks themselves, not the name of a file")
-        return rows
-
 
 class ActionSpec(Section):
+    format: Literal["json", "tools", "text"] = Field(
+        default="json", description="How a model writes an action: JSON, its template's tool calls, or patterns."
+    )
+    grammar: bool = Field(default=True, description="Let a model write only valid JSON or tool calls.")
+    tools: Literal["each", "one"] = Field(default="each", description="A tool for each action type, or one for all.")
+    patterns: dict[str, dict[str, Any]] = Field(
+        default={},
+        description='For the text format, patterns and the fields that each sets: {"ANSWER: {text}": {"type": "end"}}.',
+    )
     drop: list[str] = Field(default=[], description="Action fields that the policy never writes.")
     fix: dict[str, Any] = Field(default={}, description="Action fields with one set value.")
     choices: dict[str, list[Any] | str] = Field(
@@ -60,12 +86,19 @@ class ActionSpec(Section):
         description="For an action field, its allowed values, or the observation field that lists them. "
         "An empty list turns a guess off.",
     )
+    max_items: int = Field(default=8, ge=1, le=8, description="The most items that the policy writes in a list.")
     string_tokens: int = Field(default=32, ge=4, description="Tokens after which a free string is closed.")
-    max_tokens: int = Field(default=128, ge=8, description="Tokens after which a whole action is closed.")
+    max_tokens: int = Field(default=128, ge=8, description="Tokens a turn, after which an action is closed or cut.")
 
 
 class RewardSpec(Section):
     reduce: Reduce = Field(default="sum", description="How the turns' rewards become the episode's score.")
+    weights: dict[str, float] = Field(default={}, description="Weights of reward parts and functions, by name; else 1.")
+    functions: list[str] = Field(
+        default=[], description="Your own task rewards, as file.py:name, with the signature of TRL's reward functions."
+    )
+    shaping: list[str] = Field(default=[], description="Such functions that count in training only.")
+    format_bonus: float = Field(default=0.0, ge=0, description="In training only, the bonus if every action is valid.")
     invalid_penalty: float = Field(
         default=0.1, ge=0, description="In training only, how far an invalid action is paid below the worst valid one."
     )

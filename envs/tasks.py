@@ -1,15 +1,19 @@
 """Which tasks training draws, and which are held out."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import lru_cache
+from typing import Any, TypeVar
 
 from envs.records import Task, canonical
 from envs.seeds import FIRST_HELD_OUT_SEED, derive
 from envs.spec import EnvSpec, TaskRow
 
 Arguments = dict[str, Any]
+Item = TypeVar("Item")
 FEWEST_TO_SPLIT = 10
+TEST_SPLITS = ("test", "testing", "eval", "evaluation", "validation", "valid", "val", "dev", "held_out", "holdout")
 FAMILY_KEYS = ("family", "scenario", "category", "difficulty", "level")
 
 
@@ -23,17 +27,34 @@ class Catalogue:
     argument: str = "task_id"
 
 
+def stable_split(items: list[Item], key: Callable[[Item], object]) -> tuple[list[Item], list[Item]]:
+    """Three quarters and one quarter, by content: in any order of the items, each is on the same side."""
+    ranked = sorted(((derive(canonical(key(item))), item) for item in items), key=lambda pair: pair[0])
+    ranks = sorted({rank for rank, _ in ranked})
+    last = ranks[max(0, len(ranks) // 4 - 1)]
+    return [item for rank, item in ranked if rank > last], [item for rank, item in ranked if rank <= last]
+
+
+@lru_cache(4)
+def _order(count: int, seed: int | str, epoch: int) -> list[int]:
+    order = list(range(count))
+    random.Random(derive("order", seed, epoch)).shuffle(order)
+    return order
+
+
 class Tasks:
+    """`spec` holds the tasks themselves: a table has been read by now."""
+
     def __init__(self, catalogue: Catalogue, spec: EnvSpec, takes_seed: bool = True) -> None:
         self.takes_seed = takes_seed
         self.argument = spec.task_argument or catalogue.argument
         train = [self.arguments(row) for row in spec.tasks] or catalogue.train or [{}]
         test = [self.arguments(row) for row in spec.eval_tasks] or ([] if spec.tasks else catalogue.test)
-        if not test and len(train) >= FEWEST_TO_SPLIT:
-            ranked = sorted(train, key=lambda row: derive(canonical(row)))
-            test, train = ranked[: len(ranked) // 4], ranked[len(ranked) // 4 :]
+        if not test and len(set(map(canonical, train))) >= FEWEST_TO_SPLIT:
+            train, test = stable_split(train, lambda row: row)
         elif spec.eval_tasks and not spec.tasks:
-            train = [row for row in train if row not in test] or train
+            held = set(map(canonical, test))
+            train = [row for row in train if canonical(row) not in held] or train
         self.train_rows, self.test_rows = train, test or train
         self.offered = list({canonical(row): row for row in [*train, *catalogue.offered, *test]}.values())
 
@@ -43,15 +64,14 @@ class Tasks:
     def task(self, arguments: Arguments, seed: int | None) -> Task:
         named = [str(arguments[key]) for key in FAMILY_KEYS if key in arguments]
         if not named and len(self.offered) < FEWEST_TO_SPLIT:
-            named = [str(value) for key, value in arguments.items() if key != "seed"]
+            named = [str(value) for key, value in arguments.items() if key not in ("seed", "row")]
         return Task(arguments, seed if self.takes_seed else None, named[0] if named else "all")
 
     def training(self, seed: int | str, index: int) -> Task:
         """The run's `index`-th task. Every listed task comes once before any comes again."""
         epoch, place = divmod(index, len(self.train_rows))
-        order = list(range(len(self.train_rows)))
-        random.Random(derive("order", seed, epoch)).shuffle(order)
-        return self.task(self.train_rows[order[place]], derive("task", seed, index) % FIRST_HELD_OUT_SEED)
+        row = self.train_rows[_order(len(self.train_rows), seed, epoch)[place]]
+        return self.task(row, derive("task", seed, index) % FIRST_HELD_OUT_SEED)
 
     def held_out(self, count: int) -> list[Task]:
         """The same for every run, whatever its seed, so that any two runs can be paired."""

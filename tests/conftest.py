@@ -1,16 +1,21 @@
 import json
+import os
 import subprocess
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import psutil
 import pytest
 
+import training
 from envs.connect.discovery import connect
+from tests.servers.hub import Hub
 from tests.servers.running import Running
 from training import make_spec
-from training.runs.home import stores
+from training.evaluation import held_out
+from training.runs import launch, worker
+from training.runs.home import open_run, stores
 from training.spec import ModelSpec
 
 
@@ -35,6 +40,13 @@ def serve():
     yield start
     for server in servers:
         server.stop()
+
+
+@pytest.fixture
+def hub(serve, monkeypatch, tmp_path):
+    standing_in = Hub().serve(serve, monkeypatch, tmp_path)
+    yield standing_in
+    standing_in.close()
 
 
 @pytest.fixture
@@ -66,6 +78,34 @@ def tiny(tmp_path_factory, tokenizer):
     random_model().save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture
+def quick(tiny, monkeypatch):
+    """Whole runs of a tiny model, with the worker in this process, where the libraries are loaded already."""
+
+    def work(store):
+        store.update(status="queued", error=None, stop_requested=False, **launch._owner(os.getpid()))
+        with store.log_path.open("a") as log, redirect_stdout(log), redirect_stderr(log):
+            worker.main(str(store.folder))
+
+    def run(source, settings=None, status="done"):
+        small = {
+            "model.name": tiny,
+            "train.steps": 2,
+            "train.tasks_per_step": 2,
+            "train.group_size": 4,
+            "eval.episodes": 8,
+        }
+        ended = training.train(make_spec({"env.source": source}, small, settings or {}))
+        assert ended.status == status, open_run(ended.id).log_tail()
+        return ended
+
+    run.spawn = launch.spawn
+    monkeypatch.setattr(launch, "spawn", work)
+    monkeypatch.setattr(worker.signal, "signal", lambda *_: None)
+    monkeypatch.setattr(held_out, "BLIND_REQUESTS", 200)
+    return run
 
 
 @pytest.fixture

@@ -22,3 +22,14 @@ SIZES = {
 def random_model(kind="llama", **changes):
     torch.manual_seed(0)
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **SIZES | changes)).eval()
+
+
+# Tool calls as Qwen and Hermes write them.
+TOOL_TEMPLATE = (
+    "{% for m in messages %}<|im_start|>{{ m.role }}\n"
+    "{% if loop.first %}{% for tool in tools or [] %}{{ tool.function | tojson }}\n{% endfor %}{% endif %}"
+    "{{ m.content }}"
+    "{% for call in m.tool_calls or [] %}<tool_call>\n"
+    '{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}\n</tool_call>'
+    "{% endfor %}<|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)

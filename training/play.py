@@ -1,24 +1,32 @@
 """One person's episode, played a turn at a time by hand or by a policy."""
 
+import contextlib
 import json
+import re
 import threading
 import time
 from collections.abc import Callable
 from functools import lru_cache
+from typing import Any
 
 from envs.connect.discovery import LATE_SLOT_SECONDS, connect
 from envs.connect.environment import Environment
 from envs.connect.replies import clean
+from envs.connect.session import Session
 from envs.episode import MOST_REPLAYS, LiveEpisode, Policy, Start
-from envs.errors import EnvlabError, Full, Lost
-from envs.observation import fingerprint
+from envs.errors import EnvlabError, Full, Lost, Unreachable
+from envs.observation import fingerprint, lookup
 from envs.records import Decision, Episode, Task, Turn
+from envs.reward_functions import with_task_rewards
 from envs.seeds import derive
+from training.actions.dialogue import Dialogue
+from training.actions.formats import make_format
 from training.actions.prompt import Prompter
-from training.actions.template import ChatTemplate
+from training.policies.advisors import council
 from training.policies.choice import PolicyName, make_policy, policy_spec
 from training.spec import ModelSpec, RunSpec
 
+BASE64_FILE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 _model_lock = threading.Lock()
 _loaded: dict[tuple[str, str], Policy] = {}
 
@@ -26,13 +34,17 @@ _loaded: dict[tuple[str, str], Policy] = {}
 class Game:
     """It holds a session only while the episode goes on, and gets one back by replay when it must."""
 
-    def __init__(self, spec: RunSpec, task: str = "", seed: int | None = 0) -> None:
+    def __init__(self, spec: RunSpec, task: str = "", seed: int | None = 0, offered_only: bool = False) -> None:
         self.spec, self.notice = spec, ""
+        self.files: dict[str, str] = {}
         self.environment = self._connect()
         self.connected = True
         self.live = LiveEpisode(self.environment, Start(Task()))
         try:
-            self.start = Start(self.environment.tasks.task(self._arguments(task), seed), seed=derive("play", seed))
+            arguments = self._arguments(task)
+            if offered_only and arguments not in self.environment.tasks.offered:
+                raise EnvlabError("Choose one of the tasks that are offered.")
+            self.start = Start(self.environment.tasks.task(arguments, seed), seed=derive("play", seed))
             self._replay([])
         except BaseException:
             self.release()
@@ -51,7 +63,8 @@ class Game:
 
     @property
     def episode(self) -> Episode:
-        return self.live.record()
+        episode = self.live.record()
+        return with_task_rewards([episode], self.spec.reward)[0] if self.is_over else episode
 
     @property
     def is_over(self) -> bool:
@@ -92,6 +105,14 @@ class Game:
             else "The environment does not reproduce an episode from its seed, so the replay went differently."
         )
         self.live = live
+        self._look_for_files(live.session)
+
+    def _look_for_files(self, session: Session | None) -> None:
+        """An environment offers downloads as `files` in its state: for each name, the content in base64."""
+        with contextlib.suppress(Lost, Unreachable):
+            offered = lookup(session and session.state(), "files")
+            files = offered.items() if isinstance(offered, dict) else ()
+            self.files = {name: data for name, data in files if isinstance(data, str) and BASE64_FILE.fullmatch(data)}
 
     def _turn(self, decide: Callable[[LiveEpisode], Decision | None]) -> None:
         if self.is_over:
@@ -102,7 +123,9 @@ class Game:
             try:
                 if self.live.session is None:
                     self._replay(played)
+                session = self.live.session
                 self.live.apply(decide(self.live))
+                self._look_for_files(session)
                 break
             except Lost:
                 self.live.release(broken=True)
@@ -144,25 +167,34 @@ class Game:
         spec = policy_spec(policy, own if PolicyName(policy).run else self.spec.model_dump(mode="json"))
         return make_policy(policy, self.environment, spec, spec.eval.temperature)
 
-    def prompt(self) -> str:
-        """What the spec's model would read now, control tokens included."""
-        template = _template(self.spec.model)
-        conversation = Prompter(self.environment, self.spec.prompt).conversation(self.live.turns, self.live.observation)
-        replies = [template.text(turn.completion) + template.end_of_turn for turn in conversation.turns]
-        return template.tokenizer.decode(template.context(conversation, replies))
+    def prompt(self, with_tokenizer: bool = True) -> str:
+        """What the spec's model would read now. Its control tokens are known only from its tokenizer."""
+        if not with_tokenizer:
+            prompter = Prompter(
+                self.environment.goal, make_format(self.environment.actions).instructions, self.spec.prompt
+            )
+            talk = prompter.conversation(self.live.turns, self.live.observation)
+            said = (
+                f"user: {seen}\n\nassistant: {turn.completion}"
+                for seen, turn in zip(talk.users, talk.turns, strict=False)
+            )
+            return "\n\n".join([f"system: {talk.system}", *said, f"user: {talk.users[-1]}"])
+        tokenizer = _tokenizer(self.spec.model.model_dump_json())
+        dialogue = Dialogue(tokenizer, self.environment, self.spec.prompt, council(self.spec))
+        return tokenizer.decode(dialogue.context_at(self.live.turns, self.live.observation))
 
 
 @lru_cache(2)
-def _template(model: ModelSpec) -> ChatTemplate:
+def _tokenizer(model: str) -> Any:
     from training.policies.loading import load_tokenizer
 
-    return ChatTemplate(load_tokenizer(model))
+    return load_tokenizer(ModelSpec.model_validate_json(model))
 
 
 def _json_object(text: str, what: str) -> dict:
     try:
         value = clean(json.loads(text))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise EnvlabError(f"{what} is not valid JSON: {error}.") from None
     if not isinstance(value, dict):
         raise EnvlabError(f"{what} must be a JSON object, in braces.")

@@ -15,7 +15,8 @@ from pydantic.fields import FieldInfo
 
 from envs import bundled
 from envs.errors import EnvlabError
-from envs.spec import Section
+from envs.spec import Section, names_a_table
+from training.presets import preset_settings
 from training.spec import RunSpec
 
 
@@ -29,6 +30,8 @@ def _fields(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
 
 
 SETTINGS = _fields(RunSpec)
+# The settings that choose a recipe and a preset, and so the defaults of the others.
+BASIS = ("env.source", "env.data", "preset", "job.flavor")
 SECTIONS = {key.partition(".")[0] for key in SETTINGS if "." in key}
 
 
@@ -62,14 +65,15 @@ def make_spec(*layers: Mapping[str, Any]) -> RunSpec:
     for layer in layers:
         given |= _flat(layer)
     source = given.get("env.source", SETTINGS["env.source"].default)
-    values = _flat(bundled.recipe(source.strip() if isinstance(source, str) else ""))
+    values = _flat(bundled.recipe(source.strip() if isinstance(source, str) else "", bool(given.get("env.data"))))
+    values |= preset_settings(given.get("preset", "auto"), given.get("job.flavor"))
     if given.get("train.credit") == "episode":
         values.pop("prompt.history", None)  # It belongs to the recipe's step credit.
     for key, value in given.items():
         setting, _, entry = key.rpartition(".")
         if setting in SETTINGS and dict in kinds(setting):
             earlier = values.get(setting)
-            values[setting] = {**(earlier if isinstance(earlier, dict) else {}), entry: _literal(value)}
+            values[setting] = {**(earlier if isinstance(earlier, dict) else {}), entry: _entry(setting, value)}
         elif key in SETTINGS:
             values[key] = _parse(key, value) if isinstance(value, str) else value
         else:
@@ -82,6 +86,10 @@ def make_spec(*layers: Mapping[str, Any]) -> RunSpec:
         return RunSpec.model_validate(tree)
     except ValidationError as error:
         raise EnvlabError(_explain(error)) from None
+
+
+def changed(spec: RunSpec, changes: Mapping[str, Any]) -> RunSpec:
+    return make_spec(flatten(spec), changes)
 
 
 def _unknown(key: str) -> str:
@@ -98,7 +106,9 @@ def _explain(error: ValidationError) -> str:
         path = [str(part) for part in problem["loc"]]
         key = ".".join(path[:2]) if path and path[0] in SECTIONS else "".join(path[:1])
         message = problem["msg"].removeprefix("Value error, ")
-        problems.setdefault(key, f"`{key}` cannot be {problem['input']!r}: {message}." if key else message)
+        problems.setdefault(
+            key, f"`{key}` cannot be {problem['input']!r}: {message}." if key in SETTINGS else f"{message.rstrip('.')}."
+        )
     return " ".join(problems.values())
 
 
@@ -115,13 +125,19 @@ def _literal(text: Any) -> Any:
             return text
 
 
+def _entry(setting: str, value: Any) -> Any:
+    """Where a table's values are text, a column called 2024 stays text."""
+    parsed = _literal(value)
+    return value if SETTINGS[setting].annotation == dict[str, str] and not isinstance(parsed, str) else parsed
+
+
 def _parse(key: str, text: str) -> Any:
     """A setting as people type it. A list may be one item a line, or separated by commas."""
     text, accepted = text.strip(), kinds(key)
     if NoneType in accepted and text.lower() in ("", "null", "none"):
         return None
     value = _literal(text)
-    if str in accepted:
+    if str in accepted and (list not in accepted or names_a_table(text)):
         return value if isinstance(value, str) else text
     if list in accepted and not isinstance(value, list):
         if text.startswith("["):
@@ -155,9 +171,15 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise EnvlabError(f"The spec {path} is not valid TOML: {error}.") from None
 
 
+def _recipe_of(spec: RunSpec) -> dict[str, Any]:
+    """What the spec would be with only the settings of `BASIS`, which themselves count as overrides."""
+    given = flatten(spec)
+    return flatten(make_spec({key: given[key] for key in BASIS})) | {key: SETTINGS[key].default for key in BASIS[1:]}
+
+
 def to_toml(spec: RunSpec) -> str:
     """The whole spec. TOML has no null, so a value that holds one is written as the JSON that `--set` takes."""
-    baseline = flatten(make_spec({"env.source": spec.env.source}))
+    baseline = _recipe_of(spec)
     tree: dict[str, Any] = {}
     for key, value in flatten(spec).items():
         if value is not None or baseline[key] is not None:
@@ -173,7 +195,7 @@ def as_text(value: Any) -> str:
 
 def overrides(spec: RunSpec) -> dict[str, Any]:
     """The settings in which the spec differs from its environment's recipe."""
-    baseline = flatten(make_spec({"env.source": spec.env.source}))
+    baseline = _recipe_of(spec)
     return {key: value for key, value in flatten(spec).items() if value != baseline[key]}
 
 

@@ -16,9 +16,13 @@ from envs.health.checks import NOTICE
 from envs.health.report import Health
 from envs.records import Phase
 from training.probe import check_stream
-from training.runs.export import FORMATS
+from training.runs import storage
+from training.runs.home import open_run
+from training.runs.processes import read_config, start_processes
 from training.runs.records import Run
 from training.settings import read_assignments, read_toml
+from training.sharing.export import FORMATS
+from training.sharing.script import tool_calling_warning
 from ui import terminal
 
 app = typer.Typer(
@@ -70,9 +74,10 @@ def serve(
     env: Annotated[str, typer.Argument(help=f"One of: {', '.join(bundled.NAMES)}.")],
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     host: str = "127.0.0.1",
+    sets: Sets = None,
 ) -> None:
-    """Serve a bundled environment as an OpenEnv server."""
-    kind = bundled.load(env)
+    """Serve a bundled environment as an OpenEnv server. `env.data` and `env.judge` apply."""
+    kind = bundled.load(training.make_spec(*_layers(env, sets)).env)
     import uvicorn
 
     from envs.bundled.base import create_app
@@ -167,9 +172,29 @@ def stop(run: RunId, as_json: AsJson = False) -> None:
 
 
 @app.command()
-def resume(run: RunId, as_json: AsJson = False) -> None:
-    """Go on with a stopped or failed run, from its last checkpoint."""
-    _finish(training.resume(run), as_json)
+def resume(run: RunId, sets: Sets = None, as_json: AsJson = False) -> None:
+    """Go on with a stopped or failed run, from its last checkpoint. --set may change its use of the machine."""
+    _finish(training.resume(run, read_assignments(sets or [])), as_json)
+
+
+@app.command()
+def join(config: Annotated[Path, typer.Argument(help="Accelerate's config file for this machine.")]) -> None:
+    """Lend this machine to a run that has started on machine 0."""
+    if not read_config(str(config)).get("machine_rank"):
+        raise EnvlabError(f"{config} is for machine 0. There, give it to a run as `train.accelerate_config`.")
+    raise typer.Exit(start_processes(str(config)).wait())
+
+
+@app.command()
+def publish(
+    run: RunId,
+    repo: Annotated[str, typer.Option(metavar="OWNER/NAME", help="The model repository, made if it is new.")],
+    public: Annotated[bool, typer.Option("--public", help="Make a new repository public.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Upload a run's adapter, model card and report to the Hub."""
+    url = training.publish(run, repo, public)
+    _emit({"url": url}) if as_json else print(url)
 
 
 @app.command()
@@ -181,9 +206,33 @@ def export(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a run as an offline report, pictures, episodes, steps or a spec."""
+    """Write a run as an offline report, pictures, episodes, steps, a spec or a TRL script."""
     paths = training.export(run, kind, out)
+    if kind == "script" and (warning := tool_calling_warning(open_run(run).spec())):
+        terminal.err.print(warning, style="yellow")
     _emit({"files": paths}) if as_json else print(*paths, sep="\n")
+
+
+@app.command()
+def deploy(
+    space: Annotated[str, typer.Argument(metavar="OWNER/NAME", help="The Space, made if it is new.")],
+    env: Annotated[
+        str | None, typer.Option(help="The environment to feature, which visitors may check and play.")
+    ] = None,
+    run: Annotated[str | None, typer.Option(help="The run whose verdict visitors land on.")] = None,
+    gpu: Annotated[bool, typer.Option("--gpu", help="Add vLLM and bitsandbytes to its requirements.")] = False,
+    static: Annotated[bool, typer.Option("--static", help="Publish only the run's report.")] = False,
+    private: Annotated[bool, typer.Option("--private", help="Make a new Space private.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Create or update a Hugging Face Space with the dashboard."""
+    url = training.deploy(space, env, run, gpu, static, private)
+    _emit({"url": url}) if as_json else print(url)
+
+
+@app.callback()
+def restore_runs() -> None:
+    storage.restore()
 
 
 def main() -> None:

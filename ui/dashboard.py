@@ -6,25 +6,36 @@ from pathlib import Path
 from typing import Any
 
 import gradio as gr
-from starlette.responses import FileResponse
-from starlette.routing import Route
+from starlette.middleware import Middleware
 
 from envs.errors import EnvlabError
 from training.display import pages
-from ui import form, games
+from training.distribution import PACKAGES
+from training.runs import storage
+from training.sharing.deploy import FEATURED
+from ui import access, form, games, routes, uploads
 from ui.page import Page, pick_run, run_choices
-from ui.panels import PLOTLY_PATH, listen, remember, render
+from ui.panels import listen, panel, remember, render, wire
 from ui.tabs import check, compare, episodes, play, train
 
 STATIC = Path(__file__).with_name("static")
 TABS = ("check", "play", "train", "compare", "episodes")
-FIRST_TAB = "train"
+ARRIVAL = "() => [envlabArrival.get('run') ?? '', envlabArrival.get('tab') ?? '', envlabPass()]"
+THREADS = 80
 
 
-def arrive(request: gr.Request) -> tuple[Any, Any]:
-    """Opens the run and the tab that the address names."""
-    tab = request.query_params.get("tab")
-    return pick_run(request.query_params.get("run")), gr.Tabs(selected=tab if tab in TABS else FIRST_TAB)
+def arrive(request: gr.Request, run_id: str, tab: str, issued: str) -> tuple[Any, Any]:
+    """Opens the run and the tab that the address names. A visitor lands on the featured run's verdict."""
+    access.show_pass(issued or "", request.session_hash or "")
+    is_owner = access.is_owner()
+    first = "train" if is_owner else "compare"
+    return pick_run(run_id or (None if is_owner else access.featured_run() or "example")), gr.Tabs(
+        selected=tab if tab in TABS else first
+    )
+
+
+def sign_in(request: gr.Request, password: str) -> tuple[str, str]:
+    return access.sign_in(password or "", request.session_hash or ""), ""
 
 
 def _tab(name: str) -> gr.Tab:
@@ -33,10 +44,48 @@ def _tab(name: str) -> gr.Tab:
     return tab
 
 
+def _wire_role(page: Page, role: gr.HTML, door: gr.Row, events: list[Any]) -> None:
+    """Says who the browser is, and greys out what a visitor cannot use."""
+    controls = [*page.owners_only, *page.form.fields.values()] if access.is_shared() else []
+    session = gr.Textbox(visible="hidden")
+
+    def show(request: gr.Request) -> list[Any]:
+        is_owner, demo = access.is_owner(), access.demo_is_allowed()
+        banner = render(
+            "role.html",
+            is_owner=is_owner,
+            demo=demo,
+            can_sign_in=access.has_sign_in() or access.has_password(),
+            forgets=access.on_space() and not storage.storage(),
+        )
+        start = gr.update(value="Start" if is_owner or not demo else "Start the demo", interactive=is_owner or demo)
+        enabled = (gr.update(interactive=is_owner) for _ in controls)
+        return [banner, gr.update(visible=not is_owner), request.session_hash, start, *enabled]
+
+    for event in events:
+        event.then(
+            show, [], [role, door, session, page.start, *controls], api_visibility="private", show_progress="hidden"
+        )
+    session.change(None, [session], js="(hash) => { window.envlabSession = hash; }")
+
+
 def build() -> gr.Blocks:
-    with gr.Blocks(title="envlab", analytics_enabled=False, delete_cache=(3600, 3600)) as blocks:
+    with gr.Blocks(title="envlab", analytics_enabled=False) as blocks:
         gr.HTML(render("header.html"), apply_default_css=False)
-        settings = form.Form()
+        role, notice = panel(elem_id="role"), panel()
+        with gr.Row(visible=False, elem_id="door") as door:
+            if access.has_sign_in():
+                gr.LoginButton(size="md", scale=0, min_width=260)
+            password = gr.Textbox(
+                type="password",
+                label="Owner's password",
+                placeholder="Owner's password, then Enter",
+                container=False,
+                visible=access.has_password(),
+                scale=0,
+                min_width=260,
+            )
+        settings = form.Form(access.listed_environments())
         with gr.Row():
             settings.source.render()
             run = gr.Dropdown(
@@ -44,13 +93,15 @@ def build() -> gr.Blocks:
                 info="Shown in Train, Compare and Episodes.",
                 interactive=True,
                 filterable=False,
+                allow_custom_value=True,  # A page may outlive the process that listed its runs.
                 elem_id="run",
             )
-        with gr.Accordion("Environment settings", open=False):
+        with gr.Accordion("Environment settings, and your own data", open=False):
+            uploads.build(settings)
             settings.place(form.ENVIRONMENT_KEYS)
-        ended = gr.State()
-        with gr.Tabs(selected=FIRST_TAB) as tabs:
-            page = Page(blocks, settings, run, tabs, ended)
+        ended, start = gr.State(), gr.Button("Start", variant="primary", min_width=80, render=False)
+        with gr.Tabs(selected="compare" if access.is_shared() else "train") as tabs:
+            page = Page(blocks, settings, run, tabs, ended, start)
             with _tab("check"):
                 check.build(page)
             with _tab("play") as tab:
@@ -61,15 +112,14 @@ def build() -> gr.Blocks:
                 compare.build(page, tab)
             with _tab("episodes") as tab:
                 episodes.build(page, tab, charts)
-        listen([blocks.load], arrive, [], [run, tabs])
+        *named, issued = (gr.Textbox(visible="hidden") for _ in range(3))
+        arrived = listen([blocks.load], arrive, [*named, issued], [run, tabs], js=ARRIVAL)
+        signed = wire([password.submit], sign_in, [password], [issued, password], notice)
+        issued.change(None, [issued], js="(issued) => { envlabPass(issued); }")
+        _wire_role(page, role, door, [arrived, signed])
         listen([run.focus], lambda: gr.update(choices=run_choices()), [], [run])
-        listen(
-            [settings.source.change],
-            form.follow_recipe,
-            settings.inputs,
-            settings.inputs[1:],
-            trigger_mode="always_last",
-        )
+        changes = [each.change for each in settings.basis]
+        listen(changes, form.follow_recipe, settings.inputs, settings.inputs[1:], trigger_mode="always_last")
         remember(run.change, "run", run)
         blocks.unload(games.leave)
     return blocks
@@ -77,17 +127,21 @@ def build() -> gr.Blocks:
 
 def launch() -> None:
     scripts = (pages.STATIC / "envlab.js", STATIC / "dashboard.js", STATIC / "action_form.js")
-    plotly = Route(f"/{PLOTLY_PATH}", lambda request: FileResponse(pages.plotly_script()))
     fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "Menlo", "Consolas", "monospace"]}
+    for run_id in (*storage.restore(), *storage.restore(PACKAGES / FEATURED)):
+        print(f"The stored run {run_id} is damaged, and is left out.", file=sys.stderr)
     games.watch_for_idle()
     try:
         build().launch(
             theme=gr.themes.Default(primary_hue="blue", neutral_hue="slate", **fonts),
             css_paths=[pages.STATIC / "envlab.css", STATIC / "dashboard.css"],
             head="".join(f"<script>{path.read_text('utf-8')}</script>" for path in scripts),
-            app_kwargs={"routes": [plotly]},
+            app_kwargs={"routes": routes.routes(), "middleware": [Middleware(routes.Guard)]},
             inbrowser=sys.stdout.isatty() and (sys.platform == "darwin" or "DISPLAY" in os.environ),
             footer_links=["gradio", "settings"],
+            max_threads=THREADS,
+            enable_monitoring=False,
+            mcp_server=False,
             run_history=False,
             ssr_mode=False,
         )

@@ -1,20 +1,39 @@
 """The settings form, made from `RunSpec`. Its fields stand in several places of the page."""
 
+import json
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
 from envs import bundled
+from envs.errors import EnvlabError
 from envs.spec import BASIC
-from training.settings import SETTINGS, as_text, choices, flatten, kinds, make_spec
+from training.runs.home import open_run
+from training.settings import BASIS, SETTINGS, as_text, choices, flatten, kinds, make_spec, overrides
 from training.spec import RunSpec
+from ui import access
 
 SOURCE = "env.source"
 KEYS = [key for key in SETTINGS if key != SOURCE]
 ENVIRONMENT_KEYS = [key for key in KEYS if key.startswith(("env.", "actions.")) or key == "reward.reduce"]
 BASIC_KEYS = [key for key in KEYS if SETTINGS[key].json_schema_extra == BASIC]
-ADVANCED_KEYS = [key for key in KEYS if key not in ENVIRONMENT_KEYS + BASIC_KEYS]
+TITLES = {
+    "Model and hardware": ("preset", "model", "vllm", "hourly_price"),
+    "Prompt and advisors": ("prompt", "advisors"),
+    "Rewards": ("reward",),
+    "Training": ("train",),
+    "Warm start": ("sft",),
+    "Evaluation": ("eval",),
+    "Jobs and trackers": ("job", "trackers"),
+}
+ADVANCED_GROUPS = {
+    title: [key for key in KEYS if key.partition(".")[0] in sections and key not in ENVIRONMENT_KEYS + BASIC_KEYS]
+    for title, sections in TITLES.items()
+}
+MULTILINE_KEYS = ("prompt.goal", "prompt.system", "prompt.template")
 AUTOMATIC = "automatic"
 
 
@@ -38,40 +57,76 @@ def shown_values(spec: RunSpec) -> list[Any]:
     return [_shown(key, values[key]) for key in KEYS]
 
 
-def _recipe(source: str) -> list[Any]:
-    return shown_values(make_spec({SOURCE: source if source in bundled.NAMES else "any other"}))
+def _recipe(basis: str) -> list[Any]:
+    """What the form shows before any edit. `basis` holds, as JSON, the settings that choose the defaults."""
+    try:
+        given = {key: json.loads(basis)[key] for key in BASIS}
+    except (ValueError, TypeError, KeyError):
+        raise EnvlabError("This page is out of date. Reload it.") from None
+    source = given[SOURCE] if given[SOURCE] in bundled.NAMES else "any other"
+    try:
+        values = flatten(make_spec(given | {SOURCE: source}))
+    except EnvlabError:
+        values = flatten(make_spec({SOURCE: source}))
+    return [_shown(key, SETTINGS[key].default if key in BASIS else values[key]) for key in KEYS]
 
 
-def read(source: str, loaded_for: str, *values: Any) -> RunSpec:
+def _basis(settings: dict[str, Any]) -> str:
+    return json.dumps({key: settings.get(key, SETTINGS[key].default) for key in BASIS})
+
+
+def edits(source: str, loaded_for: str, *values: Any) -> dict[str, Any]:
     """Only what the user changed counts, so one environment's recipe never reaches another."""
     changed = {
         key: None if value == AUTOMATIC and _options(key) else value
         for key, value, unchanged in zip(KEYS, values, _recipe(loaded_for), strict=True)
         if (value if value is not None else "") != unchanged
     }
-    return make_spec({SOURCE: (source or "").strip()}, changed)
+    return {SOURCE: (source or "").strip(), **changed}
+
+
+def read(*values: Any) -> RunSpec:
+    """Every handler gets its spec here, so a visitor's can name no address, path, model or code of their own."""
+    changes = edits(*values)
+    if access.is_owner():
+        return make_spec(changes)
+    source = changes.pop(SOURCE)
+    if source not in access.listed_environments():
+        raise access.Forbidden("use an environment that is not listed")
+    if changes:
+        raise access.Forbidden("change a setting")
+    return make_spec({SOURCE: source}, _featured_settings(source))
+
+
+def _featured_settings(source: str) -> dict[str, Any]:
+    """A listed server may need the schema or the tasks that the owner gave it in the featured run."""
+    with suppress(EnvlabError):
+        settings = overrides(featured := open_run(access.featured_run() or "").spec())
+        if source not in bundled.NAMES and Path(featured.env.source).name == Path(source).name:
+            return {key: value for key, value in settings.items() if key in ENVIRONMENT_KEYS and key != "env.python"}
+    return {}
 
 
 def follow_recipe(source: str, loaded_for: str, *values: Any) -> list[Any]:
-    """Shows the new environment's recipe in the fields that the user has left alone."""
-    source = (source or "").strip()
-    fields = zip(values, _recipe(loaded_for), _recipe(source), strict=True)
+    """Shows the new recipe and preset in the fields that the user has left alone."""
+    basis = _basis(edits(source, loaded_for, *values))
+    fields = zip(values, _recipe(loaded_for), _recipe(basis), strict=True)
     return [
-        source,
+        basis,
         *(new if (value if value is not None else "") == old != new else gr.skip() for value, old, new in fields),
     ]
 
 
 def filled_with(spec: RunSpec) -> list[Any]:
     """Values for `Form.inputs`."""
-    return [spec.env.source, spec.env.source, *shown_values(spec)]
+    return [spec.env.source, _basis(flatten(spec)), *shown_values(spec)]
 
 
 class Form:
-    def __init__(self) -> None:
-        first = SETTINGS[SOURCE].default
+    def __init__(self, environments: list[str]) -> None:
+        first, basis = environments[0], _basis({SOURCE: environments[0]})
         self.source = gr.Dropdown(
-            bundled.NAMES,
+            environments,
             value=first,
             label="Environment",
             info="Pick one, or paste a URL, a Space or a folder.",
@@ -80,9 +135,10 @@ class Form:
             elem_id="environment",
             render=False,
         )
-        self.loaded_for = gr.Textbox(first, visible="hidden")
-        self.fields = {key: _component(key)(value) for key, value in zip(KEYS, _recipe(first), strict=True)}
+        self.loaded_for = gr.Textbox(basis, visible="hidden")
+        self.fields = {key: _component(key)(value) for key, value in zip(KEYS, _recipe(basis), strict=True)}
         self.inputs = [self.source, self.loaded_for, *self.fields.values()]
+        self.basis = [self.source, *(self.fields[key] for key in BASIS[1:])]
 
     def place(self, keys: Iterable[str]) -> None:
         with gr.Row():
@@ -104,4 +160,6 @@ def _component(key: str) -> Callable[[Any], Any]:
         return lambda value: gr.Number(value, step=1 if kinds(key) == [int] else "any", **options)
     if words := _options(key):
         return lambda value: gr.Dropdown(words, value=value, filterable=False, **options)
-    return lambda value: gr.Textbox(value, max_lines=8 if {list, dict} & set(kinds(key)) else 1, **options)
+    return lambda value: gr.Textbox(
+        value, max_lines=8 if {list, dict} & set(kinds(key)) or key in MULTILINE_KEYS else 1, **options
+    )

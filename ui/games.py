@@ -15,12 +15,15 @@ from training.spec import RunSpec
 
 RELEASE_SECONDS = 120
 FORGET_SECONDS = 6 * 3600
+MOST_GAMES = 200
+MOST_SEATS = 2000
 
 
 @dataclass
 class Seat:
     game: Game | None = None
     best: dict[str, Episode] = field(default_factory=dict)
+    started: tuple[RunSpec, str, float] | None = None  # its last run's spec, id and time
     used: float = field(default_factory=time.monotonic)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -59,6 +62,11 @@ def seat(request: gr.Request) -> Iterator[Seat]:
             own.note_result()
 
 
+def require_room() -> None:
+    if sum(bool(each.game and each.game.connected) for each in list(_seats.values())) >= MOST_GAMES:
+        raise EnvlabError(f"{MOST_GAMES} episodes are open in Play, which is the most. Try again in two minutes.")
+
+
 def make_way(request: gr.Request, spec: RunSpec) -> Episode | None:
     """Frees the server for this browser's check or run, and returns its best episode there."""
     with seat(request) as own:
@@ -80,7 +88,7 @@ def release_idle() -> None:
                 own.release()
             finally:
                 own.lock.release()
-            if idle > FORGET_SECONDS:
+            if idle > FORGET_SECONDS or len(_seats) > MOST_SEATS:
                 _seats.pop(name, None)
 
 

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import gradio as gr
@@ -21,6 +21,8 @@ class Page:
     run: gr.Dropdown
     tabs: gr.Tabs
     ended: gr.State  # changes when the picked run ends
+    start: gr.Button
+    owners_only: list[Any] = field(default_factory=list)  # the controls that are greyed out for a visitor
 
 
 def run_label(store: RunStore) -> str:

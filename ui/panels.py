@@ -10,6 +10,7 @@ import gradio as gr
 
 from envs.errors import EnvlabError
 from training.display import pages
+from ui import access
 
 _templates = pages.templates(Path(__file__).with_name("templates"))
 PLOTLY_PATH = "envlab/plotly.js"
@@ -45,9 +46,13 @@ def wire(
     inputs: Sequence[Any],
     outputs: Sequence[Any],
     notice: gr.HTML,
+    owner: str = "",
     **options: Any,
 ) -> Any:
-    """On an `EnvlabError` the notice says why, and every output stays as it was."""
+    """On an `EnvlabError` the notice says why, and every output stays as it was.
+
+    `owner` marks a handler that visitors may not call, and completes "Only the owner can ...".
+    """
 
     def shown(result: Any) -> list[Any]:
         return [*([result] if len(outputs) == 1 else result or ()), ""]
@@ -61,6 +66,8 @@ def wire(
     @functools.wraps(handler)
     def stream(*args: Any) -> Iterator[Any]:
         try:
+            if owner:
+                access.require_owner(owner)
             for result in handler(*args):
                 yield bare(shown(result))
         except EnvlabError as error:
@@ -69,6 +76,8 @@ def wire(
     @functools.wraps(handler)
     def call(*args: Any) -> Any:
         try:
+            if owner:
+                access.require_owner(owner)
             return bare(shown(handler(*args)))
         except EnvlabError as error:
             return bare(refused(error))

@@ -55,8 +55,12 @@ def print_check(check: Check) -> None:
 
 def print_report(report: Report) -> None:
     out.print(report.sentence, style="bold")
+    for stage in report.stages:
+        if stage.delta and stage.verdict:
+            interval = f"{number(stage.delta.low, True)} to {number(stage.delta.high, True)}"
+            out.print(f"{stage.name}: {number(stage.delta.mean, True)} ({interval}), {stage.verdict.replace('_', ' ')}")
     table = Table("Policy", "Mean score", f"Success (≥ {report.success_threshold:g})", "Valid actions", box=None)
-    for side in filter(None, (report.before, report.after, *report.baselines)):
+    for side in filter(None, (report.before, *(s.after for s in report.stages[:-1]), report.after, *report.baselines)):
         table.add_row(side.policy, number(side.mean), percent(side.success_rate), percent(side.valid_rate))
     out.print(table)
     for caution in report.cautions:

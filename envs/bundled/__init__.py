@@ -1,4 +1,8 @@
-"""The registry of bundled environments: each folder here with a `recipe.toml` is one."""
+"""The registry of bundled environments.
+
+Each folder here with a `recipe.toml` is one, and its `environment.py` names the class as `ENVIRONMENT`.
+A `recipe.one_turn.toml` beside it is the variant `<folder>_one_turn`, whose class is `ONE_TURN`.
+"""
 
 import importlib
 import tomllib
@@ -6,21 +10,33 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from envs.errors import EnvlabError
+from envs.spec import EnvSpec
 
 if TYPE_CHECKING:
     from envs.bundled.base import BundledEnvironment
 
-HERE = Path(__file__).parent
-NAMES = sorted(path.parent.name for path in HERE.glob("*/recipe.toml"))
+_RECIPES = {
+    "_".join([path.parent.name, *path.stem.split(".")[1:]]): path
+    for path in Path(__file__).parent.glob("*/recipe*.toml")
+}
+NAMES = sorted(_RECIPES)
 
 
-def load(name: str) -> "type[BundledEnvironment]":
+def load(spec: EnvSpec) -> "type[BundledEnvironment]":
     """Imported only when asked for, since OpenEnv's server package takes seconds to load."""
+    name = spec.source.strip()
     if name not in NAMES:
         raise EnvlabError(f"No bundled environment is called `{name}`. There are: {', '.join(NAMES)}.")
-    return importlib.import_module(f"envs.bundled.{name}.environment").ENVIRONMENT
+    path = _RECIPES[name]
+    module = importlib.import_module(f"envs.bundled.{path.parent.name}.environment")
+    return getattr(module, path.stem.partition(".")[2].upper() or "ENVIRONMENT").configured(spec)
 
 
-def recipe(source: str) -> dict[str, Any]:
+def recipe(source: str, with_data: bool = False) -> dict[str, Any]:
     """A bundled environment's overrides of the default settings. Any other source has none."""
-    return tomllib.loads((HERE / source / "recipe.toml").read_text("utf-8")) if source in NAMES else {}
+    if source not in NAMES:
+        return {}
+    tree = tomllib.loads(_RECIPES[source].read_text("utf-8"))
+    for section, settings in tree.pop("with_data", {}).items():
+        tree[section] = tree.get(section, {}) | (settings if with_data else {})
+    return tree

@@ -40,10 +40,10 @@ class Address:
 
 def read_source(text: str) -> Source:
     """Makes no request."""
+    if text.strip() in bundled.NAMES:
+        return Source("bundled", text.strip())
     text = text.strip().strip("<>\"'")
     folder = os.path.expanduser(text)  # noqa: PTH111 - Path.expanduser raises on an unknown user
-    if text in bundled.NAMES:
-        return Source("bundled", text)
     if page := SPACE_PAGE.fullmatch(text):
         return Source("space", page[1])
     if text and os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises on a name that is too long

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from envs.connect.documents import TASK_ARGUMENTS, TEST_SPLITS, Documents, FoundTask
+from envs.connect.documents import TASK_ARGUMENTS, Documents, FoundTask
 from envs.connect.session import Session
 from envs.errors import Rejected
 from envs.observation import fingerprint
 from envs.records import Reply, canonical
 from envs.spec import EnvSpec
-from envs.tasks import Arguments, Catalogue, Tasks
+from envs.tasks import TEST_SPLITS, Arguments, Catalogue, Tasks
 
 Naming = Callable[[FoundTask], Arguments]
 MOST_SKIPPED_RESETS = 5

@@ -17,7 +17,8 @@ from envs.connect.http import Server
 from envs.connect.lease import lease
 from envs.connect.pool import Pool
 from envs.connect.session import Session
-from envs.errors import Asleep, Dropped, Full, Lost, Rejected, Unreachable
+from envs.data.task_rows import with_task_rows
+from envs.errors import Asleep, Dropped, EnvlabError, Full, Lost, Rejected, Unreachable
 from envs.spec import PlaySpec
 
 Notify = Callable[[str], None]
@@ -39,10 +40,16 @@ def connect(
     how long to queue for one. With `copies`, a folder whose server has one slot is started several times.
     """
     source = read_source(spec.env.source)
+    spec = spec.model_copy(update={"env": with_task_rows(spec.env)})
     if source.kind == "bundled":
         from envs.connect.in_process import connect_in_process
 
-        return connect_in_process(bundled.load(source.name), spec)
+        return connect_in_process(bundled.load(spec.env), spec)
+    if spec.env.data or spec.env.judge:
+        raise EnvlabError(
+            f"`env.{'data' if spec.env.data else 'judge'}` is for a bundled environment, named directly. "
+            "Give it to `envlab serve`, or give reset arguments in `env.tasks`."
+        )
     folder = FolderServer.shared(Path(source.name), spec.env.python) if source.kind == "folder" else None
     address = (
         folder.ensure() if folder else space_address(source.name) if source.kind == "space" else Address(source.name)

@@ -11,13 +11,13 @@ from envs.observation import lookup
 from envs.schema.guess import schema_from_example
 from envs.schema.normalise import Schema, normalise, variants
 from envs.spec import EnvSpec
+from envs.tasks import TEST_SPLITS
 
 PATHS = ("/schema", "/openapi.json", "/metadata", "/meta", "/tasks", "/list_environments")
 STANDARD_TITLE = "OpenEnv Environment HTTP API"
 SESSION_KEYS = ("session_id", "episode_id", "env_id", "game_id")
 ENVELOPE_KEYS = {"action", "timeout_s", "request_id", "task_id", *SESSION_KEYS}
-TASK_ARGUMENTS = ("task_id", "task", "task_name", "task_type", "scenario", "difficulty", "level")
-TEST_SPLITS = ("test", "eval", "validation", "val", "dev", "held_out")
+TASK_ARGUMENTS = ("task_id", "task", "task_name", "task_type", "scenario", "family", "difficulty", "level")
 MOST_TASKS = 2000
 
 

@@ -1,5 +1,6 @@
 """A connected environment: what is known of it, and its sessions."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Self
@@ -25,9 +26,15 @@ class Environment:
     pool: Pool
     observation_schema: Schema | None = None
     has_oracle: bool = False
+    runs_code: bool = False
     copies: int = 1
     last_accepted: Action | None = None
     resources: ExitStack = field(default_factory=ExitStack)
+
+    @property
+    def parallelism(self) -> int:
+        """Steps that can be under way at once. In process they share this machine's cores."""
+        return min(self.pool.capacity, os.cpu_count() or 1) if self.dialect == "in_process" else self.pool.capacity
 
     def survives(self, task: Task, actions: list[Action]) -> bool:
         """Whether a new session lives through these actions, refused or not."""

@@ -15,6 +15,7 @@ import yaml
 from envs.connect.address import Address
 from envs.connect.lease import scratch_folder
 from envs.errors import Unreachable
+from envs.secrets import without_secrets
 from envs.seeds import derive
 
 APP_FILES = ("server/app.py", "app.py", "server/main.py", "main.py", "server.py")
@@ -92,6 +93,7 @@ class FolderServer:
                 return subprocess.Popen(
                     [interpreter(self.python), "-B", "-u", "-c", starter, find_app(self.folder), str(self.port)],
                     cwd=self.folder,
+                    env=without_secrets(),
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=subprocess.STDOUT,

@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from envs.connect.address import Address
-from envs.connect.replies import SESSION_GONE, error_text, parse_json, read_reply
+from envs.connect.replies import MOST_REPLY_BYTES, SESSION_GONE, error_text, parse_json, read_reply, too_large
 from envs.connect.session import Session
 from envs.errors import Asleep, Dropped, EnvlabError, Full, Lost, Rejected, TimedOut, Unreachable
 from envs.observation import lookup
@@ -38,7 +38,7 @@ class Server:
         deadline, pause = time.monotonic() + backoff, 0.05
         while True:
             try:
-                response = self.client.request(method, self.url + path, **request)
+                response = self._request(method, path, **request)
             except (httpx.ConnectError, httpx.ConnectTimeout, httpx.ProxyError, httpx.InvalidURL) as error:
                 raise Unreachable(
                     f"Nothing answers at {self.url} ({error}). Check the address, and that the server is running."
@@ -52,6 +52,20 @@ class Server:
             if response.status_code != 429 or time.monotonic() + pause > deadline:
                 return response
             time.sleep(pause)
+
+    def _request(self, method: str, path: str, **request: Any) -> httpx.Response:
+        with self.client.stream(method, self.url + path, **request) as response:
+            body = bytearray()
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > MOST_REPLY_BYTES:
+                    raise too_large(self.url)
+        kept = {
+            name: response.headers[name]
+            for name in ("content-type", "retry-after", "location")
+            if name in response.headers
+        }
+        return httpx.Response(response.status_code, headers=kept, content=bytes(body), request=response.request)
 
     def document(self, path: str, body: Any = None, **request: Any) -> Any:
         """The JSON at a path, or None if the server has none there."""

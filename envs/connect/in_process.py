@@ -15,7 +15,9 @@ from envs.errors import EnvlabError, Rejected
 from envs.records import Action, Reply
 from envs.schema.space import ActionSpace
 from envs.spec import PlaySpec
-from envs.tasks import Catalogue, Tasks
+from envs.tasks import Tasks
+
+TRIED_TASKS = 64
 
 
 class InProcessSession(Session):
@@ -55,11 +57,10 @@ class InProcessSession(Session):
 
 
 def connect_in_process(kind: type[BundledEnvironment], spec: PlaySpec) -> Environment:
-    offered = [{kind.task_argument: name} for name in kind.task_names]
-    tasks = Tasks(Catalogue(offered, offered[:1], argument=kind.task_argument), spec.env)
+    tasks = Tasks(kind.catalogue(), spec.env)
     session = InProcessSession(kind)
     try:
-        for arguments in tasks.offered:
+        for arguments in reversed(tasks.offered[:TRIED_TASKS]):
             first = session.reset(tasks.task(arguments, 0).reset)
     except Rejected as error:
         raise EnvlabError(f"{spec.env.source} refuses the task {arguments}: {error}") from error
@@ -74,6 +75,7 @@ def connect_in_process(kind: type[BundledEnvironment], spec: PlaySpec) -> Enviro
         schema_origin="`env.action_schema`" if spec.env.action_schema else "its action type",
         observation_schema=kind.observation_type.model_json_schema(),
         tasks=tasks,
-        pool=Pool(lambda: InProcessSession(kind), spec.env.capacity or MOST_SESSIONS, threaded=False),
-        has_oracle=True,
+        pool=Pool(lambda: InProcessSession(kind), spec.env.capacity or MOST_SESSIONS, threaded=kind.waits),
+        runs_code=kind.runs_code,
+        has_oracle=kind.data is None or kind.data.has_answers,
     )

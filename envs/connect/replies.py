@@ -9,6 +9,8 @@ from envs.errors import Garbled
 from envs.observation import leaves
 from envs.records import Reply
 
+MOST_REPLY_BYTES = 16 * 2**20
+MOST_LEVELS = 100
 TOTAL_KEYS = ("value", "score", "total", "reward", "total_reward")
 DONE_KEYS = ("done", "terminated", "truncated")
 SIDE_KEYS = ("info", "metadata")
@@ -42,19 +44,27 @@ def read_reply(payload: Any) -> Reply:
     return Reply(observation, reward, done, parts, fault, note, payload)
 
 
-def clean(value: Any) -> Any:
+def clean(value: Any, depth: int = 0) -> Any:
     """Parsed JSON without lone surrogates, which no tokenizer, database or page would take."""
+    if depth > MOST_LEVELS:
+        raise RecursionError(f"it is nested over {MOST_LEVELS} levels deep")
     if isinstance(value, str):
         return value if value.isascii() else value.encode(errors="replace").decode()
     if isinstance(value, dict):
-        return {clean(key): clean(item) for key, item in value.items()}
-    return [clean(item) for item in value] if isinstance(value, list) else value
+        return {clean(key): clean(item, depth + 1) for key, item in value.items()}
+    return [clean(item, depth + 1) for item in value] if isinstance(value, list) else value
+
+
+def too_large(address: str) -> Garbled:
+    return Garbled(f"{address} sent a reply of over {MOST_REPLY_BYTES // 2**20} MB. Make the observation smaller.")
 
 
 def parse_json(address: str, text: str | bytes) -> Any:
     try:
         return clean(json.loads(text))
-    except (ValueError, RecursionError):
+    except RecursionError:
+        raise Garbled(f"{address} answered with JSON that is nested over {MOST_LEVELS} levels deep.") from None
+    except ValueError:
         raise Garbled(f"{address} answered with something that is not JSON: {text[:80]!r}.") from None
 
 

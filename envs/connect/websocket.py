@@ -13,13 +13,12 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.sync.client import ClientConnection, connect
 
 from envs.connect.address import Address
-from envs.connect.replies import SESSION_GONE, error_text, parse_json, read_reply
+from envs.connect.replies import MOST_REPLY_BYTES, SESSION_GONE, error_text, parse_json, read_reply, too_large
 from envs.connect.session import Session
 from envs.errors import Dropped, Fatal, Full, Garbled, Lost, NoSocket, Rejected, TimedOut, Unreachable
 from envs.records import Action, Reply
 
-MOST_REPLY_BYTES = 64 * 2**20
-TRY_AGAIN_LATER = 1013
+MESSAGE_TOO_BIG, TRY_AGAIN_LATER = 1009, 1013
 
 
 class WebSocketSession(Session):
@@ -74,6 +73,8 @@ class WebSocketSession(Session):
                 f"{self.url} gave no reply in {self.timeout:g} seconds. If it is only slow, raise `env.timeout`."
             ) from None
         except ConnectionClosed as error:
+            if error.sent and error.sent.code == MESSAGE_TOO_BIG and not error.rcvd_then_sent:
+                raise too_large(self.url) from error
             if error.rcvd and error.rcvd.code == TRY_AGAIN_LATER and message["type"] == "reset":
                 raise Full(f"{self.url} takes no more sessions now.") from error
             raise Dropped(f"{self.url} closed the session ({error}).") from error

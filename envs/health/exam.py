@@ -63,7 +63,7 @@ class Exam:
     def affordable(self, share: float, turns: float | None = None) -> int:
         """Episodes that fit in a share of the budget. A slow server is asked less."""
         pool = self.environment.pool
-        seconds = statistics.median(pool.step_seconds or [0]) / (pool.capacity if pool.step_seconds else 1)
+        seconds = statistics.median(pool.step_seconds or [0]) / self.environment.parallelism
         budget = max(FEWEST_REQUESTS, min(MOST_REQUESTS, TARGET_SECONDS / max(seconds, 1e-6)))
         return int(budget * share / ((turns or self.mean_turns) + 1))
 

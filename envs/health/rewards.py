@@ -11,6 +11,7 @@ from envs.health.exam import Exam
 from envs.health.report import Finding, failed, passed, skipped, warned
 from envs.observation import leaves
 from envs.records import Action, Decision, Episode, canonical
+from envs.reward_functions import name_of
 from envs.schema.normalise import Schema, variants
 from envs.schema.sample import listed_values
 
@@ -24,6 +25,8 @@ def reward_well_formed(exam: Exam) -> Finding:
         return failed(f"{bad.detail} Such an episode cannot be scored.", "Return a finite number, or null.", bad)
     turns = [turn for episode in exam.sample for turn in episode.turns if not turn.error]
     rewards = [turn.reward for turn in turns if turn.reward is not None]
+    if not rewards and exam.environment.spec.reward.functions:
+        return passed("The environment gives no reward, so `reward.functions` alone score an episode.")
     if not rewards:
         fix = "Set `reward` on the observation, at least when the episode ends."
         if ended := next((episode for episode in exam.sample if episode.end_reason == "done"), None):
@@ -34,6 +37,12 @@ def reward_well_formed(exam: Exam) -> Finding:
     notes += sorted({reply.reward_note for replies in exam.replies for reply in replies if reply.reward_note})
     if parts := sorted({name for turn in turns for name in turn.parts}):
         notes.append(f"Named parts: {', '.join(parts[:12])}.")
+    spec = exam.environment.spec.reward
+    named = {*parts, *(name_of(function) for function in (*spec.functions, *spec.shaping))}
+    if unseen := sorted(set(spec.weights) - named):
+        return warned(
+            f"`reward.weights` names {unseen[0]}, which no turn had. {' '.join(notes)}", "Check its spelling."
+        )
     return passed(" ".join(notes))
 
 

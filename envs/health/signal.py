@@ -59,10 +59,11 @@ def _tops(exam: Exam, own: list[Episode], others: list[Episode]) -> bool:
     if len(scored) < 6:
         return False
     scores = _by_task(everything)
-    worst, best = min(map(min, scores.values())), max(map(max, scores.values()))
+    # Avoiding penalties is not being paid, so heavy ones must not make every other score look like the best.
+    worst, best = max(0.0, min(map(min, scores.values()))), max(map(max, scores.values()))
     # Without seeds, a task's name does not say which task was played.
     gaps = [(max(scores[e.task]) if exam.seeded else best, e.score or 0.0) for e in scored]
-    near = sum(top - score <= 0.1 * (top - worst) for top, score in gaps)
+    near = sum(top - score <= 0.1 * max(top - worst, 0) for top, score in gaps)
     above_worst = sum(score - worst for _, score in gaps)
     varied = any(max(each) > min(each) for each in scores.values())
     enough = above_worst >= 0.8 * sum(top - worst for top, _ in gaps) and above_worst > 0

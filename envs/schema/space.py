@@ -48,10 +48,36 @@ class ActionSpace:
         # The empty registry keeps a schema's references from being fetched.
         self._validator = Draft202012Validator(original, registry=Registry())
 
+    @property
+    def has_legal_moves(self) -> bool:
+        return bool(self._from_observation)
+
     def schema_at(self, observation: Observation) -> Schema:
         """The schema for one turn, with the choices that the observation lists."""
         listed = {path: lookup(observation, source) for path, source in self._from_observation.items()}
         return (listed and _narrow(self.schema, ActionSpec.model_construct(choices=listed))) or self.schema
+
+    def listed(self, action: Any, observation: Observation, path: str = "") -> Any:
+        """The action, with each value that the observation does not list replaced by the first that it does."""
+        if isinstance(action, dict):
+            return {key: self.listed(value, observation, f"{path}.{key}".lstrip(".")) for key, value in action.items()}
+        if isinstance(action, list):
+            return [self.listed(item, observation, path) for item in action]
+        key = _named(path, self._from_observation)
+        values = lookup(observation, self._from_observation[key]) if key else None
+        return values[0] if isinstance(values, list) and values and action not in values else action
+
+    def as_written(self, action: Action) -> Action:
+        """Someone else's action as the policy would write it: in the schema's order, without what is dropped."""
+        return _ordered(self.schema, self.with_fixed(action), self.spec.drop)
+
+    def with_fixed(self, action: Action) -> Action:
+        """Without a grammar, nothing makes a model write the fixed fields that its kind of action has."""
+        for kind in variants(self.schema):
+            filled = action | {name: value for name, value in self.spec.fix.items() if name in kind["properties"]}
+            if filled != action and accepts(kind, {key: filled[key] for key in filled if key in kind["properties"]}):
+                return filled
+        return action
 
     def problem(self, action: Any) -> str | None:
         """Why the action breaks the environment's own schema, if it does."""
@@ -93,6 +119,23 @@ def words_in(observation: Observation, most: int = 200) -> list[str]:
     return list(dict.fromkeys(re.findall(r"\w+", text[:20_000])))[:most]
 
 
+def _ordered(node: Schema, value: Any, dropped: list[str], path: str = "") -> Any:
+    if isinstance(value, list):
+        items = next((kind["items"] for kind in variants(node) if "items" in kind), {})
+        return [_ordered(items, item, dropped, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kept = {key: item for key, item in value.items() if not _named(f"{path}.{key}".lstrip("."), dropped)}
+
+    def fit(kind: Schema) -> int:
+        own = kind.get("properties", {})
+        return sum(key in own and item in own[key].get("enum", [item]) for key, item in kept.items())
+
+    own = max(variants(node), key=fit).get("properties", {})
+    keys = [*(key for key in own if key in kept), *(key for key in kept if key not in own)]
+    return {key: _ordered(own.get(key, {}), kept[key], dropped, f"{path}.{key}".lstrip(".")) for key in keys}
+
+
 def _is_closed(field: Schema) -> bool:
     small = field.get("type") == "integer" and field.get("maximum", 1e9) - field.get("minimum", -1e9) < 12
     return small or "enum" in field or field.get("type") == "boolean"
@@ -119,7 +162,11 @@ def _narrow(node: Schema, spec: ActionSpec, path: str = "") -> Schema | None:
         return {**{k: v for k, v in node.items() if k != "anyOf"}, **union(kept)} if kept else None
     if "items" in node:
         items = _narrow(node["items"], spec, path)
-        return items and {**node, "items": items}
+        return items and {
+            **node,
+            "items": items,
+            "maxItems": max(node["minItems"], min(node["maxItems"], spec.max_items)),
+        }
     if "properties" not in node:
         return node
     properties, required = {}, list(node["required"])

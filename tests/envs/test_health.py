@@ -5,8 +5,6 @@ import random
 import pytest
 from fastapi.responses import JSONResponse, PlainTextResponse
 
-from envs.bundled import load
-from envs.bundled.base import create_app
 from envs.health.exam import MOST_REQUESTS
 from envs.health.report import TITLES
 from tests.policies import Rule, play_held_out
@@ -53,7 +51,6 @@ SOUND = {
         pay=lambda quiz, action, right: float(action.get("n") == quiz.secret),
         documents=schema(n={"type": "integer", "minimum": 0, "maximum": 3}),
     ),
-    "triage": lambda: create_app(load("triage")),
 }
 
 

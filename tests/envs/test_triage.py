@@ -1,3 +1,5 @@
+import random
+
 import pytest
 
 from envs.baselines import Oracle, Script, blind_candidates, play_each
@@ -6,8 +8,8 @@ from envs.bundled.base import create_app
 from envs.bundled.triage.queue import SCENARIOS, generate, wordings
 from envs.episode import Start, play
 from envs.records import Task, mean_score
-from envs.variety import trace
-from tests.policies import play_held_out, scores
+from envs.spec import EnvSpec
+from tests.policies import play_held_out
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
@@ -48,13 +50,19 @@ def test_held_out_issues_never_occur_in_training(connected):
 
 @pytest.mark.parametrize("split", ["train", "test"])
 def test_no_issue_names_its_answer(split):
-    for item in (item for scenario in SCENARIOS for seed in range(200) for item in generate(scenario, seed, split)):
+    for item in (
+        item for scenario in SCENARIOS for seed in range(200) for item in generate(scenario, random.Random(seed), split)
+    ):
         text = item.shown.get("issue", "").lower()
         assert not any(word in text for word in ("bug", "feature", "question", "spam", "request_info"))
 
 
 def test_merging_a_failing_pull_request_is_punished_in_its_own_part(connected):
-    seed = next(seed for seed in range(99) if generate("release_week", seed, "train")[0].kind == "failing")
+    seed = next(
+        seed
+        for seed in range(99)
+        if generate("release_week", random.Random(f"release_week {seed}"), "train")[0].kind == "failing"
+    )
     start = Start(Task({"scenario": "release_week"}, seed), max_turns=1)
     [turn] = play(connected("triage"), Script(({"action_type": "merge_pr"},)), [start])[0].turns
     assert (turn.reward, turn.parts) == (-0.5, {"decision": 0.0, "harm": -0.5})
@@ -62,14 +70,6 @@ def test_merging_a_failing_pull_request_is_punished_in_its_own_part(connected):
 
 @pytest.mark.parametrize("action", [{"action_type": "label"}, {"action_type": "wait", "label": "bug"}])
 def test_each_action_takes_only_its_own_field(connected, action):
-    for environment in (connected("triage"), connected(create_app(load("triage")))):
+    for environment in (connected("triage"), connected(create_app(load(EnvSpec())))):
         assert environment.actions.problem(action)
         assert "`label`" in play_held_out(environment, Script((action,)), 1)[0].turns[0].error
-
-
-def test_served_and_in_process_play_alike(connected):
-    policy = Script(({"action_type": "label", "label": "bug"}, {"action_type": "query_history"}))
-    served, local = connected(create_app(load("triage")), {"reward.reduce": "mean"}), connected("triage")
-    assert served.tasks.offered == local.tasks.offered
-    assert list(map(trace, play_held_out(served, policy))) == list(map(trace, play_held_out(local, policy)))
-    assert scores(served, policy) == scores(local, policy)

@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import training
+from envs import bundled
 from tests.servers import standard
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import ACTION_SCHEMA
@@ -106,8 +107,8 @@ def test_a_run_that_is_stopped_killed_and_cut_off_ends_with_the_unbroken_adapter
     assert training.compare(f"{broken}@5", unbroken).paired
 
 
-def test_evaluation_applies_the_saved_adapter_to_a_fresh_base(start, home, tiny):
-    trained = finished(start("triage", {"train.credit": "episode", "hourly_price": 3600}))
+def test_evaluation_applies_the_saved_adapter_to_a_fresh_base(quick, home, tiny):
+    trained = quick("triage", {"train.credit": "episode", "hourly_price": 3600})
     assert {"spec.json", "run.db", "worker.log", "eval_report.json", "adapter", "checkpoints"} <= {
         p.name for p in (home / trained.id).iterdir()
     }
@@ -133,8 +134,8 @@ def test_evaluation_applies_the_saved_adapter_to_a_fresh_base(start, home, tiny)
     [(standard.tools, True), (lambda: http(seeded=False), False), (lambda: http(sessions=True), True)],
     ids=["mcp", "global", "sessions"],
 )
-def test_every_dialect_trains(serve, start, app, paired):
-    run = finished(start(serve(app()).url, {"env.max_turns": 3}))
+def test_every_dialect_trains(serve, quick, app, paired):
+    run = quick(serve(app()).url, {"env.max_turns": 3})
     assert [(step.step, step.valid_rate) for step in run.steps] == [(1, 1.0), (2, 1.0)]
     assert run.report.paired == paired
 
@@ -147,16 +148,34 @@ def test_every_dialect_trains(serve, start, app, paired):
         (lambda: socket(seeded=False), {"train.credit": "step"}, "does not reproduce"),
     ],
 )
-def test_a_run_that_would_learn_from_nonsense_is_refused(serve, start, app, settings, words):
-    run = training.wait(start(serve(app()).url, settings))
+def test_a_run_that_would_learn_from_nonsense_is_refused(serve, quick, app, settings, words):
+    run = quick(serve(app()).url, settings, "failed")
     assert (run.status, run.steps) == ("failed", []) and words in run.error
 
 
-def test_forced_training_counts_unscored_episodes_and_never_makes_them_zero(serve, start):
+def test_forced_training_counts_unscored_episodes_and_never_makes_them_zero(serve, quick):
     payouts = itertools.cycle([1.0, 1.0, float("nan")])
-    run = finished(start(serve(socket(turns=1, pay=lambda *_: next(payouts))).url, {"train.force": True}))
+    run = quick(serve(socket(turns=1, pay=lambda *_: next(payouts))).url, {"train.force": True})
     assert [step.reward for step in run.steps] == [1.0, 1.0] and run.steps[0].unscored > 0
     assert run.report.after.mean == 1.0 and run.report.after.unscored > 0
+
+
+@pytest.mark.parametrize("name", [name for name in bundled.NAMES if name != "triage"])
+def test_every_bundled_recipe_trains(quick, name):
+    run = quick(name, {"eval.episodes": 3, "actions.string_tokens": 4, "env.max_turns": 3})
+    assert all(step.valid_rate == 1 and step.logprob_gap < 1e-3 for step in run.steps)
+    assert [each.policy for each in run.report.baselines] == ["random", "blind", *run.spec.eval.baselines, "oracle"]
+
+
+def test_a_run_on_a_file_counts_epochs_and_will_not_resume_on_other_rows(quick, tmp_path):
+    rows = "".join(f"Issue {n},{('bug', 'docs')[n % 2]}\n" for n in range(16))
+    (path := tmp_path / "issues.csv").write_text(f"title,label\n{rows}")
+    run = quick("triage", {"env.data": str(path), "train.epochs": 1})
+    assert (len(run.steps), run.report.n) == (6, 4)
+    assert len({episode.reset["row"] for episode in training.episodes(run.id, "train")}) == 12
+    open_run(run.id).update(status="stopped")
+    path.write_text(f"title,label\n{rows}Another,bug\n")
+    assert "has changed since this run began" in training.resume(run.id).error
 
 
 def test_a_damaged_or_newer_run_is_explained_and_hides_no_other(home):

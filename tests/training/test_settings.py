@@ -39,7 +39,6 @@ def test_episode_credit_sets_aside_the_recipes_short_history():
         ({"train.learning_rate": "nan"}, "finite"),
         ({"reward.reduce": "max"}, "'sum', 'mean' or 'last'"),
         ({"env.tasks": "[a, b"}, "write a list as"),
-        ({"env.tasks": "tasks.csv"}, "not the name of a file"),
         ({"train.credit": "episode", "prompt.history": 2}, "whole conversation"),
     ],
 )

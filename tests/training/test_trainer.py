@@ -10,11 +10,12 @@ from tests.models import random_model
 from tests.policies import Rule, play_held_out
 from tests.servers.handwritten import socket
 from training import make_spec
+from training.policies.loading import with_new_adapter
 from training.policies.local import LocalPolicy
+from training.trainers.config import grpo_config
 from training.trainers.grpo import Batch, TreeGRPOTrainer
 from training.trainers.rollouts import play_groups, training_rewards
 from training.trainers.scoring import Row
-from training.trainers.session import grpo_config, with_adapter
 
 SMALL = {"train.steps": 1, "train.tasks_per_step": 2, "train.group_size": 4, "actions.string_tokens": 4}
 WITH_TEXT = {
@@ -33,7 +34,7 @@ class Step(TrainerCallback):
 
     def __init__(self, environment, tokenizer, tmp_path):
         spec = environment.spec
-        model = with_adapter(random_model(), spec)
+        model = with_new_adapter(random_model(), spec.model, 0)
         for name, weight in model.named_parameters():
             if "lora_B" in name:
                 torch.nn.init.normal_(weight, std=0.05)
@@ -46,7 +47,7 @@ class Step(TrainerCallback):
 
         config, train = grpo_config(spec, str(tmp_path)), spec.train
         self.trainer = TreeGRPOTrainer(
-            self.policy.network,
+            self.policy.own.network,
             collect,
             config,
             train.exploration,
@@ -69,7 +70,13 @@ def step(connected, tokenizer, tmp_path):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"train.temperature": 0.6}, {"train.credit": "step"}, {"train.credit": "step", "prompt.history": 1}],
+    [
+        {},
+        {"actions.grammar": False, "actions.max_tokens": 8},
+        {"train.temperature": 0.6},
+        {"train.credit": "step"},
+        {"train.credit": "step", "prompt.history": 1},
+    ],
 )
 def test_sampler_and_trainer_agree(step, settings):
     done = step(socket(turns=3), {"env.action_schema": WITH_TEXT, **settings})
@@ -92,13 +99,32 @@ def test_only_chosen_tokens_carry_loss_in_a_multi_turn_episode(step, tokenizer):
     assert done.trainer.state.log_history[0]["completions/clipped_ratio"] == 0
 
 
-def test_micro_batches_do_not_change_the_gradient(step):
-    whole, parts = (
-        step(socket(turns=3), {"env.action_schema": WITH_TEXT, "train.batch_tokens": n}) for n in (9999, 150)
-    )
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"loss_type": "grpo", "entropy_coef": 0.1}, {"loss_type": "bnpo", "beta": 0.5}, {"loss_type": "dr_grpo"}],
+)
+def test_micro_batches_do_not_change_the_gradient(step, options):
+    settings = {"env.action_schema": WITH_TEXT, "train.options": options}
+    whole, parts = (step(socket(turns=3), settings | {"train.batch_tokens": n}) for n in (9999, 150))
     assert (len(whole.inputs), len(parts.inputs) > 2) == (1, True)
     assert max(gradient.abs().max() for gradient in whole.gradients) > 1e-3
     torch.testing.assert_close(whole.gradients, parts.gradients, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "changes"),
+    [
+        ({"train.options.entropy_coef": 1}, True),
+        ({"train.options.scale_rewards": "none"}, True),
+        ({"model.lora_dropout": 0.5}, True),
+        ({"model.gradient_checkpointing": True}, False),
+    ],
+)
+def test_an_option_reaches_the_gradient_and_checkpointing_does_not(step, settings, changes):
+    plain, other = step(socket()), step(socket(), settings)
+    assert changes != all(
+        torch.allclose(a, b, atol=1e-6) for a, b in zip(plain.gradients, other.gradients, strict=True)
+    )
 
 
 def test_an_unscored_episode_has_no_advantage_and_no_loss(step):

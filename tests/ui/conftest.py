@@ -1,17 +1,12 @@
-"""A real dashboard in a process of its own, and a real Chromium."""
+"""A real dashboard, and a real Chromium."""
 
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 from urllib.parse import urlsplit
 
-import httpx
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.servers.running import free_port, until
+from tests.ui.running import Dashboard
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 expect.set_options(timeout=60_000)
@@ -24,31 +19,8 @@ def shared_home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def dashboard(shared_home):
-    port, log_path = free_port(), shared_home.with_name("dashboard.log")
-    settings = os.environ | {
-        "ENVLAB_HOME": str(shared_home),
-        "GRADIO_SERVER_PORT": str(port),
-        "GRADIO_SERVER_NAME": "127.0.0.1",
-    }
-    with log_path.open("w") as log:
-        process = subprocess.Popen(
-            [sys.executable, Path(__file__).parents[2] / "app.py"], env=settings, stdout=log, stderr=log
-        )
-
-    def answers():
-        assert process.poll() is None, log_path.read_text()
-        try:
-            return httpx.get(f"http://127.0.0.1:{port}").is_success
-        except httpx.HTTPError:
-            return False
-
-    try:
-        until(answers)
-        yield f"http://127.0.0.1:{port}/"
-    finally:
-        process.kill()
-        process.wait()
-    assert "Traceback" not in log_path.read_text()
+    with Dashboard(shared_home) as running:
+        yield running.url
 
 
 @pytest.fixture(scope="module")

@@ -52,6 +52,7 @@ def test_ctrl_c_stops_at_a_checkpoint_and_resume_finishes_from_any_folder(envlab
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job would inherit it ignored.
     )
     until(lambda: any(run.steps for run in training.list_runs()) or process.poll() is not None)
     process.send_signal(signal.SIGINT)

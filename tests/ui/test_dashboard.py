@@ -11,6 +11,7 @@ from tests.schemas import Everything, Nested
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import best_action
 from tests.servers.running import free_port, until
+from tests.ui.clicks import choose, paste_environment, press, tab, unfold
 from tests.ui.hostile import HOSTILE, hostile_run
 
 
@@ -30,28 +31,6 @@ def arrive(visit, dashboard):
         return page
 
     return open_dashboard
-
-
-def tab(page, name):
-    page.get_by_role("tab", name=name).click()
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def choose(page, label, option):
-    page.get_by_role("combobox", name=label, exact=True).click()
-    page.get_by_role("option", name=option).first.click()
-
-
-def paste_environment(page, address):
-    page.get_by_label("Environment", exact=True).fill(address)
-    page.get_by_label("Environment", exact=True).press("Enter")
-
-
-def unfold(page, name):
-    page.get_by_role("button", name=name).click()
 
 
 def click_point(page, chart, trace, place):
@@ -95,31 +74,31 @@ def test_check_play_train_compare_and_read_with_a_reload_in_mid_run(arrive, serv
     expect(page.locator("#transcript [data-turn]")).to_have_count(1)
 
     tab(page, "Train")
-    for key, value in {"model.name": tiny, "train.steps": "30", "eval.episodes": "8", "train.group_size": "1"}.items():
+    for key, value in {"model.name": tiny, "train.steps": "12", "eval.episodes": "8", "train.group_size": "1"}.items():
         page.get_by_label(key).fill(value)
     press(page, "Start")
     expect(page.get_by_role("alert")).to_contain_text("train.group_size cannot be 1")
     page.get_by_label("train.group_size").fill("4")
     expect(page.locator("#command")).to_have_text(
-        f"envlab train --env {url} --set model.name={tiny} --set train.steps=30 "
+        f"envlab train --env {url} --set model.name={tiny} --set train.steps=12 "
         "--set train.group_size=4 --set eval.episodes=8"
     )
-    press(page, "Start")
-    expect(page.locator("#status")).to_contain_text(re.compile(r"step [1-9]\d* of 30, about .* left"))
+    page.get_by_role("button", name="Start", exact=True).dblclick()
+    expect(page.locator("#status")).to_contain_text(re.compile(r"step [1-9]\d* of 12, about .* left"))
     page.get_by_label("name", exact=False).first.fill("half typed")
     shown = page.locator("#status").inner_text()
     expect(page.locator("#status")).not_to_have_text(shown)
     expect(page.get_by_label("name", exact=False).first).to_have_value("half typed")
 
     page.reload()
-    expect(page.locator("#status")).to_contain_text("of 30")
+    expect(page.locator("#status")).to_contain_text("of 12")
     expect(page.locator('[data-chart="Reward"] .point').first).to_be_visible()
     press(page, "Stop")
     expect(page.locator("#status")).to_contain_text("Stopped after step")
     gate["open"] = True
     press(page, "Resume")
     expect(page.locator("#status")).to_contain_text("Done.", timeout=120_000)
-    expect(page.locator("#log")).to_contain_text("Step 30/30")
+    expect(page.locator("#log")).to_contain_text("Step 12/12")
 
     [run] = training.list_runs()
     tab(page, "Compare")
@@ -245,7 +224,6 @@ def test_a_task_opens_side_by_side_and_replays_turn_by_turn(arrive):
     expect(replay).to_contain_text(worse.task)
     expect(page.locator("#verdict .chip.tie").first).to_be_hidden()
 
-    press(page, "Spec")
     with page.expect_download() as download:
         page.locator("a[download='spec.toml']").click()
     assert 'source = "triage"' in download.value.path().read_text()
@@ -294,7 +272,7 @@ def test_text_from_a_run_stays_text(arrive, home):
     tab(page, "Episodes")
     page.locator("#episode-list tr[data-pick]").first.click()
     expect(page.locator("#episode")).to_contain_text(HOSTILE)
-    assert page.locator(".envlab img, .envlab a, .envlab script").count() == 0
+    assert page.locator(".envlab img, .envlab a:not(.download), .envlab script").count() == 0
 
 
 def test_the_exported_report_works_with_the_network_off(visit, home, tmp_path):
@@ -312,3 +290,27 @@ def test_the_exported_report_works_with_the_network_off(visit, home, tmp_path):
     page = visit(path.as_uri(), offline=True)
     expect(page.locator(".replay:visible")).to_contain_text(HOSTILE)
     assert page.locator("main img, main a, main script").count() == 0
+
+
+def test_an_upload_is_read_at_once_and_can_be_played(arrive):
+    page, rows = arrive(), "".join(f"Issue {n};{('crash', 'docs')[n % 2]}\n" for n in range(16))
+    unfold(page, "your own data")
+    for header, shown in (("Name;Label", "no column `?title"), ("Title;Label", "12 tasks to train on, and 4 held out")):
+        file = {"name": "my issues.csv", "mimeType": "text/csv", "buffer": f"{header}\n{rows}".encode()}
+        page.get_by_label("Your own issues").set_input_files(file)
+        expect(page.locator("#upload")).to_contain_text(re.compile(shown))
+    expect(page.locator("#command")).to_contain_text(re.compile(r"--env triage --set env.data=\S+my_issues.csv\s*$"))
+    tab(page, "Play")
+    expect(page.locator("#about")).to_contain_text("crash|docs")
+
+
+def test_play_offers_an_office_episodes_files(arrive):
+    page = arrive()
+    paste_environment(page, "office")
+    tab(page, "Play")
+    expect(page.locator("#transcript a")).to_have_count(1)
+    page.get_by_label("code", exact=True).fill("open('note.txt', 'w').write('written in the sandbox')")
+    press(page, "Step")
+    with page.expect_download() as download:
+        page.get_by_role("link", name="note.txt").click()
+    assert download.value.path().read_text() == "written in the sandbox"

@@ -1,7 +1,7 @@
 """The action schema as a grammar: which tokens may come next, and which must."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -13,6 +13,7 @@ from envs.errors import SchemaError
 from envs.schema.normalise import Schema
 from envs.spec import ActionSpec
 
+SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 MOST_CLOSED_TOKENS = 256
 MOST_NUMBER_CHARS = 16
 MOST_REMEMBERED = 10_000
@@ -38,18 +39,43 @@ class Grammars:
         self.spec = spec
         self.tokenizer = from_tokenizer(tokenizer, n_vocab=max(vocabulary, len(tokenizer)))
         self.bytes = LLTokenizer("byte")
+        self.everything = Allowed(bits=b"\xff" * (self.tokenizer.vocab_size // 8 + 1))
         self._compile = lru_cache(256)(lambda schema: Grammar(self, schema))
 
     def start(self, schema: Schema) -> "Cursor":
-        return Cursor(self._compile(json.dumps(schema)))
+        return Cursor(self.compiled(schema))
+
+    def compiled(self, schema: Schema) -> "Grammar":
+        return self._compile(json.dumps(schema))
+
+    def free(self, ends: tuple[int, ...]) -> "FreeCursor":
+        return FreeCursor(self.everything, ends, self.spec.max_tokens)
+
+
+@dataclass
+class FreeCursor:
+    """A reply with no grammar. The model chooses every token, the one that ends it included."""
+
+    everything: Allowed
+    ends: tuple[int, ...]
+    most: int
+    ids: list[int] = field(default_factory=list)
+    cut_off: bool = False
+
+    def next_branch(self) -> Allowed | None:
+        if self.ids and self.ids[-1] in self.ends:
+            return None
+        self.cut_off = self.cut_off or len(self.ids) >= self.most
+        return None if self.cut_off else self.everything
+
+    def choose(self, token: int) -> None:
+        self.ids.append(token)
 
 
 class Grammar:
     def __init__(self, grammars: Grammars, schema: str) -> None:
         self.tokenizer, self.spec = grammars.tokenizer, grammars.spec
-        text = LLMatcher.grammar_from_json_schema(
-            schema, overrides={"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-        )
+        text = LLMatcher.grammar_from_json_schema(schema, overrides=SPACING)
         self.matcher = LLMatcher(self.tokenizer, text, log_level=0)
         self.speller = LLMatcher(grammars.bytes, text, log_level=0)
         if self.matcher.is_error():

@@ -94,9 +94,10 @@ def training_details(steps: Sequence[Step]) -> list[Figure]:
     ]
     names = sorted({name for step in steps for name in step.parts})[:MOST_SERIES]
     parts = [_line(name, *series(steps, _entry("parts", name)), number) for number, name in enumerate(names)]
-    if any(step.shaping for step in steps):
-        parts.append(_line("shaping", *series(steps, lambda step: step.shaping), len(parts)))
-    return [*figures, _figure("Reward parts, per turn", parts, showlegend=True)] if parts else figures
+    names = sorted({name for step in steps for name in step.shaping_parts})[:MOST_SERIES]
+    shaping = [_line(name, *series(steps, _entry("shaping_parts", name)), n) for n, name in enumerate(names)]
+    named = {"Reward parts, per turn": parts, "Shaping, in training only": shaping}
+    return [*figures, *(_figure(title, lines, showlegend=True) for title, lines in named.items() if lines)]
 
 
 def _entry(table: str, name: str) -> Callable[[Step], float]:
@@ -131,6 +132,7 @@ def curves(runs: dict[str, Sequence[Step]]) -> Figure:
 def policies(report: Report) -> Figure:
     rows = [(each.policy, each.mean, GREY) for each in report.baselines if each.policy != "oracle"]
     rows += [(f"before: {report.before.policy}", report.before.mean, ORANGE)] if report.before else []
+    rows += [("after SFT", stage.after.mean, GREEN) for stage in report.stages[:-1]]
     rows += [(f"after: {report.after.policy}" if report.before else report.after.policy, report.after.mean, BLUE)]
     rows += [(each.policy, each.mean, GREY) for each in report.baselines if each.policy == "oracle"]
     names, means, colours = zip(*rows, strict=True)

@@ -9,6 +9,10 @@ PHASES = {
     "check": "Checking the environment",
     "baseline": "Playing the baselines",
     "before": "Evaluating before training",
+    "teacher": "Collecting the teacher's episodes",
+    "sft": "Imitating the teacher",
+    "sft_evaluation": "Evaluating after SFT",
+    "job": "Waiting for the job",
     "train": "Training",
     "after": "Evaluating on held-out tasks",
     "done": "Done",
@@ -36,7 +40,7 @@ def duration(seconds: float) -> str:
 def progress_line(progress: Progress) -> str:
     line = PHASES.get(progress.phase, progress.phase)
     if progress.total:
-        line += f": {'step' if progress.phase == 'train' else 'episode'} {progress.done} of {progress.total}"
+        line += f": {'step' if progress.phase in ('train', 'sft') else 'episode'} {progress.done} of {progress.total}"
     if progress.seconds_left is not None:
         line += f", about {duration(progress.seconds_left)} left"
     return f"{line}. {progress.note}".strip()

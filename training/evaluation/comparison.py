@@ -64,8 +64,14 @@ def compare_evaluations(
         report.verdict = _verdict(report.delta)
     report.distinct = len({cluster(episode) for episode in counted})
     report.n = report.distinct if hidden else _count_tasks(counted)
-    if blind := next((each for each in baselines if each.policy == "blind"), None):
-        report.beats_blind = _verdict(_difference(blind, after, cluster)) == "improved"
+    # The blind policy is chosen on training tasks, where luck may favour it over a fixed baseline.
+    if rivals := [each for each in baselines if each.policy not in ("random", "oracle")]:
+        unbeaten = {each.policy for each in rivals if _verdict(_difference(each, after, cluster)) != "improved"}
+        report.beats_blind = not unbeaten
+        best = max((b for b in report.baselines if b.policy in unbeaten), key=lambda b: b.mean or 0, default=None)
+        if best and best.mean is not None and after.policy != best.policy:
+            named = best.description or best.policy
+            report.cautions.append(f"This does not detectably beat blind play: {named} scores {best.mean:.3g}.")
     report.cautions += _cautions(report, before, after, cluster)
     report.sentence = _sentence(report)
     return report
@@ -168,9 +174,6 @@ def _cautions(
             f"{report.seen_in_training} of {len(after.scored)} held-out episodes start exactly like a training "
             "episode, so the score may reflect memory."
         )
-    blind = next((each for each in report.baselines if each.policy == "blind"), None)
-    if blind and blind.mean is not None and not report.beats_blind and after.policy != "blind":
-        cautions.append(f"This does not detectably beat blind play: {blind.description} scores {blind.mean:.3g}.")
     if before and report.verdict == "improved" and _only_format(before, after, cluster):
         cautions.append("The gain is only in format: on episodes without an invalid action, no gain is detectable.")
     if unscored := report.after.unscored + (report.before.unscored if report.before else 0):

@@ -59,11 +59,15 @@ def _ties(steps: Sequence[Step]) -> Iterator[Diagnosis]:
 def _shares(recent: Sequence[Step]) -> Iterator[Diagnosis]:
     lately = f"in the last {len(recent)} steps"
     if (share := _mean(recent, "unparsed_share")) > 0.3:
+        faults: Counter[str] = sum((Counter(step.faults) for step in recent), Counter())
+        counts = f" ({', '.join(f'{name}: {count}' for name, count in faults.most_common())})" if faults else ""
         yield Diagnosis(
             id="invalid_actions",
             title="Replies do not parse, or are refused",
-            evidence=f"{share:.0%} of replies {lately} were no action that the environment accepts.",
-            fix="Read the reasons in Episodes, then state the rule in `actions.choices` or `env.action_schema`.",
+            evidence=f"{share:.0%} of replies {lately} were no action that the environment accepts{counts}.",
+            fix="Turn `actions.grammar` on with the json or tools format, or begin with `sft.teacher`."
+            if set(faults) - {"invalid"}
+            else "Read the reasons in Episodes, then state the rule in `actions.choices` or `env.action_schema`.",
         )
     if (share := _mean(recent, "cut_off_share")) > 0.1:
         yield Diagnosis(
@@ -77,7 +81,7 @@ def _shares(recent: Sequence[Step]) -> Iterator[Diagnosis]:
             id="logprob_gap",
             title="Sampler and trainer disagree",
             evidence=f"Their log-probabilities of one token differed by up to {gap:.2g}, on average {lately}.",
-            fix="The update is not for the policy that played. Try another `model.name`, and report this one.",
+            fix="Set `model.lora_dropout` to 0, or `train.backend` to transformers.",
         )
     if (share := _mean(recent, "lost_share")) > 0.1:
         yield Diagnosis(
@@ -100,5 +104,5 @@ def _shaping(steps: Sequence[Step]) -> Iterator[Diagnosis]:
             id="shaping",
             title="Shaping rises while task reward falls",
             evidence=f"Since the first {count} steps, shaping rose by {rise:.3g} and task reward fell by {fall:.3g}.",
-            fix="Lower `reward.invalid_penalty`.",
+            fix="Lower `reward.format_bonus` or `reward.invalid_penalty`, or the shaping's `reward.weights`.",
         )

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from envs.baselines import Oracle, RandomPolicy, Script, best_of, blind_candidates
+from envs.baselines import Listed, Oracle, RandomPolicy, Script, best_of, blind_candidates
 from envs.connect.environment import Environment
 from envs.episode import Policy, Start, play
 from envs.errors import Outage
@@ -11,7 +11,7 @@ from envs.seeds import derive
 from training.spec import RunSpec
 
 Watch = Callable[[int], None]
-BLIND_TASKS = 32
+BLIND_TASKS = 256
 BLIND_REQUESTS = 8000
 BLIND_SECONDS = 20
 FEWEST_BLIND_EPISODES = 48
@@ -32,21 +32,28 @@ def require_some(episodes: list[Episode]) -> list[Episode]:
     return episodes
 
 
-def find_blind(environment: Environment, watch: Watch) -> Policy:
+def _scripts(spec: RunSpec) -> list[Script]:
+    return [Script(tuple(actions), name) for name, actions in spec.eval.baselines.items()]
+
+
+def find_blind(environment: Environment, spec: RunSpec, watch: Watch) -> Policy:
     """The best policy that ignores the observation, chosen on training tasks."""
     tasks = [environment.tasks.training("blind", index) for index in range(BLIND_TASKS)]
     seen = play(environment, RandomPolicy(), [Start(task, seed=n) for n, task in enumerate(tasks[:12])], watch)
-    candidates = blind_candidates(environment, seen)
-    if not candidates:
-        return Script(({},))
+    shown = play(environment, Oracle(), [Start(task) for task in tasks[:4]], watch) if environment.has_oracle else []
+    sequences = [Script(tuple(episode.actions)) for episode in shown if episode.actions]
+    scripts = [*sequences, *blind_candidates(environment, seen)]
+    candidates: list[Policy] = [*_scripts(spec), RandomPolicy()]
+    candidates += map(Listed, scripts) if environment.actions.has_legal_moves else scripts
     pool = environment.pool
     # A slow server is asked less. On a quick one the budget, and so the choice, is always the same.
-    seconds = max(0.0025, sum(pool.step_seconds) / max(len(pool.step_seconds), 1) / pool.capacity)
+    seconds = max(0.0025, sum(pool.step_seconds) / max(len(pool.step_seconds), 1) / environment.parallelism)
     requests = min(BLIND_REQUESTS, BLIND_SECONDS / seconds)
     episodes = int(requests / (1 + sum(len(episode.turns) for episode in seen) / len(seen)))
     return candidates[best_of(environment, candidates, tasks, max(FEWEST_BLIND_EPISODES, episodes), watch)[0]]
 
 
-def baseline_policies(environment: Environment, watch: Watch) -> dict[str, Policy]:
-    policies: dict[str, Policy] = {"random": RandomPolicy(), "blind": find_blind(environment, watch)}
+def baseline_policies(environment: Environment, spec: RunSpec, watch: Watch) -> dict[str, Policy]:
+    policies: dict[str, Policy] = {"random": RandomPolicy(), "blind": find_blind(environment, spec, watch)}
+    policies |= {script.name: script for script in _scripts(spec)}
     return policies | ({"oracle": Oracle()} if environment.has_oracle else {})

@@ -56,6 +56,15 @@ class TaskResult(BaseModel):
         return 0.0 if self.before is None or self.after is None else self.after - self.before
 
 
+class Stage(BaseModel):
+    """What one stage of training added to the one before it."""
+
+    name: str
+    after: Summary
+    delta: Delta | None
+    verdict: Verdict | None
+
+
 class Report(BaseModel):
     """An evaluation alone has only `after`: its `before`, `delta` and `verdict` are null."""
 
@@ -74,6 +83,7 @@ class Report(BaseModel):
     seen_in_training: int = 0
     beats_blind: bool | None = None
     cautions: list[str] = []
+    stages: list[Stage] = []  # SFT and GRPO, where the run had both
     baselines: list[Baseline] = []
     families: list[Family] = []
     tasks: list[TaskResult] = []

@@ -28,7 +28,9 @@ class Step(BaseModel):
     logprob_gap: float | None = None
     loss: float | None = None
     seconds: float = 0.0
+    faults: dict[str, int] = {}  # replies that were not sent, by why
     parts: dict[str, float] = {}
+    shaping_parts: dict[str, float] = {}
     actions: dict[str, float] = {}
 
 
@@ -49,6 +51,13 @@ def summarise(step: int, episodes: list[Episode], rewards: list[float | None], a
     for turn in turns:
         for name, value in turn.parts.items():
             parts[name] += value / count
+    shaping: dict[str, float] = defaultdict(float)
+    for episode, _ in paid:
+        for name, value in episode.extra.items():
+            parts[name] += value / count
+        for name, value in episode.shaping.items():
+            shaping[name] += value / len(paid)
+    faults = Counter(str(turn.fault) for turn in turns if turn.fault)
     kinds = Counter(actions.kind(turn.action) for turn in turns)
     return Step(
         step=step,
@@ -59,10 +68,12 @@ def summarise(step: int, episodes: list[Episode], rewards: list[float | None], a
         valid_rate=valid_rate(episodes),
         tied_share=len(tied) / len(groups) if groups else None,
         tied_reward=statistics.fmean(tied) if tied else None,
-        cut_off_share=(sum(t.cut_off for t in turns) + sum(e.end_reason == "context_full" for e in episodes)) / count,
-        unparsed_share=sum(turn.error is not None and not turn.cut_off for turn in turns) / count,
+        cut_off_share=(faults["cut_off"] + sum(e.end_reason == "context_full" for e in episodes)) / count,
+        unparsed_share=sum(turn.error is not None and turn.fault != "cut_off" for turn in turns) / count,
         lost_share=sum(episode.replays > 0 or episode.score is None for episode in episodes) / len(episodes),
         unscored=len(episodes) - len(paid),
+        faults=faults,
         parts=parts,
+        shaping_parts=shaping,
         actions={kind: round(number / count, 4) for kind, number in kinds.most_common(MOST_ACTION_KINDS)},
     )

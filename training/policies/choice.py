@@ -8,12 +8,14 @@ from typing import Any
 
 from envs import bundled
 from envs.baselines import Oracle, RandomPolicy
+from envs.chat import Endpoint
 from envs.connect.address import read_source
 from envs.connect.environment import Environment
 from envs.episode import Policy
 from envs.errors import EnvlabError
 from training.evaluation.held_out import find_blind
-from training.policies.endpoint import Endpoint, EndpointPolicy
+from training.policies.adapters import adapter_folder
+from training.policies.endpoint import EndpointPolicy
 from training.policies.hub import find_model
 from training.runs.home import is_run, open_run
 from training.runs.store import RunStore
@@ -40,19 +42,10 @@ class PolicyName:
     def is_local_model(self) -> bool:
         return self.text not in MODEL_FREE and not self.is_endpoint
 
-    def adapter(self) -> Path | None:
-        """A run's trained adapter, or with `@STEP` that of one of its checkpoints."""
-        if (store := self.run) is None:
-            return None
-        kept, step = store.checkpoint_steps(), self.text.partition("@")[2]
-        if step and int(step) in kept:
-            return store.checkpoint(int(step))
-        if not step and store.adapter.exists():
-            return store.adapter
-        others = f" Its checkpoints are: {', '.join(f'{store.id}@{each}' for each in kept)}." if kept else ""
-        raise EnvlabError(
-            f"The run {store.id} has no {f'checkpoint at step {step}' if step else 'trained adapter'}.{others}"
-        )
+    def adapter(self, spec: RunSpec) -> Path | None:
+        """A run's trained adapter, that of one of its checkpoints, or the one that the spec names."""
+        reference = self.text if self.run else spec.model.adapter
+        return adapter_folder(reference) if reference else None
 
 
 def policy_spec(policy: str, *layers: Mapping[str, Any]) -> RunSpec:
@@ -62,8 +55,8 @@ def policy_spec(policy: str, *layers: Mapping[str, Any]) -> RunSpec:
     """
     name, spec = PolicyName(policy), make_spec(*layers)
     if store := name.run:
-        name.adapter()
-        trained = flatten(store.spec()) | {"name": ""}
+        name.adapter(spec)
+        trained = flatten(store.spec()) | {"name": "", "model.adapter": None, "job.flavor": None}
         named = any("env.source" in layer or "source" in layer.get("env", ()) for layer in layers)
         if named and read_source(spec.env.source).name != trained["env.source"]:
             trained = {
@@ -86,6 +79,13 @@ def policy_spec(policy: str, *layers: Mapping[str, Any]) -> RunSpec:
     return spec
 
 
+def local_policy(environment: Environment, spec: RunSpec, adapter: Path | None, temperature: float) -> Policy:
+    from training.policies.loading import load_model, load_tokenizer
+    from training.policies.local import LocalPolicy
+
+    return LocalPolicy(load_model(spec.model, adapter), load_tokenizer(spec.model), environment, spec, temperature)
+
+
 def make_policy(
     policy: str,
     environment: Environment,
@@ -97,9 +97,11 @@ def make_policy(
     if name.is_endpoint:
         return EndpointPolicy(policy, environment, spec, temperature)
     if name.is_local_model:
-        from training.policies.loading import load_model, load_tokenizer
-        from training.policies.local import LocalPolicy
-
-        model = load_model(spec.model, name.adapter())
-        return LocalPolicy(model, load_tokenizer(spec.model), environment, spec, temperature)
-    return find_blind(environment, watch) if policy == "blind" else Oracle() if policy == "oracle" else RandomPolicy()
+        return local_policy(environment, spec, name.adapter(spec), temperature)
+    return (
+        find_blind(environment, spec, watch)
+        if policy == "blind"
+        else Oracle()
+        if policy == "oracle"
+        else RandomPolicy()
+    )

@@ -1,107 +1,57 @@
 """An OpenAI-compatible chat endpoint as a policy."""
 
-import os
-import time
+import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-import httpx
-
-from envs.connect.address import Address
+from envs.chat import REQUESTS_AT_ONCE, Endpoint
 from envs.connect.environment import Environment
-from envs.connect.replies import clean, error_text
 from envs.episode import LiveEpisode
-from envs.errors import EnvlabError
-from envs.observation import lookup
 from envs.records import Decision
-from training.actions.parse import parse_reply
-from training.actions.prompt import Prompter
+from training.actions.formats import make_format
+from training.actions.prompt import Conversation, Prompter
+from training.policies.advisors import council
 from training.spec import RunSpec
-
-KEY_VARIABLE = "ENVLAB_API_KEY"
-REQUESTS_AT_ONCE = 8
-TRIES = 4
-
-
-class Endpoint:
-    """`address` is the API's base, and may end in `#model`; else the endpoint's first model is used."""
-
-    def __init__(self, address: str) -> None:
-        base, _, self.model = address.partition("#")
-        self.base = base.rstrip("/").removesuffix("/chat/completions")
-        if "@" in self.base or "?" in self.base:
-            raise EnvlabError(f"An endpoint's address is stored with the run, so give its key in {KEY_VARIABLE}.")
-        key = os.environ.get(KEY_VARIABLE)
-        self.headers = {"Authorization": f"Bearer {key}"} if key else {}
-        listing = self.request("/models")
-        if listing.status_code == 404 and (versioned := self.request("/v1/models")).is_success:
-            self.base, listing = f"{self.base}/v1", versioned
-        if not self.model:
-            self.model = next(iter(lookup(self.read(listing), "data.id") or []), "")
-        if not self.model:
-            raise EnvlabError(f"{self.base} lists no model. Name one, as in {self.base}#model.")
-
-    def request(self, path: str, body: Any = None) -> httpx.Response:
-        for attempt in range(TRIES):
-            try:
-                response = httpx.request(
-                    "POST" if body else "GET",
-                    self.base + path,
-                    json=body,
-                    headers=self.headers,
-                    timeout=300 if body else 15,
-                    trust_env=not Address(self.base).is_loopback,
-                )
-            except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
-                raise EnvlabError(f"The endpoint {self.base} does not answer ({error}).") from error
-            if response.status_code not in (429, 502, 503, 504) or attempt == TRIES - 1:
-                break
-            time.sleep(2**attempt / 2)
-        return response
-
-    def read(self, response: httpx.Response) -> Any:
-        try:
-            body = clean(response.json())
-        except ValueError:
-            body = None
-        if response.is_success and body is not None:
-            return body
-        if response.status_code in (401, 403):
-            raise EnvlabError(f"The endpoint {self.base} refuses the key. Set {KEY_VARIABLE}.")
-        raise EnvlabError(
-            f"{self.base} does not answer as a chat endpoint (HTTP {response.status_code}: {error_text(body or '')}). "
-            "Give the API's base, and a model after `#`."
-        )
 
 
 class EndpointPolicy:
     def __init__(self, address: str, environment: Environment, spec: RunSpec, temperature: float) -> None:
         self.endpoint, self.actions, self.temperature = Endpoint(address), environment.actions, temperature
-        self.prompter, self.max_tokens = Prompter(environment, spec.prompt), 4 * spec.actions.max_tokens
-        self.constrains = True
+        self.format, self.max_tokens = make_format(environment.actions), 4 * spec.actions.max_tokens
+        self.prompter = Prompter(environment.goal, self.format.instructions, spec.prompt, council(spec))
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
+        conversations = self.prompter.conversations(episodes)
         with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
-            return list(threads.map(self._decide, episodes))
+            return list(threads.map(self._decide, episodes, conversations))
 
-    def _decide(self, episode: LiveEpisode) -> Decision:
-        messages = self.prompter.conversation(episode.history, episode.observation).messages()
-        body = {
-            "model": self.endpoint.model,
-            "messages": messages,
-            "temperature": self.temperature,
-            "max_tokens": self.max_tokens,
-        }
-        schema = {"name": "action", "schema": self.actions.schema_at(episode.observation)}
-        constrained = self.constrains
-        extra = {"response_format": {"type": "json_schema", "json_schema": schema}} if constrained else {}
-        response = self.endpoint.request("/chat/completions", body | extra)
-        if constrained and response.status_code in (400, 422):
-            self.constrains = False  # This endpoint takes no schema, or not this one.
-            response = self.endpoint.request("/chat/completions", body)
-        choice: Any = next(iter(lookup(self.endpoint.read(response), "choices") or []), {})
-        text = str(lookup(choice, "message.content") or "")
-        decision = parse_reply(text, self.actions, cut_off=lookup(choice, "finish_reason") == "length")
-        decision.prompt = "\n\n".join(f"{message['role']}: {message['content']}" for message in messages)
+    def _decide(self, episode: LiveEpisode, conversation: Conversation) -> Decision:
+        messages, toolbox = self._messages(conversation), self.format.toolbox
+        schema = None if toolbox else self.format.schema(self.actions.schema_at(episode.observation))
+        tools = toolbox.definitions() if toolbox else None
+        completion = self.endpoint.complete(messages, schema, self.temperature, self.max_tokens, tools)
+        decision = self.format.parse(completion.text, completion.cut_off)
+        decision.prompt = "\n\n".join(f"{each['role']}: {each['content'] or each['tool_calls']}" for each in messages)
         return decision
+
+    def _messages(self, conversation: Conversation) -> list[dict[str, Any]]:
+        first, *later = conversation.users
+        messages: list[dict[str, Any]] = [
+            {"role": "system", "content": conversation.system or "Act."},
+            {"role": "user", "content": first or "Act."},
+        ]
+        for number, (turn, seen) in enumerate(zip(conversation.turns, later, strict=True)):
+            if self.format.toolbox and turn.action is not None:
+                name, arguments = self.format.toolbox.call(turn.action).values()
+                call = {
+                    "id": f"call{number:05}",
+                    "type": "function",
+                    "function": {"name": name, "arguments": json.dumps(arguments)},
+                }
+                messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
+                messages.append({"role": "tool", "tool_call_id": call["id"], "content": seen or "Done."})
+            else:
+                messages.append({"role": "assistant", "content": turn.completion or "(no reply)"})
+                messages.append({"role": "user", "content": seen or "Act."})
+        return messages

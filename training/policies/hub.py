@@ -40,15 +40,22 @@ def find_model(spec: ModelSpec) -> ModelSpec:
     return spec.model_copy(update={"revision": Path(config).parent.name})
 
 
+def config_path(spec: ModelSpec) -> Path:
+    spec = find_model(spec)
+    folder = Path(spec.name)
+    cached = None if folder.is_dir() else try_to_load_from_cache(spec.name, "config.json", revision=spec.revision)
+    return Path(str(cached)) if cached else folder / "config.json"
+
+
 def model_folder(spec: ModelSpec, weights: bool = True) -> Path:
     """The model's files, downloaded if they are not here yet."""
     spec = find_model(spec)
     if Path(spec.name).is_dir():
         return Path(spec.name)
-    wanted = [*SMALL_FILES, "*.safetensors"] if weights else SMALL_FILES
-    folder = Path(str(try_to_load_from_cache(spec.name, "config.json", revision=spec.revision))).parent
+    wanted = [*SMALL_FILES, *["*.safetensors"] * weights, *["*.py"] * spec.trust_remote_code]
+    folder = config_path(spec).parent
     whole = (folder / "tokenizer.json").exists() and (folder / "tokenizer_config.json").exists()
-    if whole and (not weights or (folder / "model.safetensors").exists()):
+    if whole and not spec.trust_remote_code and (not weights or (folder / "model.safetensors").exists()):
         return folder
     # Offline, what is in the cache may be enough; if it is not, loading says what is missing.
     with contextlib.suppress(OSError):

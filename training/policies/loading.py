@@ -1,12 +1,12 @@
-"""Loads a model's weights and tokenizer for the hardware at hand."""
+"""Loads a model's weights, tokenizer and adapter for the hardware at hand."""
 
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, set_seed
 
 from envs.errors import EnvlabError
 from training.policies.hub import model_folder
@@ -17,20 +17,76 @@ transformers.utils.logging.disable_progress_bar()
 
 def load_tokenizer(spec: ModelSpec) -> Any:
     try:
-        return AutoTokenizer.from_pretrained(model_folder(spec, weights=False))
+        return AutoTokenizer.from_pretrained(
+            model_folder(spec, weights=False), trust_remote_code=spec.trust_remote_code
+        )
     except (OSError, ValueError) as error:
         raise EnvlabError(f"Cannot load the tokenizer of {spec.name}: {error}") from error
 
 
-def load_model(spec: ModelSpec, adapter: Path | None = None) -> Any:
+def load_model(spec: ModelSpec, adapter: Path | None = None, trainable: bool = False) -> Any:
     """A fresh base, with the adapter beside it and never merged into it."""
     cuda = torch.cuda.is_available()
-    dtype = torch.bfloat16 if cuda and torch.cuda.is_bf16_supported() else torch.float32
+    half = spec.precision == "bf16" or (spec.precision != "fp32" and cuda and torch.cuda.is_bf16_supported(False))
+    dtype = torch.bfloat16 if half else torch.float32
+    options = {"trust_remote_code": spec.trust_remote_code}
     try:
-        model = AutoModelForCausalLM.from_pretrained(model_folder(spec), dtype=dtype)
-    except (OSError, ValueError) as error:
+        folder = model_folder(spec)
+        # A checkpoint that is quantised already brings its own settings.
+        if spec.precision == "4bit" and not hasattr(
+            AutoConfig.from_pretrained(folder, **options), "quantization_config"
+        ):
+            options["quantization_config"] = BitsAndBytesConfig(
+                load_in_4bit=True,
+                bnb_4bit_quant_type="nf4",
+                bnb_4bit_use_double_quant=True,
+                bnb_4bit_compute_dtype=dtype,
+            )
+        device = torch.cuda.current_device() if cuda else "cpu"
+        model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map={"": device}, **options)
+    except (ImportError, OSError, ValueError) as error:
         raise EnvlabError(f"Cannot load {spec.name} as a causal language model: {error}") from error
     # An adapter's config takes this name, and must not point into one machine's cache.
     model.name_or_path = model.config.name_or_path = spec.name
-    model = model.to("cuda" if cuda else "cpu")
-    return (PeftModel.from_pretrained(model, adapter) if adapter else model).eval()
+    for module in model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.0  # The update must score the policy that played.
+    return (_with_saved(model, adapter, trainable) if adapter else model).eval()
+
+
+def _with_saved(model: Any, adapter: Path, trainable: bool) -> Any:
+    try:
+        adapted = PeftModel.from_pretrained(model, adapter, is_trainable=trainable)
+    except (OSError, RuntimeError, ValueError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise EnvlabError(f"The adapter in {adapter} does not fit {model.name_or_path}: {reason}") from error
+    adapted.peft_config["default"].base_model_name_or_path = model.name_or_path
+    return adapted
+
+
+def with_new_adapter(model: Any, spec: ModelSpec, seed: int) -> Any:
+    set_seed(seed)
+    config = LoraConfig(
+        r=spec.lora_rank,
+        lora_alpha=spec.lora_alpha or 2 * spec.lora_rank,
+        lora_dropout=spec.lora_dropout,
+        target_modules=spec.lora_targets or "all-linear",
+        task_type="CAUSAL_LM",
+    )
+    try:
+        return get_peft_model(model, config).eval()
+    except ValueError as error:
+        raise EnvlabError(f"`model.lora_targets` does not fit {spec.name}: {error}") from error
+
+
+def load_trainable(spec: ModelSpec, seed: int, adapter: Path | None) -> Any:
+    model = load_model(spec, adapter, trainable=True)
+    model = model if adapter else with_new_adapter(model, spec, seed)
+    # The head is multiplied by its own rows, and so an adapter on it would be passed over.
+    if any(weight.requires_grad for weight in model.get_output_embeddings().parameters()):
+        raise EnvlabError("envlab does not train the output layer. Leave it out of `model.lora_targets`.")
+    return model
+
+
+def checkpoints_activations(spec: ModelSpec) -> bool:
+    return torch.cuda.is_available() if spec.gradient_checkpointing is None else spec.gradient_checkpointing

@@ -17,6 +17,7 @@ from training.spec import RunSpec
 
 EXAMPLE_ID = "example"
 RECORDING = Path(__file__).with_name("recording")
+TASKS_WITH_TOKENS = 4
 KEPT_STATE = {"created", "status", "progress", "finished", "seconds", "seeded", "horizon", "blind", "held_out"}
 
 
@@ -47,6 +48,11 @@ def _lines(name: str) -> list[str]:
     return (RECORDING / name).read_text("utf-8").strip().split("\n")
 
 
+def _without_tokens(episode: Episode) -> Episode:
+    turns = [turn.model_copy(update={"prompt": None, "tokens": []}) for turn in episode.turns]
+    return episode.model_copy(update={"turns": turns})
+
+
 def record_example(store: RunStore) -> None:
     """Replaces the recording with a finished run. Of training, only the first and last step's episodes stay."""
     shutil.rmtree(RECORDING, ignore_errors=True)
@@ -61,6 +67,7 @@ def record_example(store: RunStore) -> None:
         for e in store.episodes()
         if e.phase in ("before", "after", "baseline") or (e.phase == "train" and e.step in (1, len(steps)))
     )
+    kept = (e if e.phase == "train" or e.group < TASKS_WITH_TOKENS else _without_tokens(e) for e in kept)
     (RECORDING / "run.json").write_text(json.dumps(run, ensure_ascii=False) + "\n", "utf-8")
     for name, records in (("steps.jsonl", steps), ("episodes.jsonl", kept)):
         lines = (record.model_dump_json(exclude_defaults=True) + "\n" for record in records)

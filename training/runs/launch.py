@@ -8,59 +8,49 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 import psutil
 from filelock import FileLock
 
-from envs.connect.address import read_source
-from envs.connect.discovery import connect
-from envs.connect.folder import find_app, interpreter
-from envs.errors import Asleep, Busy, EnvlabError, Full
+from envs.errors import EnvlabError
+from training.distribution import PACKAGES
+from training.jobs.quote import confirmed
+from training.policies.adapters import adapter_folder
 from training.policies.choice import policy_spec
-from training.policies.hub import find_model
+from training.runs import inputs, preflight, storage
 from training.runs.home import home, open_run
+from training.runs.monitor import keep_safe
 from training.runs.records import Progress, Provenance, Run
 from training.runs.store import RunStore
+from training.settings import changed, flatten
 from training.spec import RunSpec
 
 LIBRARIES = ("envlab", "torch", "transformers", "trl", "peft", "llguidance", "openenv")
-PACKAGES = Path(__file__).resolve().parents[2]
+CHANGEABLE = (
+    "train.batch_tokens", "model.gradient_checkpointing", "vllm.memory_share", "vllm.server_url", "train.force",
+    "env.timeout", "env.patience", "env.capacity", "job.flavor", "job.timeout_minutes", "job.max_cost",
+)  # fmt: skip
 # With -P and this path, a `training` or `envs` in the user's own folder cannot shadow envlab's.
-WORKER = f"import sys; sys.path.insert(0, {str(PACKAGES)!r}); from training.runs.worker import main; main(sys.argv[1])"
+# OpenEnv does without its web interface if that cannot be imported, which saves a worker the loading of Gradio.
+WORKER = (
+    f"import sys; sys.path.insert(0, {str(PACKAGES)!r}); sys.modules['openenv.core.env_server.web_interface'] = None; "
+    "from training.runs.worker import main; main(sys.argv[1])"
+)
 
 
 def train(spec: RunSpec) -> Run:
     """Starts a run and returns at once; `wait` returns when it has ended. Runs queue for the machine."""
-    spec = _with_environment(spec)
-    if (
-        spec.train.credit == "step"
-        and spec.train.lead_in == "oracle"
-        and read_source(spec.env.source).kind != "bundled"
-    ):
-        raise EnvlabError("`train.lead_in` cannot be oracle: only a bundled environment has one. Use policy.")
-    return _start(spec.model_copy(update={"model": find_model(spec.model)}), None)
+    spec = preflight.for_training(spec)
+    return _start(confirmed(spec) if spec.job.flavor else spec, None)
 
 
 def evaluate(policy: str, *settings: Mapping[str, Any]) -> Run:
     """Starts a run that only evaluates the policy on the held-out tasks, and returns at once."""
-    return _start(_with_environment(policy_spec(policy.strip(), *settings)), policy.strip())
-
-
-def _with_environment(spec: RunSpec) -> RunSpec:
-    source = read_source(spec.env.source)
-    if source.kind == "folder":
-        find_app(Path(source.name))
-    elif source.kind != "bundled":
-        # A server that is only busy or waking is the worker's to wait for.
-        with suppress(Asleep, Busy, Full):
-            hasty = spec.env.model_copy(update={"patience": 0, "capacity": 1})
-            connect(spec.model_copy(update={"env": hasty}), "a run that is starting", wait=0).close()
-    python = spec.env.python and interpreter(spec.env.python)
-    return spec.model_copy(update={"env": spec.env.model_copy(update={"source": source.name, "python": python})})
+    spec = preflight.with_environment(policy_spec(policy.strip(), *settings))
+    return _start(changed(spec, {"job.flavor": None}), policy.strip())
 
 
 @contextmanager
@@ -77,11 +67,13 @@ def _alone() -> Iterator[None]:
 
 def _start(spec: RunSpec, policy: str | None) -> Run:
     versions = {found.name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
-    provenance = Provenance(versions=versions, model_revision=spec.model.revision)
+    provenance = Provenance(versions=versions, model_revision=spec.model.revision, file_digests=inputs.digests(spec))
     with _alone():
         folder = home() / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
         store = RunStore.create(folder, spec, provenance, created=time.time(), policy=policy, **_owner(os.getpid()))
-        _spawn(store)
+        if spec.model.adapter and policy is None:
+            store.keep_adapter(adapter_folder(spec.model.adapter), store.start)  # Its source may change, or go.
+        spawn(store)
     return store.run()
 
 
@@ -89,7 +81,7 @@ def _owner(pid: int) -> dict[str, Any]:
     return {"pid": pid, "process_started": psutil.Process(pid).create_time()}
 
 
-def _spawn(store: RunStore) -> None:
+def spawn(store: RunStore) -> "subprocess.Popen[bytes]":
     # Until the worker exists this process answers for the run, so that it never looks dead.
     store.update(
         status="queued",
@@ -111,14 +103,24 @@ def _spawn(store: RunStore) -> None:
         )
     store.update(**_owner(worker.pid))
     threading.Thread(target=worker.wait, daemon=True).start()
+    return worker
 
 
-def resume(run_id: str) -> Run:
-    """Goes on from the last checkpoint. A run that is live or done is left as it is."""
+def resume(run_id: str, settings: Mapping[str, Any] | None = None) -> Run:
+    """Goes on from the last checkpoint. A run that is live or done is left as it is.
+
+    `settings` may change what the run takes of the machine, but not what it learns.
+    """
     store = open_run(run_id)
+    earlier = store.spec()
+    spec = changed(earlier, settings or {})
+    for key, value in flatten(spec).items():
+        if value != flatten(earlier)[key] and key not in CHANGEABLE:
+            raise EnvlabError(f"`{key}` cannot change in a resume; only {', '.join(CHANGEABLE)} can. Start a new run.")
     with _alone():
         if store.state().status in ("stopped", "failed"):
-            _spawn(store)
+            store.save_spec(confirmed(spec) if spec.job.flavor else spec, store.provenance())
+            spawn(store)
     return store.run()
 
 
@@ -138,7 +140,9 @@ def wait(run_id: str) -> Run:
 
 
 def rename(run_id: str, name: str) -> None:
-    open_run(run_id).update(name=name.strip()[:80])
+    (store := open_run(run_id)).update(name=name.strip()[:80])
+    if not (store.state().is_live or store.state().example):
+        keep_safe(store)
 
 
 def delete(run_id: str) -> None:
@@ -150,4 +154,5 @@ def delete(run_id: str) -> None:
             state = None  # A damaged run can still be deleted.
         if state and (state.is_live or state.example):
             raise EnvlabError("The example cannot be deleted." if state.example else f"Stop the run {run_id} first.")
+        storage.forget(store.id)
         shutil.rmtree(store.folder)

@@ -1,13 +1,20 @@
 """The worker's side of the run folder: progress out, and the request to stop in."""
 
+import shutil
 import time
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from training.runs.records import Progress
-from training.runs.store import RunStore
+from envs.errors import EnvlabError, Outage
+from envs.secrets import redact
+from training.memory import WAYS_OUT, is_out_of_memory
+from training.runs import storage
+from training.runs.records import Ending, Progress
+from training.runs.store import RESERVE_BYTES, RunStore
 
 POLL_SECONDS = 0.25
+DISK_FULL = ("No space left", "disk is full", "quota exceeded")
 
 
 class Stopped(Exception):
@@ -15,7 +22,44 @@ class Stopped(Exception):
 
 
 def say(message: str) -> None:
-    print(f"{time.strftime('%H:%M:%S')}  {message}", flush=True)
+    with suppress(OSError):  # On a full disk, there is more to save than the log.
+        print(f"{time.strftime('%H:%M:%S')}  {redact(message)}", flush=True)
+
+
+def keep_safe(store: RunStore) -> None:
+    """Copies the run to the storage folder, if there is one. The run goes on if that fails."""
+    try:
+        storage.save(store)
+    except OSError as error:
+        say(f"Cannot copy the run to ENVLAB_STORAGE: {error}")
+
+
+class Ended(Exception):
+    """Another process has said how the run ended."""
+
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+
+
+def failure(error: Exception, store: RunStore) -> Ending:
+    """Logs the error, and returns what it means for the run."""
+    is_full = shutil.disk_usage(store.folder).free < RESERVE_BYTES or any(words in str(error) for words in DISK_FULL)
+    store.free_room()
+    if isinstance(error, Ended):
+        return error.ending
+    if isinstance(error, Stopped):
+        say(f"Stopped. To go on: envlab resume {store.id}")
+        return Ending(status="stopped")
+    if is_full:
+        return Ending(status="failed", error="The disk is full. The checkpoints are kept: free some space, and resume.")
+    if isinstance(error, EnvlabError):
+        say(str(error))
+        resumable = isinstance(error, Outage) and "check" in store.state().finished
+        return Ending(status="stopped" if resumable else "failed", error=redact(str(error)))
+    say("".join(traceback.format_exception(error)))
+    if is_out_of_memory(error):
+        return Ending(status="failed", error=f"Out of memory; the checkpoints are kept. {WAYS_OUT} Then resume.")
+    return Ending(status="failed", error=redact(f"The worker failed with {error!r}. See worker.log."))
 
 
 class Monitor:
@@ -69,3 +113,4 @@ class Monitor:
             seconds = self.store.state().seconds
             self.store.update(seconds=seconds | {name: seconds.get(name, 0) + time.monotonic() - began})
         self.store.update(finished=[*dict.fromkeys([*self.store.state().finished, name])])
+        keep_safe(self.store)

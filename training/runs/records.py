@@ -21,6 +21,11 @@ class Progress(BaseModel):
     seconds_left: float | None = None
 
 
+class Ending(BaseModel):
+    status: Status
+    error: str | None = None
+
+
 class State(BaseModel):
     """What a run stores of itself. Each field is one row of `run.db`, so writers do not overwrite each other."""
 
@@ -28,6 +33,7 @@ class State(BaseModel):
     created: float = 0.0
     policy: str | None = None  # set if the run only evaluates
     example: bool = False
+    by_visitor: bool = False
     status: Status = "queued"
     error: str | None = None
     pid: int | None = None
@@ -40,6 +46,12 @@ class State(BaseModel):
     seeded: bool = True
     horizon: int | None = None
     blind: str = ""
+    goal: str = ""
+    ending: Ending | None = None  # how the train phase ended early, where another process ran it
+    job: str | None = None  # the Hugging Face Job that is running it
+    job_repository: str | None = None
+    attempt: int = 0  # counts its jobs
+    valid_without_grammar: float | None = None
     held_out: dict[int, float | None] = {}  # mean scores by step; 0 is before training
     revision: int = 0  # counts changes to the steps and evaluations, so that viewers redraw only then
 
@@ -67,3 +79,4 @@ class Run(BaseModel):
 class Provenance(BaseModel):
     versions: dict[str, str] = {}
     model_revision: str | None = None
+    file_digests: dict[str, str] = {}

@@ -5,14 +5,13 @@ import re
 from envs.errors import EnvlabError
 from envs.variety import opening
 from training.evaluation.comparison import Evaluation, compare_evaluations
-from training.evaluation.report import Report
+from training.evaluation.report import Report, Stage
 from training.runs.database import EpisodeFilter
 from training.runs.home import open_run
 from training.runs.store import RunStore
 from training.settings import differences
 
-BASELINES = ("random", "blind", "oracle")
-REFERENCE = re.compile(r"(.+?)(?:[:@](before|after|random|blind|oracle|\d+))?")
+REFERENCE = re.compile(r"([^:@]+)(?:[:@](.+))?")
 
 
 def locate(reference: str) -> tuple[RunStore, EpisodeFilter]:
@@ -22,14 +21,20 @@ def locate(reference: str) -> tuple[RunStore, EpisodeFilter]:
 
 
 def _filter(which: str) -> EpisodeFilter:
-    if which.isdigit():
+    if which == "sft":
+        return EpisodeFilter(phase="during", step=0)
+    if which.isdecimal() and len(which) < 10:
         return EpisodeFilter(phase="during", step=int(which))
-    return EpisodeFilter(phase="baseline", policy=which) if which in BASELINES else EpisodeFilter(phase=which)
+    return EpisodeFilter(phase=which) if which in ("before", "after") else EpisodeFilter(phase="baseline", policy=which)
+
+
+def _baseline_names(store: RunStore) -> list[str]:
+    return ["random", "blind", *store.spec().eval.baselines, "oracle"]
 
 
 def references(store: RunStore) -> dict[str, str]:
     """The evaluations that a run holds, by reference, each with a short name."""
-    names = {store.id: "after"} | {f"{store.id}:{which}": which for which in ("before", *BASELINES)}
+    names = {store.id: "after"} | {f"{store.id}:{which}": which for which in ("before", "sft", *_baseline_names(store))}
     names |= {f"{store.id}@{step}": str(step) for step in store.state().held_out}
     held = {reference: which for reference, which in names.items() if store.page(_filter(which), size=1)[1]}
     return {reference: f"step {which}" if which.isdigit() else which for reference, which in held.items()}
@@ -46,7 +51,9 @@ def _evaluation(store: RunStore, wanted: EpisodeFilter) -> Evaluation | None:
 
 def _baselines(*stores: RunStore) -> list[Evaluation]:
     """From the first run that has them."""
-    held = ([found for name in BASELINES if (found := _evaluation(store, _filter(name)))] for store in stores)
+    held = (
+        [found for name in _baseline_names(store) if (found := _evaluation(store, _filter(name)))] for store in stores
+    )
     return next(filter(None, held), [])
 
 
@@ -55,6 +62,11 @@ def run_report(store: RunStore) -> Report:
     if after is None:
         raise EnvlabError(f"The run {store.id} has no final evaluation yet.")
     report = compare_evaluations(_evaluation(store, _filter("before")), after, _baselines(store), spec.eval.success)
+    before, imitated = (_evaluation(store, _filter(which)) for which in ("before", "sft"))
+    for name, first, second in (("SFT", before, imitated), ("GRPO", imitated, after)):
+        if first and second and imitated:
+            stage = compare_evaluations(first, second, [], spec.eval.success)
+            report.stages.append(Stage(name=name, after=stage.after, delta=stage.delta, verdict=stage.verdict))
     cost = None if spec.hourly_price is None else spec.hourly_price * sum(state.seconds.values()) / 3600
     return report.model_copy(update={"seconds": state.seconds, "held_out": state.held_out, "cost": cost})
 

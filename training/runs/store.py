@@ -6,7 +6,7 @@ import re
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,16 +16,19 @@ from pydantic_core import to_json
 
 from envs.health.report import Health
 from envs.records import Episode
+from envs.secrets import redact
 from training.evaluation.diagnoses import diagnose
 from training.evaluation.report import Report
 from training.evaluation.steps import Step
 from training.runs import database
 from training.runs.database import ORDERS, DamagedRun, EpisodeFilter, Listed
-from training.runs.records import Provenance, Run, State
+from training.runs.records import Ending, Provenance, Run, State
 from training.spec import RunSpec
 
 Model = TypeVar("Model", bound=BaseModel)
 COMPLETE = "complete"
+LOCAL_STATE = ("name", "status", "error", "pid", "process_started", "queued_at", "stop_requested", "job")
+RESERVE, RESERVE_BYTES = ".reserve", 2**20
 _STEPS = TypeAdapter(list[Step])
 
 
@@ -53,14 +56,14 @@ class RunStore:
             folder / "adapter",
             folder / "checkpoints",
         )
+        self.start, self.sft = folder / "start", folder / "sft"  # the adapters before SFT, and after it
 
     @classmethod
     def create(cls, folder: Path, spec: RunSpec, provenance: Provenance, **state: Any) -> "RunStore":
         """The folder gets its name only once it is whole."""
         draft = cls(folder.with_name(f".{folder.name}.{os.getpid()}"))
         draft.folder.mkdir(parents=True)
-        stored = spec.model_dump(mode="json") | provenance.model_dump()
-        write_whole(draft.folder / "spec.json", json.dumps(stored, indent=2, ensure_ascii=False))
+        draft.save_spec(spec, provenance)
         database.create(draft.folder / "run.db")
         draft.update(name=spec.name, **state)
         draft.log_path.touch()
@@ -109,6 +112,30 @@ class RunStore:
             rows = [(key, to_json(value).decode()) for key, value in values.items()]
             connection.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", rows)
 
+    def copy_database(self, target: Path) -> None:
+        """A consistent copy in one closed file, while the run goes on."""
+        target.unlink(missing_ok=True)
+        with self._database() as connection, closing(sqlite3.connect(target)) as copy:
+            connection.backup(copy)
+            copy.execute("PRAGMA journal_mode = DELETE")
+
+    def revive(self) -> None:
+        """Makes a copy the run itself. Whatever process had it was on a machine that is gone."""
+        with closing(sqlite3.connect(self.folder / "run.db")) as connection:
+            connection.execute("PRAGMA journal_mode = WAL")
+        if self._stored_state().is_live:
+            self.update(status="stopped", error="The machine was restarted.", pid=None)
+
+    def absorb(self, copy: Path) -> Ending | None:
+        """Takes on what a copy of this run has logged elsewhere, and returns its ending if it has ended."""
+        with closing(sqlite3.connect(copy)) as theirs, self._database() as ours:
+            told = {key: json.loads(value) for key, value in theirs.execute("SELECT key, value FROM state")}
+            own = [row for row in ours.execute("SELECT key, value FROM state") if row[0] in LOCAL_STATE]
+            with theirs:
+                theirs.executemany("INSERT OR REPLACE INTO state VALUES (?, ?)", own)
+            theirs.backup(ours)
+        return None if State.model_validate(told).is_live else Ending(status=told["status"], error=told.get("error"))
+
     def _value(self, key: str) -> Any:
         with self._database() as connection:
             row = connection.execute("SELECT value FROM state WHERE key = ?", (key,)).fetchone()
@@ -138,7 +165,7 @@ class RunStore:
             return ""
         with self.log_path.open("rb") as log:
             start = log.seek(max(0, self.log_path.stat().st_size - size))
-            text = log.read().decode(errors="replace")
+            text = redact(log.read().decode(errors="replace"))
         return text.partition("\n")[2] if start else text
 
     def steps(self) -> list[Step]:
@@ -197,8 +224,26 @@ class RunStore:
 
     def met_in_training(self, openings: set[int]) -> set[int]:
         with self._database() as connection:
-            query = "SELECT 1 FROM episodes WHERE opening = ? AND phase = 'train' LIMIT 1"
+            query = "SELECT 1 FROM episodes WHERE opening = ? AND phase IN ('train', 'teacher') LIMIT 1"
             return {each for each in openings if connection.execute(query, (each,)).fetchone()}
+
+    def first_adapter(self) -> Path | None:
+        """The adapter that GRPO begins with, if it is not a new one."""
+        return next((folder for folder in (self.sft, self.start) if folder.exists()), None)
+
+    def keep_adapter(self, source: Path, target: Path) -> None:
+        """The folder appears whole, or not at all."""
+        draft = target.with_name(f".{target.name}")
+        for folder in (draft, target):
+            shutil.rmtree(folder, ignore_errors=True)
+        draft.mkdir()
+        for file in source.glob("adapter_*"):
+            shutil.copyfile(file, draft / file.name)
+        draft.rename(target)
+
+    def save_spec(self, spec: RunSpec, provenance: Provenance) -> None:
+        stored = spec.model_dump(mode="json") | provenance.model_dump()
+        write_whole(self.folder / "spec.json", json.dumps(stored, indent=2, ensure_ascii=False))
 
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"checkpoint-{step}"
@@ -207,6 +252,16 @@ class RunStore:
         """Only those that were written to the end."""
         names = (marker.parent.name for marker in self.checkpoints.glob(f"checkpoint-*/{COMPLETE}"))
         return sorted(int(found[1]) for name in names if (found := re.fullmatch(r"checkpoint-(\d+)", name)))
+
+    def hold_reserve(self) -> None:
+        """Sets room aside, so that a run on a full disk can still say that it is."""
+        (self.folder / RESERVE).write_bytes(bytes(RESERVE_BYTES))
+
+    def free_room(self) -> None:
+        (self.folder / RESERVE).unlink(missing_ok=True)
+        for folder in self.checkpoints.glob("checkpoint-*"):
+            if not (folder / COMPLETE).exists():
+                shutil.rmtree(folder, ignore_errors=True)
 
     def seal_checkpoint(self, step: int, keep: int) -> None:
         (self.checkpoint(step) / COMPLETE).touch()

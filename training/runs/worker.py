@@ -1,33 +1,38 @@
 """The detached process that takes a run through its phases. It speaks only through the run's folder."""
 
 import difflib
+import gc
 import json
 import math
 import signal
+import subprocess
 import time
-import traceback
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from envs.connect.discovery import connect
 from envs.connect.environment import Environment
 from envs.episode import Policy
-from envs.errors import EnvlabError, Outage, Unreachable
+from envs.errors import EnvlabError
 from envs.health.checks import examine
 from envs.records import Episode, Phase, mean_score
+from training import memory
+from training.actions.formats import make_format
+from training.actions.prompt import require_fields
 from training.evaluation.held_out import baseline_policies, evaluate
-from training.policies.choice import PolicyName, make_policy
+from training.policies.choice import PolicyName, local_policy, make_policy
 from training.probe import workload
+from training.runs.connection import connect_run
 from training.runs.database import DamagedRun, EpisodeFilter
 from training.runs.home import stores
-from training.runs.monitor import Monitor, Stopped, say
+from training.runs.monitor import Ended, Monitor, failure, keep_safe, say
+from training.runs.processes import start_processes
 from training.runs.records import Progress
 from training.runs.reports import run_report
 from training.runs.store import RunStore
-
-MOST_SESSIONS = 64
+from training.settings import changed
+from training.trainers.teacher import successes, teach
 
 
 def main(folder: str) -> None:
@@ -36,48 +41,52 @@ def main(folder: str) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: setattr(monitor, "signalled", True))
     try:
-        Worker(store, monitor).run()
-    except Stopped:
-        say(f"Stopped. To go on: envlab resume {store.id}")
-        store.update(status="stopped")
-    except EnvlabError as error:
-        say(str(error))
-        resumable = isinstance(error, Outage) and "check" in store.state().finished
-        store.update(status="stopped" if resumable else "failed", error=str(error))
+        store.hold_reserve()
+        if store.spec().job.flavor:
+            from training.jobs.relay import relay
+
+            relay(store, monitor)
+        else:
+            Worker(store, monitor).run()
     except Exception as error:
-        traceback.print_exc()
-        store.update(status="failed", error=f"The worker failed with {type(error).__name__}: {error}. See worker.log.")
+        store.update(**dict(failure(error, store)))
     else:
+        store.free_room()
         store.update(status="done", progress=Progress(phase="done"))
+    keep_safe(store)
 
 
 class Worker:
     def __init__(self, store: RunStore, monitor: Monitor) -> None:
         self.store, self.monitor, self.spec, self.state = store, monitor, store.spec(), store.state()
+        self.connection = ExitStack()
 
     def run(self) -> None:
-        spec, policy = self.spec, self.state.policy
-        with ExitStack() as resources:
-            if policy is None or PolicyName(policy).is_local_model:
+        policy = self.state.policy
+        has_model = policy is None or PolicyName(policy).is_local_model
+        with ExitStack() as resources, self.connection:
+            if has_model:
                 resources.callback(self._await_turn().release)
             self.store.update(status="running")
             with self.monitor.phase("check"):
-                environment = resources.enter_context(self._connect())
-                self._check(environment)
-            if self._is_due("baseline") and (policy is None or PolicyName(policy).is_local_model):
+                self._connect()
+                self._check()
+            if has_model and self._is_due("baseline"):
                 with self.monitor.phase("baseline"):
-                    self._baselines(environment)
+                    self.monitor.note("Looking for the best policy that ignores the observation.")
+                    for name, baseline in baseline_policies(self.environment, self.spec, self.monitor.poll).items():
+                        self._evaluate(baseline, "baseline", name)
             if policy is None:
-                self._train(environment)
+                self._train()
             if self._is_due("after"):
                 with self.monitor.phase("after"):
                     self.monitor.note("Loading the policy.")
-                    player = make_policy(
-                        policy or self.store.id, environment, spec, spec.eval.temperature, self.monitor.poll
-                    )
-                    self._evaluate(
-                        environment, player, "after", policy or "trained", spec.train.steps * (policy is None)
-                    )
+                    if policy:
+                        temperature = self.spec.eval.temperature
+                        player = make_policy(policy, self.environment, self.spec, temperature, self.monitor.poll)
+                        self._evaluate(player, "after", policy)
+                    else:
+                        self._evaluate(self._model(self.store.adapter), "after", "trained", self.spec.train.steps)
         report = run_report(self.store)
         self.store.save_report(report)
         say(report.sentence)
@@ -105,40 +114,30 @@ class Worker:
                     return other.id
         return None
 
-    def _connect(self) -> Environment:
-        spec, began = self.spec, time.monotonic()
-        sessions = min(MOST_SESSIONS, max(16, spec.train.group_size * spec.train.tasks_per_step))
-        self.monitor.note(f"Connecting to {spec.env.source}.")
-        while True:
-            try:
-                return connect(
-                    spec, f"the run {self.store.id}", sessions, math.inf, copies=True, notify=self.monitor.note
-                )
-            except Unreachable as error:
-                # A server that has served this run before is worth waiting for.
-                if self._is_due("check"):
-                    raise
-                if time.monotonic() - began > min(spec.env.patience, 10):
-                    raise Outage(str(error)) from error
-                self.monitor.note(str(error))
-                time.sleep(1)
+    def _connect(self) -> None:
+        self.environment: Environment = self.connection.enter_context(connect_run(self.store, self.monitor))
 
-    def _check(self, environment: Environment) -> None:
-        spec, store, original = self.spec, self.store, environment.actions.original
+    def _check(self) -> None:
+        spec, store, environment = self.spec, self.store, self.environment
+        original = environment.actions.original
         if not self._is_due("check") and (earlier := store.action_schema()) != original:
             old, new = (json.dumps(each, indent=1, sort_keys=True).splitlines() for each in (earlier, original))
-            changed = [" ".join(line.split()) for line in difflib.ndiff(old, new) if line[0] in "+-"]
+            lines = [" ".join(line.split()) for line in difflib.ndiff(old, new) if line[0] in "+-"]
             raise EnvlabError(
-                f"The action schema has changed since this run began: {'; '.join(changed[:12])}. "
+                f"The action schema has changed since this run began: {'; '.join(lines[:12])}. "
                 "Restore it to resume, or start a new run."
             )
         self.monitor.note("Checking the environment.")
         *_, health = examine(environment, workload(spec), cheap=True, watch=self.monitor.poll)
+        shown = [check.episode for check in health.checks if check.episode]
         if self._is_due("check"):
             store.update(
-                health=health, action_schema=original, seeded=bool(health.seeded), horizon=health.longest_episode
+                health=health,
+                action_schema=original,
+                goal=environment.goal,
+                seeded=bool(health.seeded),
+                horizon=health.longest_episode,
             )
-            shown = [check.episode for check in health.checks if check.episode]
             self._log(shown, "check", "random")
         for check in health.checks:
             if check.status in ("warn", "fail"):
@@ -152,34 +151,94 @@ class Worker:
                 "Step credit replays actions to restore a state, and this environment does not reproduce an "
                 "episode from its seed. Make it honour `seed`, or set `train.credit` to episode."
             )
+        make_format(environment.actions)
+        seen = [each for e in shown for each in (*(turn.observation for turn in e.turns), e.final_observation)]
+        if seen:
+            require_fields(spec.prompt, seen, [spec.advisors.field] if spec.advisors.model else [])
+        if spec.train.epochs:
+            self._count_steps(spec.train.epochs)
 
-    def _baselines(self, environment: Environment) -> None:
-        self.monitor.note("Looking for the best policy that ignores the observation.")
-        for name, policy in baseline_policies(environment, self.monitor.poll).items():
-            self._evaluate(environment, policy, "baseline", name)
+    def _count_steps(self, epochs: float) -> None:
+        tasks, spec = len(self.environment.tasks.train_rows), self.spec
+        if tasks < spec.train.tasks_per_step:
+            raise EnvlabError(
+                f"`train.epochs` needs a list of tasks, and {tasks} do not fill a step. Use `train.steps`."
+            )
+        self.spec = changed(spec, {"train.steps": math.ceil(epochs * tasks / spec.train.tasks_per_step)})
+        self.store.save_spec(self.spec, self.store.provenance())
 
-    def _train(self, environment: Environment) -> None:
-        spec = self.spec
+    def _model(self, adapter: Path | None) -> Policy:
+        gc.collect()  # A trainer's cycles hold a model, and another is about to be loaded.
+        return local_policy(self.environment, self.spec, adapter, self.spec.eval.temperature)
+
+    def _train(self) -> None:
+        spec, store, monitor = self.spec, self.store, self.monitor
         if self._is_due("before"):
-            with self.monitor.phase("before"):
-                self.monitor.note(f"Loading {spec.model.name}. The first time, it is downloaded.")
-                base = make_policy(spec.model.name, environment, spec, spec.eval.temperature)
-                self._evaluate(environment, base, "before", "base")
-                del base
+            with monitor.phase("before"):
+                monitor.note(f"Loading {spec.model.name}. The first time, it is downloaded.")
+                say(str(memory.estimate(spec) or "The memory that this model needs cannot be estimated."))
+                if spec.train.options:
+                    from training.trainers.config import grpo_config
+
+                    grpo_config(spec, str(store.checkpoints))  # A bad value should not wait for the evaluation.
+                start = store.start if spec.model.adapter else None
+                self._evaluate(self._model(start), "before", "first adapter" if start else "base")
+        if spec.sft.teacher:
+            self._warm_start()
         if self._is_due("train"):
-            with self.monitor.phase("train"):
-                self.monitor.note("Preparing the trainer.")
-                from training.trainers.session import train
+            with monitor.phase("train"):
+                monitor.note("Preparing the trainer.")
+                gc.collect()
+                if spec.train.steps in store.checkpoint_steps():
+                    pass
+                elif spec.train.accelerate_config:
+                    self._train_on_several(spec.train.accelerate_config)
+                else:
+                    from training.trainers.session import Session
 
-                train(environment, spec, self.store, self.monitor)
+                    Session(self.environment, spec, store, monitor).train()
+                store.keep_adapter(store.checkpoint(spec.train.steps), store.adapter)
 
-    def _evaluate(self, environment: Environment, policy: Policy, phase: Phase, name: str, step: int = 0) -> None:
-        episodes = evaluate(environment, policy, self.spec, self.monitor.counter(self.spec.eval.episodes))
+    def _warm_start(self) -> None:
+        spec, store, monitor = self.spec, self.store, self.monitor
+        if self._is_due("teacher"):
+            with monitor.phase("teacher"):
+                episodes = teach(self.environment, spec, monitor.counter(spec.sft.episodes))
+                self._log(episodes, "teacher", "teacher")
+                say(f"{len(successes(episodes, spec))} of the teacher's {len(episodes)} episodes are kept.")
+        if self._is_due("sft"):
+            with monitor.phase("sft"):
+                from training.trainers.sft import imitate
+
+                if not store.sft.exists():
+                    kept = successes(list(store.episodes(EpisodeFilter(phase="teacher"))), spec)
+                    imitate(kept, self.environment, spec, store, monitor)
+                monitor.show(phase="sft_evaluation")
+                self._evaluate(self._model(store.sft), "during", "sft")
+
+    def _train_on_several(self, config: str) -> None:
+        """Process 0 takes over the environment and the run's folder, until it ends."""
+        self.connection.close()
+        self.store.update(ending=None)
+        launcher = start_processes(config, str(self.store.folder))
+        while launcher.poll() is None:
+            with suppress(subprocess.TimeoutExpired):
+                launcher.wait(0.5)
+            if self.monitor.signalled:
+                self.store.update(stop_requested=True)
+        if ending := self.store.state().ending:
+            raise Ended(ending)
+        if launcher.returncode:
+            raise EnvlabError("A process of the run failed. See worker.log, then resume.")
+        self._connect()
+
+    def _evaluate(self, policy: Policy, phase: Phase, name: str, step: int = 0) -> None:
+        episodes = evaluate(self.environment, policy, self.spec, self.monitor.counter(self.spec.eval.episodes))
         self._log(episodes, phase, name, step)
         if name == "blind":
             self.store.update(blind=str(policy))
         mean = mean_score(episodes)
-        if phase != "baseline":
+        if phase in ("before", "after"):
             self.store.log_held_out(step, mean)
         say(f"Held-out mean score of {name}: {'none' if mean is None else f'{mean:.3f}'}")
 

@@ -4,8 +4,9 @@ TRL keeps the advantages, the loss, the optimiser and the checkpoints. Every use
 methods is in this file, and `tests/training/test_trl_contract.py` fails if one of them changes.
 """
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,16 +19,17 @@ from training.policies.network import Network
 from training.trainers.scoring import Row, Scores, micro_batches, score_rows
 
 os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
+MEAN_OVER_ROWS = ("grpo", "sapo", "dr_grpo", "luspo")
 
 
 @dataclass
 class Batch:
-    """A step's rows and rewards, and what the update made of them."""
+    """This process's rows and rewards of a step, and what the update made of those of all processes."""
 
     rows: list[Row]
     rewards: list[float | None]
     advantages: list[float] = field(default_factory=list)
-    entropy_sum: float = 0.0
+    entropy: float = 0.0
     logprob_gap: float = 0.0
 
 
@@ -45,9 +47,12 @@ class TreeGRPOTrainer(GRPOTrainer):
     ) -> None:
         self.network, self.collect = network, collect
         self.exploration, self.batch_tokens = exploration, batch_tokens
+        # TRL's entropy bonus is a mean over one micro-batch, so it is added here instead.
+        self.entropy_bonus, args.entropy_coef = args.entropy_coef, 0.0
         self.batch = Batch([], [])
+        self._rows: list[Row] | None = None
         # Tasks derive from the step, so the dataset only has to be long enough.
-        tasks = args.max_steps * args.per_device_train_batch_size // args.num_generations
+        tasks = args.max_steps * args.generation_batch_size // args.num_generations
         super().__init__(
             model=network.model,
             args=args,
@@ -78,14 +83,30 @@ class TreeGRPOTrainer(GRPOTrainer):
         return self.batch.rewards
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        model.train()
+        self._rows, accelerator = None, self.accelerator
         whole = self._generate_and_score_completions(inputs)
-        self.batch.advantages = whole["advantages"].tolist()
-        loss = torch.zeros((), device=self.accelerator.device)
-        for rows in micro_batches(self.network, self.batch.rows, self.num_generations, self.batch_tokens):
+        batch, loss = self.batch, torch.zeros((), device=accelerator.device)
+        parts = self._micro_batches()
+        for rows in parts:
             part = {name: value[rows] if value.dim() else value for name, value in whole.items()}
-            self._rows = [self.batch.rows[index] for index in rows]
-            loss += super().training_step(model, part, num_items_in_batch)
+            self._rows, self._share = [batch.rows[index] for index in rows], self._share_of(part, whole)
+            with contextlib.nullcontext() if rows is parts[-1] else accelerator.no_sync(model):
+                loss += super().training_step(model, part, num_items_in_batch)
+        found = accelerator.gather(torch.tensor([[batch.entropy, batch.logprob_gap]], device=accelerator.device))
+        batch.entropy = float(found[:, 0].sum() / whole["num_items_in_batch"].clamp(min=1))
+        batch.logprob_gap, batch.advantages = float(found[:, 1].max()), accelerator.gather(whole["advantages"]).tolist()
         return loss
+
+    def _micro_batches(self) -> list[list[int]]:
+        return micro_batches(self.network, self.batch.rows, self.num_generations, self.batch_tokens)
+
+    def _share_of(self, part: dict[str, Tensor], whole: dict[str, Tensor]) -> float:
+        """The weight of a micro-batch, where TRL's loss is a mean over it and not a sum."""
+        if self.loss_type == "bnpo":
+            tokens = [float((each["tool_mask"] * each["completion_mask"]).sum()) for each in (part, whole)]
+            return tokens[0] / max(tokens[1], 1)
+        return len(part["advantages"]) / len(whole["advantages"]) if self.loss_type in MEAN_OVER_ROWS else 1.0
 
     def _prepare_inputs(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         """TRL's own would shuffle the groups apart."""
@@ -93,27 +114,47 @@ class TreeGRPOTrainer(GRPOTrainer):
 
     def _get_per_token_logps_and_entropies(
         self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **kwargs: Any
-    ) -> tuple[Tensor, Tensor, None]:
-        def run() -> tuple[Tensor, ...]:
-            return tuple(vars(score_rows(self.network, self._rows, logits_to_keep, self.temperature)).values())
+    ) -> tuple[Tensor, Tensor | None, None]:
+        def score(rows: list[Row]) -> Scores:
+            def run() -> tuple[Tensor, ...]:
+                return tuple(vars(score_rows(self.network, rows, logits_to_keep, self.temperature)).values())
 
-        self._scores = Scores(*model(run=run))
-        return self._scores.log_probabilities, self._scores.entropies, None
+            return Scores(*model(run=run))
+
+        if self._rows is None:  # The reference policy, over the whole batch.
+            reference = torch.zeros(len(input_ids), logits_to_keep, device=input_ids.device)
+            for rows in self._micro_batches():
+                reference[rows] = score([self.batch.rows[index] for index in rows]).log_probabilities
+            return reference, None, None
+        self._scores = score(self._rows)
+        return self._scores.log_probabilities, self._scores.entropies.detach(), None
 
     def _compute_loss(self, model: Any, inputs: dict[str, Tensor]) -> Tensor:
-        """TRL's loss, which is a sum over tokens and so adds up over micro-batches, plus exploration.
+        """TRL's loss, plus exploration.
 
         The term pulls closed choices toward an even spread. Unlike an entropy bonus, its pull does not
         fade as a choice becomes rare, and it leaves free text alone.
         """
-        loss, scores = super()._compute_loss(model, inputs), self._scores
-        gap = (scores.log_probabilities.detach() - inputs["sampling_per_token_logps"]).abs().max()
-        self.batch.logprob_gap = max(self.batch.logprob_gap, float(gap))
-        self.batch.entropy_sum += float(scores.entropies.detach().sum())
-        return loss - self.exploration * scores.spreads.sum() / inputs["num_items_in_batch"].clamp(min=1)
+        with self._alone():
+            loss, scores = super()._compute_loss(model, inputs), self._scores
+        gaps = (scores.log_probabilities.detach() - inputs["sampling_per_token_logps"]) * inputs["tool_mask"]
+        self.batch.logprob_gap = max(self.batch.logprob_gap, float(gaps.abs().nan_to_num().max()))
+        self.batch.entropy += float(scores.entropies.detach().sum())
+        bonus = self.exploration * scores.spreads.sum() + self.entropy_bonus * scores.entropies.sum()
+        return self._share * loss - bonus * self.accelerator.num_processes / inputs["num_items_in_batch"].clamp(min=1)
+
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[None]:
+        """TRL's loss gathers metrics from all processes, which here differ in their micro-batches. None is used."""
+        self.accelerator.gather = self.accelerator.reduce = lambda values, *_, **__: values
+        try:
+            yield
+        finally:
+            del self.accelerator.gather, self.accelerator.reduce
 
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         """Checkpoints are written by `save_checkpoint` alone, so that a half-written one is never used."""
 
     def save_checkpoint(self) -> None:
+        """Process 0 calls this alone: under DDP it holds all that there is to save."""
         super(GRPOTrainer, self)._save_checkpoint(self.model, None)

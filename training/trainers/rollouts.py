@@ -1,12 +1,14 @@
 """The groups of one step, derived from the run's seed, the step and the slot alone."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 
+from envs import reward_functions
 from envs.baselines import Oracle, RandomPolicy, Script
 from envs.connect.environment import Environment
 from envs.episode import Policy, Start, play
-from envs.records import Episode, score
+from envs.records import Episode, score, valid_rate
 from envs.seeds import derive
 from training.spec import RunSpec
 
@@ -63,6 +65,19 @@ def _lead_in(
 
 
 def training_rewards(episodes: list[Episode], spec: RunSpec) -> list[float | None]:
+    """The scores with their shaping, which is noted in each episode."""
+    scored, reward = [episode for episode in episodes if episode.score is not None], spec.reward
+    penalised = dict(zip(map(id, episodes), _penalised(episodes, spec), strict=True))
+    for episode, own in zip(scored, reward_functions.call(reward.shaping, scored, reward.weights), strict=True):
+        shaping = {
+            "invalid_penalty": (penalised[id(episode)] or 0.0) - (episode.score or 0.0),
+            "format_bonus": reward.format_bonus * (valid_rate([episode]) or 0.0),
+        }
+        episode.shaping = {name: value for name, value in (shaping | own).items() if value and math.isfinite(value)}
+    return [None if each.score is None else each.score + sum(each.shaping.values()) for each in episodes]
+
+
+def _penalised(episodes: list[Episode], spec: RunSpec) -> list[float | None]:
     """The scores, except that invalid play is paid below valid play even where rewards are negative."""
     penalty = spec.reward.invalid_penalty
     worst_turn = min([0.0, *(t.reward for episode in episodes for t in episode.turns if t.reward is not None)])
@@ -72,6 +87,7 @@ def training_rewards(episodes: list[Episode], spec: RunSpec) -> list[float | Non
         if episode.score is None or not any(turn.error for turn in episode.turns):
             return episode.score
         paid = score(episode.turns, spec.reward.reduce, invalid=worst_turn - penalty) or 0.0
+        paid += sum(episode.extra.values())
         return min(paid, worst_score - penalty) if episode.end_reason == "invalid_action" else paid
 
     return [reward(episode) for episode in episodes]

@@ -9,9 +9,9 @@ from torch.utils.checkpoint import checkpoint
 
 from envs.records import Episode
 from training.actions.grammar import Allowed
-from training.policies.local import Choice
 from training.policies.network import Network
 from training.policies.tree import PrefixTree
+from training.policies.writer import Choice
 
 FREE_BRANCHES_AT_ONCE = 64
 
@@ -30,7 +30,10 @@ class Row:
         if episode.score is None or not samples:
             return cls(end_of_turn * 2, len(end_of_turn), [])
         choices = [choice for sample in samples for choice in sample.choices]
-        return cls(samples[-1].context + samples[-1].reply, len(samples[0].context), choices)
+        ids = samples[-1].context + samples[-1].reply
+        # TRL takes a row without an end token for cut off.
+        is_cut = episode.turns[-1].fault == "cut_off" and len(samples[-1].reply) > len(end_of_turn)
+        return cls(ids[: -len(end_of_turn)] if is_cut else ids, len(samples[0].context), choices)
 
     @property
     def needed(self) -> list[int]:
@@ -84,8 +87,7 @@ def _score(
     chosen = [columns.index(token) for token in tokens] if columns else list(tokens)
     allowed = logs.isfinite()
     logs = logs.masked_fill(~allowed, 0)
-    with torch.no_grad():
-        entropy = -(logs.exp() * logs).sum(-1)
+    entropy = -(logs.exp() * logs).sum(-1)
     count = allowed.sum(-1)
     spread = logs.sum(-1) / count + count.log() if columns else torch.zeros_like(entropy)
     return torch.stack([logs[range(len(chosen)), chosen], entropy, spread])

@@ -1,150 +1,112 @@
-"""The train phase: wires the environment, the sampler, the trainer and the run's folder together."""
+"""The train phase, in the process that owns it: wires the environment, the learner and the run's folder together."""
 
-import gc
-import shutil
 import statistics
 import time
 from collections import deque
 from typing import Any
 
-import torch
-from peft import LoraConfig, get_peft_model
-from transformers import PrinterCallback, TrainerCallback, set_seed
-from trl import GRPOConfig
+from transformers import TrainerCallback
 
 from envs.connect.environment import Environment
-from envs.errors import Outage
+from envs.errors import EnvlabError
 from envs.records import Episode, mean_score
 from training.evaluation.held_out import evaluate, require_some
 from training.evaluation.steps import summarise
-from training.policies.loading import load_model, load_tokenizer
+from training.memory import is_out_of_memory
+from training.policies.loading import load_tokenizer, load_trainable
 from training.policies.local import LocalPolicy
 from training.runs.database import EpisodeFilter
-from training.runs.monitor import Monitor, Stopped, say
+from training.runs.monitor import Monitor, Stopped, keep_safe, say
 from training.runs.store import RunStore
+from training.runs.trackers import Trackers
 from training.spec import RunSpec
-from training.trainers.grpo import Batch, TreeGRPOTrainer
+from training.trainers.grpo import Batch
+from training.trainers.learner import Learner
 from training.trainers.rollouts import play_groups, training_rewards
 from training.trainers.scoring import Row
 
 
-def with_adapter(model: Any, spec: RunSpec) -> Any:
-    set_seed(spec.seed)
-    rank = spec.model.lora_rank
-    return get_peft_model(
-        model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
-    )
-
-
-def grpo_config(spec: RunSpec, output_dir: str) -> GRPOConfig:
-    train = spec.train
-    return GRPOConfig(
-        output_dir=output_dir,
-        seed=spec.seed,
-        max_steps=train.steps,
-        per_device_train_batch_size=train.tasks_per_step * train.group_size,
-        num_generations=train.group_size,
-        temperature=train.temperature,
-        learning_rate=train.learning_rate,
-        lr_scheduler_type="linear",
-        # The first step of a warm-up has a rate of 0, which a very short run cannot spare.
-        warmup_steps=min(3, train.steps // 10),
-        loss_type="dapo",
-        disable_dropout=True,
-        router_aux_loss_coef=0.0,
-        bf16=False,  # The weights are loaded in their final type, so sampler and trainer round alike.
-        use_cpu=not torch.cuda.is_available(),
-        activation_checkpointing=False,
-        pad_to_multiple_of=None,
-        ignore_data_skip=True,
-        logging_steps=1,
-        save_strategy="no",
-        report_to=[],
-        disable_tqdm=True,
-    )
-
-
-def train(environment: Environment, spec: RunSpec, store: RunStore, monitor: Monitor) -> None:
-    """Trains from the last whole checkpoint, and leaves the adapter in the run's folder."""
-    _Session(environment, spec, store, monitor).train()
-    gc.collect()  # The trainer's cycles hold a model, and the evaluation is about to load another.
-
-
-class _Session(TrainerCallback):
-    def __init__(self, environment: Environment, spec: RunSpec, store: RunStore, monitor: Monitor) -> None:
+class Session(TrainerCallback):
+    def __init__(
+        self, environment: Environment, spec: RunSpec, store: RunStore, monitor: Monitor, processes: int = 1
+    ) -> None:
         self.environment, self.spec, self.store, self.monitor = environment, spec, store, monitor
         self.state = store.state()
-        tokenizer, self.model = load_tokenizer(spec.model), with_adapter(load_model(spec.model), spec)
-        self.policy = LocalPolicy(self.model, tokenizer, environment, spec, spec.train.temperature)
-        self.trainer = TreeGRPOTrainer(
-            self.policy.network,
-            self._collect,
-            grpo_config(spec, str(store.checkpoints)),
-            spec.train.exploration,
-            spec.train.batch_tokens,
-            processing_class=tokenizer,
-            callbacks=[self],
+        tokenizer, model = load_tokenizer(spec.model), load_trainable(spec.model, spec.seed, store.first_adapter())
+        self.policy = LocalPolicy(model, tokenizer, environment, spec, spec.train.temperature)
+        self.policy.writer = self.learner = Learner(
+            spec, self.policy.own, tokenizer, store.checkpoints, processes, self._play
         )
-        self.trainer.remove_callback(PrinterCallback)
+        self.trainer = self.learner.trainer
+        self.trainer.add_callback(self)
         self.episodes: list[Episode] = []
-        self.began = 0.0
+        self.rewards: list[float | None] = []
+        self.began, self.is_stepping = 0.0, False
         self.recent_seconds: deque[float] = deque(maxlen=20)
 
     def train(self) -> None:
-        store, steps = self.store, self.spec.train.steps
-        done = max(store.checkpoint_steps(), default=0)
+        """From the last whole checkpoint to the last step."""
+        store, done = self.store, max(self.store.checkpoint_steps(), default=0)
         store.rewind(done)
-        self.monitor.show(done=done, total=steps, note="")
-        if done < steps:
+        self.monitor.show(done=done, total=self.spec.train.steps, note="")
+        with Trackers(self.spec, store, done) as self.trackers:
             try:
                 self.trainer.train(resume_from_checkpoint=str(store.checkpoint(done)) if done else None)
-            except (Stopped, Outage):
-                # Both arise while episodes are played, when the weights are those of the last whole step.
-                self._checkpoint(self.trainer.state.global_step)
+            except (MemoryError, RuntimeError) as error:
+                # Unless the optimiser was at work, the weights are still those of the last whole step.
+                if is_out_of_memory(error) and not self.is_stepping and self.learner.processes == 1:
+                    self._checkpoint(self.trainer.state.global_step)
                 raise
-        draft = store.adapter.with_name(".adapter")
-        shutil.rmtree(draft, ignore_errors=True)
-        shutil.rmtree(store.adapter, ignore_errors=True)
-        draft.mkdir()
-        for file in store.checkpoint(steps).glob("adapter_*"):
-            shutil.copy(file, draft)
-        draft.rename(store.adapter)
+        if self.learner.processes > 1:
+            self.learner.require_same_weights()
 
-    def _collect(self, step: int) -> Batch:
+    def _play(self, step: int) -> Batch:
+        try:
+            return self._batch(step)
+        except (Stopped, EnvlabError):
+            self._checkpoint(step - 1)
+            self.learner.dismiss()
+            raise
+
+    def _batch(self, step: int) -> Batch:
         self.monitor.poll(now=True)
         every = self.spec.eval.every
         if every and step > 1 and (step - 1) % every == 0 and step - 1 not in self.store.state().held_out:
             self._evaluate(step - 1)
         self.began = time.perf_counter()
         played = play_groups(self.environment, self.policy, self.spec, step, self.state.horizon or 1, self.monitor.poll)
-        self.policy.cache.clear()
-        self.episodes = require_some(played)
-        rows = [Row.of(episode, self.policy.template.end_of_turn) for episode in played]
-        return Batch(rows, training_rewards(played, self.spec))
+        self.episodes, self.rewards = require_some(played), training_rewards(played, self.spec)
+        return Batch([Row.of(episode, self.policy.template.end_of_turn) for episode in played], self.rewards)
 
     def _evaluate(self, step: int) -> None:
+        """With the model's own writer, as before and after training."""
         self.monitor.note(f"Evaluating after step {step}.")
-        self.policy.temperature = self.spec.eval.temperature
+        self.policy.temperature, self.policy.writer = self.spec.eval.temperature, self.policy.own
         episodes = evaluate(self.environment, self.policy, self.spec, self.monitor.poll)
-        self.policy.temperature = self.spec.train.temperature
-        self.policy.cache.clear()
+        self.policy.temperature, self.policy.writer = self.spec.train.temperature, self.learner
+        self.policy.own.cache.clear()
         labelled = [e.model_copy(update={"phase": "during", "step": step, "policy": f"step {step}"}) for e in episodes]
         self.store.log(labelled, replacing=EpisodeFilter(phase="during", step=step))
         self.store.log_held_out(step, mean_score(episodes))
+        self.trackers.log(step, {"held_out": mean_score(episodes)})
+
+    def on_pre_optimizer_step(self, *arguments: Any, **kwargs: Any) -> None:
+        self.is_stepping = True
 
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **kwargs: Any) -> None:
         if "loss" not in logs:
             return
         batch, number, train = self.trainer.batch, state.global_step, self.spec.train
+        self.is_stepping = False
         for episode, advantage in zip(self.episodes, batch.advantages, strict=True):
             episode.phase, episode.step, episode.policy = "train", number, "training"
             episode.advantage = None if episode.score is None else advantage
-        step = summarise(number, self.episodes, batch.rewards, self.environment.actions)
-        step.entropy = batch.entropy_sum / max(1, sum(len(row.choices) for row in batch.rows))
-        step.logprob_gap, step.loss = batch.logprob_gap, logs["loss"]
+        step = summarise(number, self.episodes, self.rewards, self.environment.actions)
+        step.entropy, step.logprob_gap, step.loss = batch.entropy, batch.logprob_gap, logs["loss"]
         self.store.log(self.episodes)
         step.seconds = time.perf_counter() - self.began
         self.store.log([], step)
+        self.trackers.log(number, step.model_dump(exclude={"step", "actions"}))
         if number % train.checkpoint_every == 0 or number == train.steps:
             self._checkpoint(number)
         self.recent_seconds.append(step.seconds)
@@ -157,3 +119,4 @@ class _Session(TrainerCallback):
         if step and step not in self.store.checkpoint_steps():
             self.trainer.save_checkpoint()
             self.store.seal_checkpoint(step, self.spec.train.keep_checkpoints)
+            keep_safe(self.store)

@@ -1,6 +1,6 @@
 """Check: is the environment sound?"""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +10,9 @@ from envs.connect.address import read_source
 from envs.connect.folder import FolderServer
 from envs.errors import EnvlabError
 from envs.health.checks import NOTICE
-from envs.health.report import TITLES
+from envs.health.report import TITLES, Health
 from training.probe import check_stream, probe
-from ui import form, games
+from ui import access, form, games
 from ui.page import Page
 from ui.panels import listen, message, panel, render, wire
 
@@ -21,7 +21,11 @@ def run_check(request: gr.Request, *values: Any) -> Iterator[str]:
     spec = form.read(*values)
     example = games.make_way(request, spec)
     yield message(f"Connecting to {spec.env.source}…")
-    for health in check_stream(spec, example):
+    reports: Iterable[Health] = check_stream(spec, example)
+    if not access.is_owner():
+        with access.turn_to_check():  # All at once, so that a visitor who leaves does not keep the turn.
+            reports = list(reports)[-1:]
+    for health in reports:
         yield render("health.html", health=health, total=len(TITLES), example=example)
 
 
@@ -45,7 +49,7 @@ def _folder_server(*values: Any) -> FolderServer | None:
 
 
 def server_log(*values: Any) -> tuple[Any, str]:
-    server = _folder_server(*values)
+    server = _folder_server(*values) if access.is_owner() else None
     return gr.update(visible=server is not None), render("log.html", log=server.log() if server else "")
 
 
@@ -71,8 +75,9 @@ def build(page: Page) -> None:
 
     inputs = page.form.inputs
     checked = wire([start.click], run_check, inputs, [report], notice)
-    restarted = wire([again.click], restart, inputs, [report], notice)
-    wire([sample.click], run_probe, inputs, [probed], notice)
+    restarted = wire([again.click], restart, inputs, [report], notice, owner="restart a server")
+    wire([sample.click], run_probe, inputs, [probed], notice, owner="load a model")
+    page.owners_only.extend([sample, again])
     for event in (checked, restarted):
         event.then(server_log, inputs, [folder, log], api_visibility="private", show_progress="hidden")
     listen([page.form.source.change], server_log, inputs, [folder, log])

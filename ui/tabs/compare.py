@@ -1,26 +1,24 @@
 """Compare: did the model really get better?"""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from typing import Any
 
 import gradio as gr
 
 import training
-from envs.connect.lease import scratch_folder
 from envs.errors import EnvlabError
 from training.display import pages
 from training.evaluation.report import Report
-from training.runs.export import FORMATS
 from training.runs.home import open_run
 from training.runs.reports import locate, references
 from training.settings import differences, overrides
-from ui import form, games
+from training.sharing.export import FORMATS
+from ui import access, form, games
 from ui.page import Page, all_stores, pick_run, run_choices, run_label
 from ui.panels import listen, message, panel, render, wire
 
 MOST_LISTED_TASKS = 400
-DOWNLOADS = {"report": "Report (HTML)", "png": "Pictures", "jsonl": "JSON Lines", "csv": "CSV", "spec": "Spec"}
 Shown = tuple[str, str, Report] | None
 
 
@@ -78,10 +76,18 @@ def evaluate(request: gr.Request, policy: str, *values: Any) -> Any:
     return pick_run(training.evaluate(policy, {"env.source": spec.env.source}, overrides(spec)).id)
 
 
-def download(kind: str, run_id: str | None) -> Any:
-    """Gradio serves files from the temporary folder, and none from the runs'."""
-    paths = training.export(run_id or "", kind, scratch_folder() / "exports" / open_run(run_id or "").id)
-    return gr.update(value=[str(path) for path in paths], visible=True)
+def downloads(request: gr.Request, run_id: str | None) -> str:
+    kinds = [kind for kind in FORMATS if kind != "script" or access.is_owner()]
+    names = [name for kind in kinds for name in FORMATS[kind]]
+    return render("downloads.html", run_id=run_id, names=names, session=request.session_hash) if run_id else ""
+
+
+def publish(run_id: str | None, repo: str, public: bool) -> Iterator[str]:
+    yield message("Measuring the valid rate without the grammar, then uploading…")
+    try:
+        yield message(f"Published to {training.publish(run_id or '', repo.strip(), public)}", "pass")
+    except EnvlabError as error:
+        yield message(str(error), "fail")
 
 
 def build(page: Page, tab: gr.Tab) -> None:
@@ -103,18 +109,23 @@ def build(page: Page, tab: gr.Tab) -> None:
         others = gr.Dropdown([], multiselect=True, label="Overlay the reward of these runs", interactive=True)
         curves = panel(elem_id="overlay")
     with gr.Accordion("Download and cost"):
-        with gr.Row():
-            buttons = {kind: gr.Button(DOWNLOADS[kind], size="md", min_width=110) for kind in FORMATS}
-        files = gr.File(label="Files", visible=False, interactive=False, file_count="multiple")
+        files = panel(elem_id="downloads")
         price = gr.Number(None, label="Hourly price of this machine", minimum=0)
+    with gr.Accordion("Publish the adapter to the Hub", open=False):
+        with gr.Row(equal_height=True):
+            repo = gr.Textbox(label="Repository", placeholder="owner/name", max_lines=1, scale=3)
+            public = gr.Checkbox(label="Public")
+            upload = gr.Button("Publish")
+        published = panel(elem_id="published")
     shown = gr.State()
 
     changes = [page.ended.change, before.change, after.change, price.change]
     wire(changes, show, [page.run, before, after, price], [verdict, replay, shown], notice, trigger_mode="always_last")
     wire([verdict.select], pick_task, [shown], [replay], notice, trigger_mode="always_last")
     wire([others.change, page.ended.change], overlay, [page.run, others], [curves], notice)
-    wire([measure.click, policy.submit], evaluate, [policy, *page.form.inputs], [page.run], notice)
+    wire([measure.click, policy.submit], evaluate, [policy, *page.form.inputs], [page.run], notice, owner="start a run")
+    wire([upload.click], publish, [page.run, repo, public], [published], notice, owner="publish")
     listen([tab.select, page.ended.change], choices, [], [before, after, others])
-    listen([page.run.change], lambda: ("", "", gr.update(visible=False)), [], [before, after, files])
-    for kind, button in buttons.items():
-        wire([button.click], partial(download, kind), [page.run], [files], notice)
+    listen([page.run.change], lambda: ("", ""), [], [before, after])
+    listen([page.run.change, tab.select], downloads, [page.run], [files])
+    page.owners_only.extend([policy, measure, repo, public, upload])

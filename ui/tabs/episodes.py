@@ -94,10 +94,6 @@ def about_run(run_id: str | None, family: str) -> tuple[str, Any]:
     return mix, gr.update(choices=families, value=family if family in families else ANY)
 
 
-def linked_episode(request: gr.Request) -> str:
-    return request.query_params.get("episode", "")
-
-
 def build(page: Page, tab: gr.Tab, training_charts: gr.HTML) -> None:
     notice = panel()
     with gr.Row():
@@ -127,6 +123,6 @@ def build(page: Page, tab: gr.Tab, training_charts: gr.HTML) -> None:
     wire([tab.select, page.ended.change], about_run, [page.run, family], [mix, family], notice, **latest)
     listen([opened.select], pick_member, [], [number])
     listen([training_charts.select, mix.select], go_to_step, [], [page.tabs, number, *filters])
-    listen([page.blocks.load], linked_episode, [], [number])
+    page.blocks.load(None, None, [number], js="() => envlabArrival.get('episode') ?? ''")
     listen([page.run.input], lambda: "", [], [number])
     remember(number.change, "episode", number)

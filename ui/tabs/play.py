@@ -6,11 +6,13 @@ from typing import Any
 
 import gradio as gr
 
+from envs.connect.address import read_source
 from envs.errors import EnvlabError
 from envs.records import Task, score
-from training.actions.prompt import describe_actions
+from training.actions.describe import describe_actions
 from training.play import Game
-from ui import form, games
+from training.trainers.teacher import save_demonstration
+from ui import access, form, games
 from ui.page import Page, all_stores, run_label
 from ui.panels import listen, message, panel, render, wire
 
@@ -38,8 +40,9 @@ def _opening(game: Game) -> tuple[str, Any, Any]:
     environment, spec = game.environment, game.spec
     tasks = [(Task(row).name, json.dumps(row)) for row in environment.tasks.offered[:MOST_OFFERED_TASKS]]
     policies = [("random", "random"), *([("oracle", "oracle")] if environment.has_oracle else [])]
-    policies += [(f"base: {spec.model.name}", spec.model.name)]
-    policies += [(run_label(store), store.id) for store in all_stores() if store.adapter.exists()]
+    if access.is_owner():
+        policies += [(f"base: {spec.model.name}", spec.model.name)]
+        policies += [(run_label(store), store.id) for store in all_stores() if store.adapter.exists()]
     actions = describe_actions(environment.actions.schema).partition(":")[2].strip()
     about = render("about.html", environment=environment, spec=spec, actions=actions)
     return (about, gr.update(choices=tasks, value=json.dumps(game.start.task.arguments)), gr.update(choices=policies))
@@ -47,11 +50,13 @@ def _opening(game: Game) -> tuple[str, Any, Any]:
 
 def _start(own: games.Seat, task: str | None, seed: float | None, *values: Any) -> tuple[Any, ...]:
     spec = form.read(*values)
-    if seed is not None and (seed < 0 or seed != int(seed)):
+    if seed is not None and (not 0 <= seed < 2**63 or seed != int(seed)):
         raise EnvlabError("The seed must be a whole number, 0 or more.")
-    elsewhere = own.game is not None and own.game.spec.env.source != spec.env.source
+    elsewhere = own.game is not None and own.game.spec.env != spec.env
     own.release()
-    own.game = Game(spec, "" if elsewhere else task or "", None if seed is None else int(seed))
+    games.require_room()
+    task, number = "" if elsewhere else task or "", None if seed is None else int(seed)
+    own.game = Game(spec, task, number, offered_only=not access.is_owner())
     return *_opening(own.game), *_view(own.game)
 
 
@@ -60,17 +65,19 @@ def reset(request: gr.Request, task: str | None, seed: float | None, *values: An
         return _start(own, task, seed, *values)
 
 
-def arrive(request: gr.Request, task: str | None, seed: float | None, *values: Any) -> tuple[Any, ...]:
+def open_tab(request: gr.Request, task: str | None, seed: float | None, *values: Any) -> tuple[Any, ...]:
     """Opening the tab starts an episode, unless one of this environment is under way."""
     with games.seat(request) as own:
-        if own.game and own.game.spec.env.source == (values[0] or "").strip():
+        if own.game and own.game.spec.env == form.read(*values).env:
             return (gr.skip(),) * 6
         return _start(own, task, seed, *values)
 
 
 def step(request: gr.Request, event: gr.EventData) -> tuple[str, str, str]:
     with games.seat(request) as own:
-        own.require_game().step(event.action)
+        if own.require_game().environment.runs_code:
+            access.require_owner("run code")
+        own.require_game().step(str(event.action))
         return _view(own.require_game())
 
 
@@ -82,7 +89,9 @@ def undo(request: gr.Request) -> tuple[str, str, str]:
 
 def one_turn(request: gr.Request, policy: str | None) -> tuple[str, str, str]:
     with games.seat(request) as own:
-        own.require_game().let_play((policy or "random").strip())
+        if (policy := (policy or "random").strip()) not in ("random", "oracle"):
+            access.require_owner("load a model")
+        own.require_game().let_play(policy)
         return _view(own.require_game())
 
 
@@ -92,12 +101,23 @@ def to_the_end(request: gr.Request, policy: str | None) -> Iterator[tuple[str, s
     yield view
 
 
+def save(request: gr.Request) -> str:
+    with games.seat(request) as own:
+        game = own.require_game()
+        if not game.is_over:
+            raise EnvlabError("Play the episode to its end first.")
+        count = save_demonstration(read_source(game.spec.env.source).name, game.episode)
+    return message(
+        f"Saved, {count} in all. With `sft.teacher` set to play, a run imitates those that succeeded.", "pass"
+    )
+
+
 def prompt(request: gr.Request, wanted: bool) -> Any:
     if not wanted:
         return gr.skip()
     with games.seat(request) as own:
         try:
-            return render("log.html", log=own.require_game().prompt())
+            return render("log.html", log=own.require_game().prompt(with_tokenizer=access.is_owner()))
         except EnvlabError as error:
             return message(str(error), "fail")
 
@@ -118,6 +138,8 @@ def build(page: Page, tab: gr.Tab) -> None:
                 with gr.Row():
                     again = gr.Button("Reset", min_width=80)
                     back = gr.Button("Undo", min_width=80)
+                    keep = gr.Button("Save to teach", min_width=130)
+            saved = panel(elem_id="saved")
             with gr.Group():
                 policy = gr.Dropdown(["random"], label="Let a policy play", allow_custom_value=True, interactive=True)
                 with gr.Row():
@@ -129,9 +151,12 @@ def build(page: Page, tab: gr.Tab) -> None:
 
     view, inputs = [lead, episode, action], [task, seed, *page.form.inputs]
     busy = {"show_progress": "minimal", "show_progress_on": lead}
-    wire([tab.select], arrive, inputs, [about, task, policy, *view], notice, **busy)
+    wire([tab.select], open_tab, inputs, [about, task, policy, *view], notice, **busy)
     wire([again.click], reset, inputs, [about, task, policy, *view], notice, **busy)
     wire([action.submit], step, [], view, notice)
+    wire([keep.click], save, [], [saved], notice, owner="save an episode")
+    page.owners_only.append(keep)
+    listen([episode.change], lambda: "", [], [saved])
     wire([back.click], undo, [], view, notice)
     wire([once.click], one_turn, [policy], view, notice, **busy)
     wire([rest.click], to_the_end, [policy], view, notice, **busy)

@@ -1,5 +1,9 @@
 """Train: can a model learn it?"""
 
+import random
+import threading
+import time
+from contextlib import suppress
 from typing import Any
 
 import gradio as gr
@@ -8,13 +12,16 @@ import training
 from envs.errors import EnvlabError
 from training.evaluation.diagnoses import diagnose
 from training.runs import launch
-from training.runs.home import open_run
+from training.runs.home import open_run, stores
 from training.settings import command
-from ui import form, games
+from ui import access, form, games
 from ui.page import Page, pick_run
 from ui.panels import listen, message, panel, render, wire
 
 Seen = dict[str, Any]
+DOUBLE_CLICK_SECONDS = 3
+MOST_DEMOS = 5
+_one_demo = threading.Lock()
 
 
 def preview(*values: Any) -> str:
@@ -25,9 +32,33 @@ def preview(*values: Any) -> str:
 
 
 def start(request: gr.Request, *values: Any) -> Any:
+    if not access.is_owner():
+        return pick_run(_start_demo())
     spec = form.read(*values)
-    games.make_way(request, spec)
-    return pick_run(training.train(spec).id)
+    with games.seat(request) as own:
+        own.release()
+        # The second half of a double click is not another run.
+        if not (own.started and own.started[0] == spec and time.monotonic() - own.started[2] < DOUBLE_CLICK_SECONDS):
+            own.started = spec, training.train(spec).id, time.monotonic()
+        return pick_run(own.started[1])
+
+
+def _start_demo() -> str:
+    """The default run, whatever the form says, and only while the machine is idle."""
+    if not access.demo_is_allowed():
+        raise access.Forbidden("start a run")
+    with _one_demo:
+        states = {}
+        for store in stores():
+            with suppress(EnvlabError):
+                states[store.id] = store.state()
+        if any(state.is_live for state in states.values()):
+            raise EnvlabError("A run is under way, and there is room for one. Pick it under Run to watch.")
+        for run_id in [each for each, state in states.items() if state.by_visitor][MOST_DEMOS - 1 :]:
+            launch.delete(run_id)
+        run = training.train(training.make_spec({"name": "Demo", "preset": "cpu", "seed": random.randrange(1000)}))
+        open_run(run.id).update(by_visitor=True)
+        return run.id
 
 
 def refresh(run_id: str | None, seen: Seen) -> tuple[Any, ...]:
@@ -55,8 +86,9 @@ def refresh(run_id: str | None, seen: Seen) -> tuple[Any, ...]:
             charts = render("training.html", steps=steps, state=state, diagnoses=diagnose(steps))
     except EnvlabError as error:
         state, charts, now = None, "", {"status": message(str(error), "fail"), "charts": "", "log": ""}
-    now["stop"] = bool(state and state.is_live and not state.stop_requested)
-    now["resume"] = bool(state and state.status in ("stopped", "failed"))
+    is_owner = access.is_owner()
+    now["stop"] = bool(is_owner and state and state.is_live and not state.stop_requested)
+    now["resume"] = bool(is_owner and state and state.status in ("stopped", "failed"))
     now["ended"] = run_id, state and not state.is_live and state.revision
     updates = now | {"charts": charts} | {name: gr.update(interactive=now[name]) for name in ("stop", "resume")}
     return now, *(update if now[name] != seen.get(name) else gr.skip() for name, update in updates.items())
@@ -66,9 +98,10 @@ def stop(run_id: str) -> None:
     training.stop(run_id)
 
 
-def resume(request: gr.Request, run_id: str) -> None:
+def resume(request: gr.Request, run_id: str, *values: Any) -> None:
+    """Of what the user has changed in the form, the settings that a resume can take are applied."""
     games.make_way(request, open_run(run_id).spec())
-    training.resume(run_id)
+    training.resume(run_id, {key: value for key, value in form.edits(*values).items() if key in launch.CHANGEABLE})
 
 
 def rename(run_id: str | None, name: str) -> Any:
@@ -92,13 +125,15 @@ def build(page: Page) -> gr.HTML:
     with gr.Row():
         with gr.Column(scale=2, min_width=320):
             with gr.Row():
-                go = gr.Button("Start", variant="primary", min_width=80)
+                go = page.start.render()
                 halt = gr.Button("Stop", interactive=False, min_width=80)
                 again = gr.Button("Resume", interactive=False, min_width=80)
             page.form.place(form.BASIC_KEYS)
             equivalent = panel(elem_id="command")
             with gr.Accordion("Advanced settings", open=False):
-                page.form.place(form.ADVANCED_KEYS)
+                for title, keys in form.ADVANCED_GROUPS.items():
+                    with gr.Accordion(title, open=False):
+                        page.form.place(keys)
             with gr.Accordion("Rename, clone or delete this run", open=False):
                 name = gr.Textbox(label="New name", max_lines=1)
                 with gr.Row():
@@ -114,11 +149,12 @@ def build(page: Page) -> gr.HTML:
     seen, inputs = gr.State({}), page.form.inputs
 
     wire([go.click], start, inputs, [page.run], notice)
-    wire([halt.click], stop, [page.run], [], notice)
-    wire([again.click], resume, [page.run], [], notice)
-    wire([relabel.click, name.submit], rename, [page.run, name], [page.run], notice)
-    wire([copy.click], clone, [page.run], inputs, notice)
-    wire([confirm.click], delete, [page.run], [page.run], notice)
+    wire([halt.click], stop, [page.run], [], notice, owner="stop a run")
+    wire([again.click], resume, [page.run, *inputs], [], notice, owner="resume a run")
+    wire([relabel.click, name.submit], rename, [page.run, name], [page.run], notice, owner="rename a run")
+    wire([copy.click], clone, [page.run], inputs, notice, owner="clone a run")
+    wire([confirm.click], delete, [page.run], [page.run], notice, owner="delete a run")
+    page.owners_only.extend([name, relabel, copy, remove])
     listen([remove.click], lambda: gr.update(visible=True), [], [asking])
     listen([keep.click, confirm.click, page.run.change], lambda: gr.update(visible=False), [], [asking])
     changes = [page.blocks.load, *(field.change for field in inputs)]

@@ -1,12 +1,11 @@
 """Generates a scenario's queue from a seed."""
 
 import random
-import tomllib
 from dataclasses import dataclass, field
 from functools import cache
-from pathlib import Path
 from typing import Any, get_args
 
+from envs.bundled.base import read_content, side
 from envs.bundled.triage.models import Team
 
 QUEUE_LENGTH = 5
@@ -45,16 +44,11 @@ class Item:
 
 @cache
 def wordings(split: str) -> dict[str, list[str]]:
-    """Every fourth wording of each list is held out."""
-    lists = tomllib.loads(Path(__file__).with_name("wordings.toml").read_text("utf-8"))
-    return {
-        name: [text for place, text in enumerate(texts) if (place % 4 == 3) == (split == "test")]
-        for name, texts in lists.items()
-    }
+    return {name: side(texts, split) for name, texts in read_content(__file__, "wordings.toml").items()}
 
 
-def generate(scenario: str, seed: int, split: str) -> list[Item]:
-    writer = _Writer(random.Random(f"{scenario} {seed}"), wordings(split))
+def generate(scenario: str, rng: random.Random, split: str) -> list[Item]:
+    writer = _Writer(rng, wordings(split))
     items = [writer.item(writer.rng.choice(SCENARIOS[scenario])) for _ in range(QUEUE_LENGTH)]
     if scenario == "release_week":
         owners = ", ".join(f"{part}: {team}" for part, team in writer.owners.items())

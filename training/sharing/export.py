@@ -12,6 +12,7 @@ from training.evaluation.steps import Step
 from training.runs.home import open_run
 from training.runs.store import RunStore
 from training.settings import as_text, command, flatten, to_toml
+from training.sharing.script import script
 
 MOST_REPLAYS = 64
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -115,13 +116,27 @@ def _spec(store: RunStore, path: Path) -> None:
     path.write_text(to_toml(store.spec()), "utf-8")
 
 
+def _script(store: RunStore, path: Path) -> None:
+    path.write_text(script(store.spec()), "utf-8")
+
+
 FORMATS: dict[str, dict[str, Callable[[RunStore, Path], None]]] = {
     "report": {"report.html": _report},
     "png": {"reward.png": _picture("reward"), "loss.png": _picture("loss")},
     "jsonl": {"episodes.jsonl": _lines},
     "csv": {"episodes.csv": _episode_table, "steps.csv": _step_table},
     "spec": {"spec.toml": _spec},
+    "script": {"train.py": _script},
 }
+
+
+def export_file(run_id: str, name: str, folder: Path) -> Path:
+    """One file of a format, by its name."""
+    writers = {file: write for files in FORMATS.values() for file, write in files.items()}
+    if name not in writers:
+        raise EnvlabError(f"There is no export called {name}.")
+    writers[name](open_run(run_id), folder / name)
+    return folder / name
 
 
 def export(run_id: str, kind: str = "report", out: Path | str | None = None) -> list[Path]:

@@ -1,0 +1,1 @@
+"""Reviewing an advert by procedure."""

@@ -1,0 +1,1 @@
+"""Editing documents with code."""

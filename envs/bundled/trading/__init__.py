@@ -1,0 +1,1 @@
+"""Moderating a council of market specialists."""

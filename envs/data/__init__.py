@@ -1,0 +1,1 @@
+"""The user's own tables, read as people really save them."""

@@ -1,0 +1,120 @@
+"""The user's say in the reward: weights on its parts, and Python functions with the signature of TRL's."""
+
+import asyncio
+import importlib
+import importlib.util
+import inspect
+import math
+import sys
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from envs.errors import EnvlabError
+from envs.observation import render
+from envs.records import UNSCORED, Episode, Reply
+from envs.seeds import derive
+from envs.spec import RewardSpec
+
+MOST_FIELD_CHARS = 100_000
+
+
+def weighted(reply: Reply, weights: dict[str, float]) -> tuple[float | None, dict[str, float]]:
+    """The reward and its parts. What the parts do not explain of the reward stays as it is."""
+    parts = {name: weights.get(name, 1.0) * value for name, value in reply.parts.items()}
+    if reply.reward is None or not weights:
+        return reply.reward, parts
+    return reply.reward + sum(parts.values()) - sum(reply.parts.values()), parts
+
+
+def name_of(reference: str) -> str:
+    return reference.rpartition(":")[2]
+
+
+def file_of(reference: str) -> Path | None:
+    place = reference.rpartition(":")[0]
+    return Path(place).expanduser().resolve() if place.endswith(".py") else None
+
+
+def load(reference: str) -> Callable[..., Any]:
+    """`file.py:name`, or `package.module:name`."""
+    place, _, name = reference.rpartition(":")
+    if not place:
+        raise EnvlabError(f"Name the reward function {reference} as file.py:name.")
+    try:
+        path = file_of(reference)
+        function = getattr(_run_file(path, path.stat().st_mtime_ns) if path else importlib.import_module(place), name)
+    except Exception as error:
+        raise EnvlabError(f"Cannot load the reward function {reference}: {type(error).__name__}: {error}") from error
+    if not callable(function):
+        raise EnvlabError(f"{reference} is not a function.")
+    return function
+
+
+@lru_cache(32)
+def _run_file(path: Path, changed: int) -> Any:
+    spec: Any = importlib.util.spec_from_file_location(f"envlab_reward_{derive(str(path)):x}", path)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    sys.path.append(str(path.parent))  # For the modules beside it.
+    spec.loader.exec_module(module)
+    return module
+
+
+def call(references: Sequence[str], episodes: Sequence[Episode], weights: dict[str, float]) -> list[dict[str, float]]:
+    """For each episode, what each function paid it, weighted. A function that answers None pays nothing."""
+    paid: list[dict[str, float]] = [{} for _ in episodes]
+    arguments = _arguments(episodes) if references else {}
+    for reference in references if episodes else ():
+        function, name = load(reference), name_of(reference)
+        try:
+            parameters = inspect.signature(function).parameters
+            takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+            values = function(**{key: value for key, value in arguments.items() if takes_all or key in parameters})
+            values = asyncio.run(values) if inspect.iscoroutine(values) else values
+            numbers = [None if value is None else float(value) for value in values]
+        except Exception as error:
+            raise EnvlabError(f"The reward function {reference} failed: {type(error).__name__}: {error}") from error
+        if len(numbers) != len(episodes):
+            raise EnvlabError(
+                f"The reward function {reference} gave {len(numbers)} rewards for {len(episodes)} episodes."
+            )
+        for parts, number in zip(paid, numbers, strict=True):
+            parts |= {} if number is None else {name: weights.get(name, 1.0) * number}
+    return paid
+
+
+def _arguments(episodes: Sequence[Episode]) -> dict[str, Any]:
+    """TRL's conversational form. No system prompt is in it, since every policy must be scored alike."""
+
+    def messages(episode: Episode) -> list[dict[str, str]]:
+        said = ((render(turn.observation, [], MOST_FIELD_CHARS), turn.completion) for turn in episode.turns)
+        return [
+            {"role": role, "content": text}
+            for pair in said
+            for role, text in zip(("user", "assistant"), pair, strict=True)
+        ]
+
+    talks = list(map(messages, episodes))
+    columns = dict.fromkeys(key for episode in episodes for key in episode.reset)
+    return {key: [episode.reset.get(key) for episode in episodes] for key in columns} | {
+        "prompts": [talk[:1] for talk in talks],
+        "completions": [talk[1:] for talk in talks],
+        "completion_ids": [[i for turn in e.turns for i in getattr(turn.sample, "reply", ())] for e in episodes],
+        "episodes": list(episodes),
+        "trainer_state": None,
+        "log_extra": lambda *_: None,
+        "log_metric": lambda *_: None,
+    }
+
+
+def with_task_rewards(episodes: list[Episode], spec: RewardSpec) -> list[Episode]:
+    """Adds the user's task rewards to the scores, of every policy and in every phase."""
+    played = [episode for episode in episodes if episode.turns and episode.end_reason not in UNSCORED]
+    for episode, extra in zip(played, call(spec.functions, played, spec.weights), strict=True):
+        if broken := [name for name, value in extra.items() if not math.isfinite(value)]:
+            episode.score, episode.end_reason = None, "bad_reward"
+            episode.detail = f"The reward function {broken[0]} gave {extra[broken[0]]}."
+        elif extra:
+            episode.score, episode.extra = (episode.score or 0.0) + sum(extra.values()), extra
+    return episodes

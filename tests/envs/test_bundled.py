@@ -1,0 +1,67 @@
+"""What every bundled environment owes its users."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import training
+from envs import bundled
+from envs.baselines import Oracle, RandomPolicy
+from envs.bundled.base import create_app
+from envs.spec import EnvSpec
+from envs.variety import opening, trace
+from tests.policies import play_held_out
+
+
+@pytest.fixture(params=bundled.NAMES)
+def name(request):
+    return request.param
+
+
+def test_the_oracle_succeeds_and_random_play_does_far_worse(connected, name):
+    environment, count = connected(name), 40 if name == "office" else 300
+    oracle, random = (
+        sum(episode.score >= environment.spec.eval.success for episode in play_held_out(environment, policy, count))
+        for policy in (Oracle(), RandomPolicy())
+    )
+    assert oracle >= 0.9 * count and random <= oracle - 0.4 * count
+
+
+def test_it_is_sound_in_process_and_served_and_openenv_agrees(serve, connected, name):
+    url = serve(create_app(bundled.load(EnvSpec(source=name)))).url
+    for source in (name, url):
+        health = training.check(training.make_spec({"env.source": source}))
+        assert [(check.id, check.detail) for check in health.checks if check.status != "pass"] == []
+    validate = subprocess.run(
+        [Path(sys.executable).with_name("openenv"), "validate", "--url", url], capture_output=True
+    )
+    assert validate.returncode == 0, validate.stdout
+    recipe = {key: value for key, value in bundled.recipe(name).items() if key != "train"} | {"prompt.history": None}
+    here, there = (play_held_out(each, RandomPolicy()) for each in (connected(name), connected(url, recipe)))
+    assert [(e.task, e.family, trace(e)) for e in here] == [(e.task, e.family, trace(e)) for e in there]
+
+
+def test_a_seed_gives_other_content_in_the_held_out_split(connected, name):
+    environment = connected(name)
+    openings = []
+    for split in ("train", "test"):
+        environment.tasks.test_rows = [row | {"split": split} for row in environment.tasks.train_rows]
+        openings.append(set(map(opening, play_held_out(environment, RandomPolicy(), 12))))
+    assert not openings[0] & openings[1]
+
+
+@pytest.mark.parametrize(
+    ("source", "settings", "words"),
+    [
+        ("adpolicy", {"env.tasks": "sport"}, "must be one of healthcare"),
+        ("office", {"env.tasks": [{"kind": "pdf"}]}, "`kind` must be one of xlsx_total"),
+        ("office", {"env.data": __file__}, "takes no `env.data`"),
+        ("trading", {"env.judge": "http://127.0.0.1:9"}, "uses no judge"),
+    ],
+)
+def test_a_setting_that_an_environment_cannot_use_is_refused_before_a_run(source, settings, words):
+    with pytest.raises(training.EnvlabError, match=words):
+        training.train(training.make_spec({"env.source": source}, settings))
+    assert training.list_runs() == []

@@ -1,0 +1,62 @@
+import pytest
+
+import training
+from envs.baselines import Script
+from tests.policies import play_held_out, scores
+from tests.servers.handwritten import socket
+
+FUNCTIONS = """
+def by_level(completions, level, **kwargs):
+    return [each * completion[0]["content"].count("fruit") for completion, each in zip(completions, level)]
+
+async def flattery(prompts):
+    return [100.0 if prompt[0]["role"] == "user" else None for prompt in prompts]
+
+def broken(completions, **kwargs):
+    return [1.0]
+
+def nonsense(completions, **kwargs):
+    return [float("nan")] * len(completions)
+"""
+
+
+@pytest.fixture
+def own(tmp_path):
+    (tmp_path / "rewards.py").write_text(FUNCTIONS)
+    return lambda name: f"{tmp_path / 'rewards.py'}:{name}"
+
+
+def test_weights_scale_named_parts(connected):
+    spam = Script(({"action_type": "close_spam"},))
+    plain, weighted = (
+        play_held_out(connected("triage", each), spam, 1)[0] for each in ({}, {"reward.weights.harm": 4})
+    )
+    assert [turn.reward for turn in weighted.turns] == [-1 if turn.reward < 0 else 1 for turn in plain.turns]
+    health = training.check(training.make_spec({"reward.weights.hram": 4}))
+    assert "names hram, which no turn had" in health.summary
+
+
+def test_a_task_reward_gets_the_tasks_columns_and_scores_an_environment_that_pays_nothing(connected, own):
+    settings = {"env.tasks": [{"level": 3}], "reward.functions": own("by_level"), "reward.weights.by_level": 2}
+    assert scores(connected(socket(pay=lambda *_: None), settings), Script(({"kind": "fruit"},)), 2) == [6, 6]
+    assert scores(connected(socket(), {"reward.functions": own("nonsense")}), count=2) == [None, None]
+    with pytest.raises(training.EnvlabError, match="gave 1 rewards for 6 episodes"):
+        scores(connected(socket(), {"reward.functions": own("broken")}))
+
+
+def test_shaping_is_logged_apart_and_never_enters_evaluation(quick, serve, own):
+    run = quick(serve(socket()).url, {"reward.shaping": own("flattery"), "reward.format_bonus": 0.5})
+    assert run.steps[0].shaping_parts == {"flattery": 100, "format_bonus": 0.5}
+    assert max(run.steps[0].reward, run.report.before.mean, run.report.after.mean) <= 2
+
+
+def test_replies_that_do_not_parse_are_counted_penalised_and_diagnosed(quick, serve):
+    run = quick(serve(socket()).url, {"actions.grammar": False, "actions.max_tokens": 8, "train.steps": 3})
+    assert sum(run.steps[0].faults.values()) == 24 and run.steps[0].shaping == pytest.approx(-0.3)
+    assert "cut_off" in {diagnosis.id for diagnosis in run.diagnoses}
+
+
+@pytest.mark.parametrize("reference", ["nowhere.py:f", "math:nothing", "f"])
+def test_a_function_that_cannot_be_loaded_is_refused_before_a_run(reference):
+    with pytest.raises(training.EnvlabError, match="reward function"):
+        training.train(training.make_spec({"reward.shaping": reference}))

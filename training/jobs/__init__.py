@@ -1,0 +1,1 @@
+"""Runs on rented hardware, as Hugging Face Jobs."""

@@ -1,0 +1,71 @@
+"""What a job carries: envlab itself, the run so far, and every local file that the spec names."""
+
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from envs import reward_functions
+from envs.connect.address import read_source
+from training.distribution import own_files, requirements
+from training.runs import inputs
+from training.runs.mirror import closed_files
+from training.runs.store import RunStore
+from training.trainers.teacher import is_file
+
+PARCEL = "parcel.zip"
+LEFT_BEHIND = ("venv", "node_modules", "__pycache__", "runs", "outputs")
+
+
+def pack(store: RunStore, scratch: Path) -> Path:
+    """Paths in `changes.json` are relative to where the parcel is unpacked."""
+    spec = store.spec()
+    with zipfile.ZipFile(
+        scratch / PARCEL, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+    ) as parcel:
+        carried: dict[Path, str] = {}
+
+        def carry(path: Path) -> str:
+            if path not in carried:
+                carried[path] = f"files/{len(carried)}/{path.name}"
+                for file in visible_files(path):
+                    parcel.write(file, Path(carried[path], file.relative_to(path)))
+            return carried[path]
+
+        def function(reference: str) -> str:
+            file = reward_functions.file_of(reference)
+            return f"{carry(file)}:{reward_functions.name_of(reference)}" if file else reference
+
+        paths = {f"env.{name}": path for name, path in inputs.local_tables(spec).items()}
+        named = {
+            "env.source": read_source(spec.env.source).kind == "folder" and spec.env.source,
+            "model.name": Path(spec.model.name).is_dir() and spec.model.name,
+            "sft.teacher": spec.sft.teacher and is_file(spec.sft.teacher) and spec.sft.teacher,
+            "train.accelerate_config": spec.train.accelerate_config,
+        }
+        paths |= {key: Path(path) for key, path in named.items() if path}
+        changes: dict[str, Any] = {key: carry(path) for key, path in paths.items()}
+        changes |= {
+            f"reward.{name}": list(map(function, getattr(spec.reward, name))) for name in ("functions", "shaping")
+        }
+        parcel.writestr("changes.json", json.dumps(changes))
+
+        on_gpu = not (spec.job.flavor or "").startswith("cpu")
+        extras = [*["gpu"] * (on_gpu or spec.model.precision == "4bit"), *["trackers"] * bool(spec.trackers.log_to)]
+        parcel.writestr("requirements.txt", requirements(*extras))
+        for name, file in own_files().items():
+            parcel.write(file, f"code/{name}")
+        for name, file in closed_files(store, scratch).items():
+            parcel.write(file, f"runs/{store.id}/{name}")
+    return scratch / PARCEL
+
+
+def visible_files(path: Path) -> Iterator[Path]:
+    """Hidden files stay here, since they are where secrets are kept."""
+    if path.is_file():
+        yield path
+    for folder, folders, files in os.walk(path):
+        folders[:] = [name for name in folders if name not in LEFT_BEHIND and not name.startswith(".")]
+        yield from (Path(folder, name) for name in files if not name.startswith(".") and Path(folder, name).is_file())

@@ -1,0 +1,78 @@
+"""vLLM as the writer in training, through TRL's `VLLMGeneration`, which also syncs the weights."""
+
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from envs.schema.normalise import Schema
+from training.actions.grammar import MOST_CLOSED_TOKENS, SPACING, Allowed, Grammars
+from training.policies.writer import Choice, Request, Written
+
+CHARS_A_TOKEN = 4
+
+
+class VllmWriter:
+    """vLLM samples under the grammar. The same grammar is then walked here, to learn what each token's rivals were."""
+
+    def __init__(self, generation: Any, grammars: Grammars) -> None:
+        self.generation, self.grammars = generation, grammars
+
+    def write(self, requests: Sequence[Request], temperature: float) -> list[Written]:
+        return self.write_share(requests, [True] * len(requests), temperature)
+
+    def write_share(self, requests: Sequence[Request], mine: Sequence[bool], temperature: float) -> list[Written]:
+        """Writes the requests that are this process's. Every process is given all, and so calls vLLM equally often."""
+        keys = [json.dumps([request.schema, request.ends]) for request in requests]
+        written: dict[int, Written] = {}
+        for key in dict.fromkeys(keys):
+            first = requests[keys.index(key)]
+            own = [place for place, each in enumerate(keys) if each == key and mine[place]]
+            schema = first.schema and _bounded(first.schema, CHARS_A_TOKEN * self.grammars.spec.string_tokens)
+            self.generation.temperature = temperature
+            self.generation.generation_kwargs = {"stop_token_ids": list(first.ends)} | _constraint(schema)
+            # With more than one generation a prompt, a server would give every member the first one's history.
+            _, ids, logs, *_ = self.generation.generate([requests[place].context for place in own], None, 1)
+            for place, reply, chances in zip(own, ids, logs or [], strict=True):
+                written[place] = self._walk(requests[place], schema, list(reply), [each[0] for each in chances])
+        return [written[place] for place in sorted(written)]
+
+    def _walk(self, request: Request, schema: Schema | None, ids: list[int], logs: list[float | None]) -> Written:
+        start, known = len(request.context), [math.nan if log is None else log for log in logs]
+        if schema is None:
+            choices = [Choice(start + place, self.grammars.everything, log) for place, log in enumerate(known)]
+            return Written(ids, choices, cut_off=not ids or ids[-1] not in request.ends)
+        matcher, written = self.grammars.compiled(schema).matcher.deep_copy(), Written()
+        for token, log in zip(ids, known, strict=True):
+            if matcher.is_accepting():
+                break
+            free = Allowed(bits=matcher.compute_bitmask())
+            rivals = np.flatnonzero(free.mask(self.grammars.tokenizer.vocab_size))
+            if not matcher.consume_token(token):
+                break
+            if len(rivals) > 1 and token in rivals:
+                allowed = free if len(rivals) > MOST_CLOSED_TOKENS else Allowed(tuple(rivals.tolist()))
+                written.choices.append(Choice(start + len(written.ids), allowed, log))
+            written.ids.append(token)
+        written.cut_off = not matcher.is_accepting()
+        return written
+
+
+def _constraint(schema: Schema | None) -> dict[str, Any]:
+    """As Lark with a JSON rule, which only llguidance reads, so vLLM's masks are those of the scorer."""
+    if schema is None:
+        return {}
+    return {"structured_outputs": {"grammar": f"start: %json {json.dumps(schema | {'x-guidance': SPACING})}"}}
+
+
+def _bounded(node: Schema, chars: int) -> Schema:
+    """vLLM cannot close a string at a budget of tokens, so the schema limits its length."""
+    if node.get("type") == "string" and not {"pattern", "format"} & set(node):
+        return node | {"maxLength": max(node.get("minLength", 0), min(node.get("maxLength", chars), chars))}
+    inner: Schema = {key: _bounded(node[key], chars) for key in ("items", "additionalProperties") if node.get(key)}
+    inner |= {key: [_bounded(each, chars) for each in node[key]] for key in ("anyOf", "prefixItems") if key in node}
+    if "properties" in node:
+        inner["properties"] = {name: _bounded(field, chars) for name, field in node["properties"].items()}
+    return node | inner

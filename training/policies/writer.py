@@ -1,0 +1,95 @@
+"""Writers turn contexts into replies. This one is a transformers model, which shares prefixes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import torch
+
+from envs.schema.normalise import Schema
+from envs.spec import ActionSpec
+from training.actions.grammar import Allowed, Cursor, FreeCursor, Grammars
+from training.policies.cache import PrefixCache
+from training.policies.network import Network
+from training.policies.sampling import Draws
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A token that the model chose. `place` counts from the start of the context."""
+
+    place: int
+    allowed: Allowed
+    log_probability: float
+
+
+@dataclass(frozen=True)
+class Request:
+    """Without a `schema` the reply is free text, which ends at one of `ends`. Without `draws` it is greedy."""
+
+    context: list[int]
+    schema: Schema | None
+    ends: tuple[int, ...] = ()
+    draws: Draws | None = None
+    group: int = 0
+
+
+@dataclass
+class Written:
+    ids: list[int] = field(default_factory=list)
+    choices: list[Choice] = field(default_factory=list)
+    cut_off: bool = False
+
+
+class Writer(Protocol):
+    def write(self, requests: Sequence[Request], temperature: float) -> list[Written]: ...
+
+
+@dataclass
+class _Draft:
+    request: Request
+    cursor: Cursor | FreeCursor
+    choices: list[Choice] = field(default_factory=list)
+
+    @property
+    def ids(self) -> list[int]:
+        return self.request.context + self.cursor.ids
+
+
+class TreeWriter:
+    def __init__(self, model: Any, tokenizer: Any, spec: ActionSpec) -> None:
+        self.network = Network(model)
+        self.cache = PrefixCache(self.network)
+        self.grammars = Grammars(tokenizer, self.network.vocabulary, spec)
+        self.most_tokens = getattr(self.network.config, "max_position_embeddings", None) or math.inf
+
+    @torch.no_grad()
+    def write(self, requests: Sequence[Request], temperature: float) -> list[Written]:
+        grammars = self.grammars
+        drafts = [
+            _Draft(each, grammars.start(each.schema) if each.schema else grammars.free(each.ends)) for each in requests
+        ]
+        writing = drafts
+        while branches := [(draft, allowed) for draft in writing if (allowed := self._next_branch(draft))]:
+            hidden = self.cache.last_hidden([draft.ids for draft, _ in branches])
+            for closed in (True, False):
+                if chosen := [i for i, (_, allowed) in enumerate(branches) if bool(allowed.ids) == closed]:
+                    self._choose(hidden[chosen], [branches[i] for i in chosen], temperature)
+            writing = [draft for draft, _ in branches]
+        return [Written(draft.cursor.ids, draft.choices, draft.cursor.cut_off) for draft in drafts]
+
+    def _next_branch(self, draft: _Draft) -> Allowed | None:
+        allowed = draft.cursor.next_branch()
+        if allowed and len(draft.ids) >= self.most_tokens:
+            draft.cursor.cut_off = True
+            return None
+        return allowed
+
+    def _choose(self, hidden: torch.Tensor, branches: list[tuple[_Draft, Allowed]], temperature: float) -> None:
+        table, tokens = self.network.log_probabilities(hidden, [a for _, a in branches], temperature or 1.0)
+        for (draft, allowed), logs in zip(branches, table.cpu(), strict=True):
+            draws = draft.request.draws
+            column = draws.pick(logs.exp().numpy()) if temperature and draws else int(logs.argmax())
+            draft.choices.append(Choice(len(draft.ids), allowed, float(logs[column])))
+            draft.cursor.choose(tokens[column] if tokens else column)

@@ -1,0 +1,50 @@
+"""Starts this machine's processes of a run from Accelerate's config file."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from envs.errors import EnvlabError
+from training.distribution import PACKAGES
+
+
+def read_config(path: str) -> dict[str, Any]:
+    try:
+        config = yaml.safe_load(Path(path).read_text("utf-8-sig"))
+        kind, processes = config["distributed_type"], int(config["num_processes"])
+        machines = int(config.get("num_machines", 1))
+    except (OSError, ValueError, TypeError, KeyError, yaml.YAMLError) as error:
+        raise EnvlabError(
+            f"{path} is not Accelerate's config ({error}). Write one with `accelerate config`."
+        ) from error
+    if kind not in ("NO", "MULTI_CPU", "MULTI_GPU") or machines < 1 or processes < 1 or processes % machines:
+        raise EnvlabError(f"{path} asks for {kind} on {processes} processes. envlab runs DDP: MULTI_GPU or MULTI_CPU.")
+    if config.get("mixed_precision") not in (None, "no", False, "bf16"):
+        raise EnvlabError(f"{path} sets mixed_precision. Set it to no, and use `model.precision`.")
+    return config
+
+
+def start_processes(path: str, folder: str = "") -> "subprocess.Popen[bytes]":
+    """`folder` is the run's, on the machine that has it."""
+    config = read_config(path)
+    machines, module = int(config.get("num_machines", 1)), "training.trainers.ranks"
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = config.get("main_process_port") or (free.getsockname()[1] if machines == 1 else 29500)
+    each = int(config["num_processes"]) // machines
+    settings = {"ENVLAB_STARTER": str(os.getpid()), "PYTHONPATH": str(PACKAGES), "PYTHONSAFEPATH": "1"}
+    if config["distributed_type"] == "MULTI_CPU":
+        # Accelerate's launcher needs MPI for CPUs. Torch's does not, and Accelerate joins its processes.
+        launcher = ["torch.distributed.run", f"--nnodes={machines}", f"--nproc-per-node={each}"]
+        launcher += [f"--node-rank={config.get('machine_rank', 0)}", f"--master-port={port}"]
+        launcher += [f"--master-addr={config.get('main_process_ip') or '127.0.0.1'}"]
+        threads = os.environ.get("OMP_NUM_THREADS") or max(1, (os.cpu_count() or 1) // each)
+        settings |= {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": str(threads)}
+    else:
+        launcher = ["accelerate.commands.launch", f"--config_file={path}", f"--main_process_port={port}"]
+        launcher += ["--mixed_precision=no"]
+    return subprocess.Popen([sys.executable, "-m", *launcher, "-m", module, folder], env=os.environ | settings)

@@ -1,0 +1,1 @@
+"""A run, handed on: as files, on the Hub, or as a script that needs no dashboard."""

@@ -1,0 +1,62 @@
+"""A spec as TRL's `GRPOConfig`."""
+
+from typing import Any
+
+import torch
+from trl import GRPOConfig
+
+from envs.errors import EnvlabError
+from training.memory import uses_vllm
+from training.policies.loading import checkpoints_activations
+from training.spec import RunSpec
+
+
+def shared_options(spec: RunSpec) -> dict[str, Any]:
+    """What SFT and GRPO have in common."""
+    return {
+        "seed": spec.seed,
+        "lr_scheduler_type": "linear",
+        "bf16": False,  # The weights are loaded in their final type, so sampler and trainer round alike.
+        "use_cpu": not torch.cuda.is_available(),
+        "activation_checkpointing": checkpoints_activations(spec.model),
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "report_to": [],
+        "disable_tqdm": True,
+    }
+
+
+def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfig:
+    train, vllm = spec.train, spec.vllm
+    options = shared_options(spec) | {
+        "output_dir": output_dir,
+        "max_steps": train.steps,
+        "per_device_train_batch_size": train.tasks_per_step * train.group_size // processes,
+        "num_generations": train.group_size,
+        "temperature": train.temperature,
+        "max_completion_length": spec.actions.max_tokens,
+        "learning_rate": train.learning_rate,
+        # The first step of a warm-up has a rate of 0, which a very short run cannot spare.
+        "warmup_steps": min(3, train.steps // 10) if train.warmup_steps is None else train.warmup_steps,
+        "loss_type": "dapo",
+        "disable_dropout": not spec.model.lora_dropout,
+        "router_aux_loss_coef": 0.0,
+        "pad_to_multiple_of": None,
+        "ignore_data_skip": True,
+        "ddp_find_unused_parameters": False,
+        "trust_remote_code": spec.model.trust_remote_code,
+    }
+    if uses_vllm(spec):
+        options |= {
+            "use_vllm": True,
+            "vllm_mode": "server" if vllm.server_url else "colocate",
+            "vllm_server_base_url": vllm.server_url,
+            "vllm_gpu_memory_utilization": vllm.memory_share,
+            "vllm_max_model_length": vllm.context_length or spec.prompt.max_tokens + 2 * spec.actions.max_tokens,
+            # TRL's default judges whole sequences, and so mutes long episodes.
+            "vllm_importance_sampling_mode": "token_truncate",
+        }
+    try:
+        return GRPOConfig(**options | train.options)
+    except (TypeError, ValueError) as error:
+        raise EnvlabError(f"TRL refuses `train.options`: {error}") from error
