@@ -19,9 +19,8 @@ BASIC: dict[str, Any] = {"basic": True}
 
 def names_a_table(text: str) -> bool:
     """Whether text given for tasks is a file or a dataset, and not a list of ids."""
-    return "\n" not in text and (
-        text.lower().endswith((*TABLE_ENDINGS, ".txt", ".xlsx")) or bool(HUB_DATASET.fullmatch(text))
-    )
+    is_path = text.startswith(("/", "./", "../", "~/")) or text.lower().endswith((*TABLE_ENDINGS, ".txt", ".xlsx"))
+    return "\n" not in text and (is_path or bool(HUB_DATASET.fullmatch(text)))
 
 
 class Section(BaseModel):

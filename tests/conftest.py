@@ -104,7 +104,8 @@ def quick(tiny, monkeypatch):
     run.spawn = launch.spawn
     monkeypatch.setattr(launch, "spawn", work)
     monkeypatch.setattr(worker.signal, "signal", lambda *_: None)
-    monkeypatch.setattr(held_out, "BLIND_REQUESTS", 200)
+    for budget in ("BLIND_REQUESTS", "BLIND_REQUESTS_IN_PROCESS"):
+        monkeypatch.setattr(held_out, budget, 200)
     return run
 
 

@@ -1,6 +1,8 @@
 """How much memory a run will need, estimated from the model's config before anything is loaded."""
 
+import gc
 import json
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -59,12 +61,19 @@ def estimate(spec: RunSpec) -> Estimate | None:
     adapter = 16 * spec.model.lora_rank * layers * (11 * width + 3 * inner)  # With its gradient and Adam's moments.
     layer = tokens * size * (10 * width + 4 * inner)
     recomputes = bool(gpu) if spec.model.gradient_checkpointing is None else spec.model.gradient_checkpointing
-    update = layer + tokens * size * width * layers if recomputes else layer * layers
+    update: float = layer + tokens * size * width * layers if recomputes else layer * layers
     sampling = 2 * spec.prompt.max_tokens * layers * keys * size
     if gpu and uses_vllm(spec):
         update, sampling = update + spec.vllm.memory_share * gpu * (not spec.vllm.server_url), 0
     needed = LIBRARIES + weights + adapter + max(update, sampling)
     return Estimate(needed, gpu, "the GPU") if gpu else Estimate(needed, psutil.virtual_memory().total, "this machine")
+
+
+def release() -> None:
+    """Frees the last model, which a trainer's cycles hold, for the next one or for another process."""
+    gc.collect()
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+        torch.cuda.empty_cache()
 
 
 def is_out_of_memory(error: BaseException) -> bool:

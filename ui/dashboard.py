@@ -89,11 +89,12 @@ def build() -> gr.Blocks:
         with gr.Row():
             settings.source.render()
             run = gr.Dropdown(
+                run_choices(),  # A page that was open before a restart still names one of these.
+                value=None,
                 label="Run",
                 info="Shown in Train, Compare and Episodes.",
                 interactive=True,
                 filterable=False,
-                allow_custom_value=True,  # A page may outlive the process that listed its runs.
                 elem_id="run",
             )
         with gr.Accordion("Environment settings, and your own data", open=False):

@@ -37,6 +37,7 @@ def panel(value: str = "", elem_id: str | None = None, script: str = PANEL_SCRIP
         head=f'<script src="{PLOTLY_PATH}"></script>',
         apply_default_css=False,
         elem_id=elem_id,
+        elem_classes="envlab-panel",
     )
 
 

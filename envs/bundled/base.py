@@ -119,11 +119,11 @@ class BundledEnvironment(Environment[Any, Any, Any]):
         if cls.data:
             train, test = ([{"row": row} for row in rows] for rows in (cls.data.split.train, cls.data.split.test))
             return Catalogue([*train, *test], train, test, "row")
-        offered, train = (
+        offered, chosen = (
             [{cls.family_argument: name} for name in names]
             for names in (cls.families, cls.default_families or cls.families)
         )
-        return Catalogue(offered, train, argument=cls.family_argument)
+        return Catalogue(offered, chosen, argument=cls.family_argument)
 
     def reset(self, seed: int | None = None, episode_id: str | None = None, **arguments: Any) -> PaidObservation:
         seed = random.randrange(FIRST_HELD_OUT_SEED) if seed is None else seed

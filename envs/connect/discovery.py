@@ -56,7 +56,7 @@ def connect(
     )
     with ExitStack() as resources:
         held = resources.enter_context(ExitStack())
-        held.enter_context(lease(address.url, holder, wait, notify))
+        keep = held.enter_context(lease(address.url, wait, notify))
         server = Server(address, spec.env.timeout)
         resources.callback(server.close)
         patient = source.kind == "space" or address.is_space
@@ -66,6 +66,8 @@ def connect(
         opened, capacity = _measure_capacity(server, protocol, spec.env.capacity or max(sessions, 2))
         if capacity > 1:
             held.close()
+        else:
+            keep(holder)
         pool = Pool(_opener(protocol, server, folder), capacity, threaded=True)
         count = min(spec.env.copies, sessions) if folder and copies and capacity == 1 else 1
         if folder and count > 1:

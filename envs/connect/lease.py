@@ -16,6 +16,8 @@ from filelock import FileLock, Timeout
 from envs.errors import Busy
 from envs.seeds import derive
 
+DISCOVERY_SECONDS = 60
+
 
 def scratch_folder() -> Path:
     try:
@@ -28,21 +30,23 @@ def scratch_folder() -> Path:
 
 
 @contextmanager
-def lease(url: str, holder: str, seconds: float, notify: Callable[[str], None]) -> Iterator[None]:
+def lease(url: str, seconds: float, notify: Callable[[str], None]) -> Iterator[Callable[[str], object]]:
+    """Gives a function with which to keep the lease under a name. Waits `seconds` for one who has done so."""
     stem = scratch_folder() / f"{derive(url.replace('//localhost', '//127.0.0.1')):x}"
     lock, note = FileLock(stem.with_suffix(".lock"), thread_local=False), stem.with_suffix(".holder")
-    deadline = time.monotonic() + seconds
+    began = time.monotonic()
     while True:
         try:
             lock.acquire(timeout=0.5)
             break
         except Timeout:
-            other = (note.read_text("utf-8") if note.exists() else "") or "another part of envlab"
-            if time.monotonic() > deadline:
+            keeper = note.read_text("utf-8") if note.exists() else ""
+            other = keeper or "another part of envlab"
+            if time.monotonic() - began > (seconds if keeper or not seconds else max(seconds, DISCOVERY_SECONDS)):
                 raise Busy(f"{url} plays one episode at a time, and {other} holds it. Wait, or end that.") from None
             notify(f"Waiting for {url}, which {other} holds.")
     try:
-        note.write_text(holder, "utf-8")
-        yield
+        note.write_text("")
+        yield lambda holder: note.write_text(holder, "utf-8")
     finally:
         lock.release()

@@ -1,7 +1,6 @@
 """Reads the many shapes of a reset's or a step's reply into one record."""
 
 import json
-import math
 import re
 from typing import Any
 
@@ -11,6 +10,7 @@ from envs.records import Reply
 
 MOST_REPLY_BYTES = 16 * 2**20
 MOST_LEVELS = 100
+MOST_REWARD = 1e15  # Squared, it still fits the 32 bits in which advantages are computed.
 TOTAL_KEYS = ("value", "score", "total", "reward", "total_reward")
 DONE_KEYS = ("done", "terminated", "truncated")
 SIDE_KEYS = ("info", "metadata")
@@ -98,7 +98,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _numbers(value: dict[str, Any]) -> dict[str, float]:
-    return {path: float(item) for path, item in leaves(value) if _is_number(item) and math.isfinite(item)}
+    return {path: float(item) for path, item in leaves(value) if _is_number(item) and abs(item) <= MOST_REWARD}
 
 
 def _parts_in(place: dict[str, Any]) -> dict[str, float]:
@@ -123,11 +123,14 @@ def _read_reward(given: Any) -> tuple[float | None, dict[str, float], str | None
         if total:
             given, note = given[total], f"The reward is an object; its `{total}` is used."
         elif amounts:
-            given, note = sum(amounts), "The reward is an object with no total; the sum of its parts is used."
+            given, note = (
+                sum(min(max(each, -1e300), 1e300) for each in amounts),
+                "The reward is an object with no total; the sum of its parts is used.",
+            )
     if given is None:
         return None, parts, None, note
     if not _is_number(given):
         return None, parts, f"The reward {str(given)[:60]!r} is not a number.", note
-    if not math.isfinite(given):
-        return None, parts, f"The reward is {given}.", note
+    if not abs(given) <= MOST_REWARD:
+        return None, parts, f"The reward is {str(given)[:30]}.", note
     return float(given), parts, None, note

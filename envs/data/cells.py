@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from dateutil import parser
@@ -17,7 +18,7 @@ SPREADSHEET_EPOCH = datetime.date(1899, 12, 30)
 
 def bare_number(text: str) -> str | None:
     """The digits and marks of a number, or None if the text is not one."""
-    bare = DECORATION.sub("", text).replace("−", "-")
+    bare = DECORATION.sub("", unicodedata.normalize("NFKC", text)).replace("−", "-")
     return bare if NUMBER.fullmatch(bare) and len(bare) < 40 else None
 
 

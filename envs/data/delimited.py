@@ -52,10 +52,10 @@ def _records(name: str, text: str, delimiter: str, strict: bool = False) -> Iter
     """Those that are not empty. Strict reading refuses a quote that swallows the rest of the file."""
     ending = "\nend of file"
     reader = csv.reader(io.StringIO(text + ending), delimiter=delimiter, skipinitialspace=delimiter != "\t")
-    number = 0
+    number, last = 0, list[str]()
     try:
-        for (number, cells), following in itertools.pairwise(itertools.chain(enumerate(reader, 1), [None])):
-            if following is None:
+        for number, (cells, following) in enumerate(itertools.pairwise(itertools.chain(reader, [last])), 1):
+            if following is last:
                 if strict and cells != [ending.strip()]:
                     raise DataError(f"{name}, row {number}: a quote opens and never closes.")
             elif any(tidied := list(map(tidy, cells))):

@@ -8,6 +8,7 @@ from typing import Any
 from envs.errors import EnvlabError
 
 MOST_ROWS = 200_000
+_PLAIN = str.maketrans({"\r": "\n", "\0": None, "\u00a0": " ", "\u202f": " "})
 
 
 class DataError(EnvlabError):
@@ -38,9 +39,9 @@ class Sheet:
 
 
 def tidy(text: str) -> str:
-    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").replace("\r", "\n").replace("\0", "").strip()
+    return unicodedata.normalize("NFC", text).replace("\r\n", "\n").translate(_PLAIN).strip()
 
 
 def plain_name(header: str) -> str:
     """`Adj Close`, `adj-close` and `ADJ_CLOSE` are one name."""
-    return re.sub(r"\W+", "_", tidy(header).casefold()).strip("_")
+    return re.sub(r"\W+", "_", unicodedata.normalize("NFKC", header).casefold()).strip("_")

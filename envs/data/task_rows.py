@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+import unicodedata
 from typing import Any
 
 from envs.data.cells import bare_number, read_numbers
@@ -10,6 +11,9 @@ from envs.data.records import Sheet
 from envs.data.table import column, is_held_out, limited, read_table, split_rows
 from envs.spec import EnvSpec
 from envs.tasks import Arguments
+
+# Among numbers these are a fault to report, and no reason to read the column as text.
+NOT_A_NUMBER = re.compile(r"nan|-?inf(inity)?|#?n/?a|null|#\S+[!?]", re.IGNORECASE)
 
 
 def with_task_rows(spec: EnvSpec) -> EnvSpec:
@@ -48,7 +52,7 @@ def _values(sheet: Sheet, name: str) -> list[Any]:
         return cells
     if all(re.fullmatch(r"-?(0|[1-9]\d{0,30})", text) for text in texts):
         return [cell and int(cell) for cell in cells]
-    if all(_is_number(text) for text in texts):
+    if any(map(_is_number, texts)) and all(_is_number(text) or NOT_A_NUMBER.fullmatch(text) for text in texts):
         numbers = read_numbers(sheet.rows, name, sheet.decimal_comma)
         whole = all(number == int(number) for number in numbers if number)
         return [int(number) if whole and number is not None else number for number in numbers]
@@ -62,5 +66,5 @@ def _values(sheet: Sheet, name: str) -> list[Any]:
 
 def _is_number(text: str) -> bool:
     """Stricter than for prices: `ABC1`, `1.2.3` and `3 4` are a task's text."""
-    plain = r"[+-]?(0|[1-9]\d*|[1-9]\d{0,2}([., \u00a0\u202f]\d{3})+)([.,]\d+)?([eE][+-]?\d+)?"
-    return bool(re.fullmatch(plain, text) and bare_number(text))
+    plain = r"[+-]?(0|[1-9]\d*|[1-9]\d{0,2}([., ]\d{3})+)([.,]\d+)?([eE][+-]?\d+)?"
+    return bool(re.fullmatch(plain, unicodedata.normalize("NFKC", text)) and bare_number(text))

@@ -44,7 +44,10 @@ def guess_choices(schema: Schema, observation: Observation) -> dict[str, list[An
     guesses: dict[str, list[Any] | str] = {}
     every = list(fields(schema))
     for path, field in every:
-        if field.get("type") == "string" and (values := described_values(field.get("description", ""))):
+        # A class's docstring may describe its fields, a line each.
+        line = re.search(rf"^\s*{re.escape(path)}(:.*)$", str(schema.get("description", "")), re.MULTILINE)
+        description = str(field.get("description") or (line[1] if line else ""))
+        if field.get("type") == "string" and (values := described_values(description)):
             guesses[path] = values
     for source, values in leaves(observation):
         named = LEGAL_KEY.fullmatch(source.rpartition(".")[2])
@@ -63,7 +66,7 @@ def guess_choices(schema: Schema, observation: Observation) -> dict[str, list[An
 
 def described_values(description: str) -> list[str]:
     """The values in a description such as "One of: buy, sell, hold". Examples do not count."""
-    listing = LISTING.search(description)
+    listing = LISTING.search(re.sub(r"""(?<=['"`]) \([^(),]*\)""", "", description))  # As in "stop" (ends it).
     if not listing or OPEN_ENDED.search(description):
         return []
     values = re.split(SEPARATOR, listing[1])

@@ -20,6 +20,7 @@ MOST_FREE_KEYS = 4
 MOST_NODES = 20_000
 MOST_DEPTH = 32
 MOST_RECURSION = 2
+MOST_REQUIRED = {"minItems": 1000, "minLength": 10_000}
 SCALARS: Schema = {"anyOf": [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]}
 BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 KEYWORDS = {
@@ -46,7 +47,9 @@ def normalise(schema: Schema) -> tuple[Schema, list[str]]:
     normaliser = _Normaliser(schema)
     try:
         node = normaliser.node(schema, "", ())
-    except (TypeError, AttributeError, ValueError) as error:
+    except RecursionError:
+        raise SchemaError(f"The action schema has over {MOST_DEPTH} levels.") from None
+    except (TypeError, AttributeError, ValueError, LookupError) as error:
         raise SchemaError(f"The action schema is not valid JSON Schema: {error}.") from error
     objects = [_action(variant) for variant in variants(node) if variant.get("type") == "object"]
     if not objects:
@@ -135,6 +138,13 @@ class _Normaliser:
         if schema is False:
             raise Unsatisfiable(f"No value fits `{path}` in the action schema.")
         schema, open_refs = self.flatten({} if schema is True else schema, open_refs)
+        for key, most in MOST_REQUIRED.items():
+            if type(least := schema.get(key, 0)) is not int or not 0 <= least <= most:
+                raise SchemaError(f"`{key}` at `{path}` in the action schema must be a whole number up to {most}.")
+        for key in ("maxItems", "maxLength", "maxProperties", *BOUNDS, "multipleOf"):
+            if key in schema and type(schema[key]) not in ((int, float) if key in KEYWORDS["number"] else (int,)):
+                self.notes.append(f"`{key}` at `{path}`")
+                schema = _without(schema, key)
         node = self.shape(schema, path, open_refs)
         self.notes += [f"`{key}` at `{path or 'the action'}`" for key in UNSUPPORTED if schema.get(key)]
         return {**node, **{key: schema[key] for key in ("description", "default") if key in schema}}

@@ -6,8 +6,9 @@ import re
 from typing import Any
 
 from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
+from jsonschema.exceptions import UnknownType, best_match
 from referencing import Registry
+from referencing.exceptions import Unresolvable
 
 from envs.errors import SchemaError
 from envs.observation import leaves, lookup, readable
@@ -85,7 +86,16 @@ class ActionSpace:
             return "An action must be a JSON object."
         try:
             error = best_match(self._validator.iter_errors(action))
-        except (re.error, TypeError, AttributeError):
+        except (
+            re.error,
+            TypeError,
+            AttributeError,
+            ValueError,
+            ArithmeticError,
+            RecursionError,
+            UnknownType,
+            Unresolvable,
+        ):
             return None  # Python cannot apply this schema, so the server is the judge.
         if error is None:
             return None
@@ -121,7 +131,7 @@ def words_in(observation: Observation, most: int = 200) -> list[str]:
 
 def _ordered(node: Schema, value: Any, dropped: list[str], path: str = "") -> Any:
     if isinstance(value, list):
-        items = next((kind["items"] for kind in variants(node) if "items" in kind), {})
+        items: Schema = next((kind["items"] for kind in variants(node) if "items" in kind), {})
         return [_ordered(items, item, dropped, path) for item in value]
     if not isinstance(value, dict):
         return value

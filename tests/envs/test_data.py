@@ -75,6 +75,7 @@ FORMS = {
     "case.csv": lambda rows: table(rows, header=lambda name: f" {name.upper()} "),
     "title.csv": lambda rows: f"Export of March,,\n,,\n\n{table(rows)}\n,,\n\n",
     "gaps.csv": lambda rows: table(rows[:5]) + ",,\r\n\r\n" + table(rows[5:]),
+    "nbsp.csv": lambda rows: table(rows).replace(" ", "\u00a0"),
     "index.csv": lambda rows: table([{"": n, **row} for n, row in enumerate(rows)]),
     "list.json": lambda rows: json.dumps(rows, indent=1, default=str),
     "wrapped.json": lambda rows: json.dumps({"count": 1, "rows": rows}, default=str),
@@ -161,7 +162,7 @@ def test_issues_bring_their_own_labels_and_a_split_that_order_does_not_move(conn
         return [episode.first_observation["issue"] for episode in episodes]
 
     plain = held_out(ISSUES)
-    assert len(plain) == 6 and held_out(random.Random(0).sample(changed(ISSUES, 0, label="bug "), 24)) == plain
+    assert len(plain) == 6 and held_out(random.Random(0).sample(changed(ISSUES, 0, label="bug. "), 24)) == plain
     renamed = [{"Name": row["title"], "Details": row["body"], "Kind": row["label"]} for row in ISSUES]
     assert held_out(renamed, {"env.columns": {"title": "name", "body": "Details", "label": "Kind"}}) == plain
     assert len(held_out(ISSUES, {"env.rows": 12})) == 3
@@ -218,6 +219,8 @@ def test_a_file_of_tasks_gives_reset_arguments(connected, save):
         {"id": "007", "hard": True, "share": 0.5, "more": {"a": 1}},
         {"id": "8", "hard": False, "share": 2},
     ]
+    with pytest.raises(EnvlabError, match="row 3: `share` is '#DIV/0!'"):
+        with_task_rows(EnvSpec(tasks=save("id,share\na,0.5\nb,#DIV/0!\n")))
     assert training.make_spec({"env.tasks": "easy, hard"}).env.tasks == ["easy", "hard"]
 
 

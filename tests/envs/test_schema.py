@@ -107,3 +107,10 @@ def test_a_schema_without_any_action_is_refused(schema):
 )
 def test_values_are_read_from_a_description_but_examples_are_not(description, values):
     assert described_values(description) == values
+
+
+def test_values_are_read_from_the_docstring_of_the_actions_class():
+    about = 'Move the crane.\n\nverb: "lift" (raises it), "drop" (lets go), "rest"\nx: where'
+    assert space({"description": about, "properties": {"verb": {"type": "string"}}}).guessed == {
+        "verb": ["lift", "drop", "rest"]
+    }

@@ -31,7 +31,7 @@ from training.evaluation import held_out
 from training.runs import launch, worker
 from training.runs.home import open_run
 
-held_out.BLIND_REQUESTS = 200
+held_out.BLIND_REQUESTS_IN_PROCESS = 200
 store = open_run(sys.argv[1])
 for module, name, condition in json.loads(sys.argv[2]):
     if (pid := os.fork()) == 0:

@@ -162,7 +162,7 @@ def test_forced_training_counts_unscored_episodes_and_never_makes_them_zero(serv
 
 @pytest.mark.parametrize("name", [name for name in bundled.NAMES if name != "triage"])
 def test_every_bundled_recipe_trains(quick, name):
-    run = quick(name, {"eval.episodes": 3, "actions.string_tokens": 4, "env.max_turns": 3})
+    run = quick(name, {"eval.episodes": 3, "actions.string_tokens": 4, "env.max_turns": 3, "sft.episodes": 2})
     assert all(step.valid_rate == 1 and step.logprob_gap < 1e-3 for step in run.steps)
     assert [each.policy for each in run.report.baselines] == ["random", "blind", *run.spec.eval.baselines, "oracle"]
 

@@ -40,7 +40,9 @@ class Dashboard:
     def __exit__(self, *exception):
         self.process.kill()
         self.process.wait()
-        assert "Traceback" not in self.log_path.read_text(), self.log_path.read_text()[-3000:]
+        log = self.log_path.read_text()
+        # A Space's image adds the package with which Gradio reloads. Without it, only that thread ends.
+        assert log.count("Traceback") == log.count("required to run hot-reloading"), log[-3000:]
 
 
 class Caller:
@@ -51,6 +53,7 @@ class Caller:
         config = self.client.get("config").json()
         self.components = {each["id"]: each["props"] for each in config["components"]}
         self.handlers = {each["api_name"]: each for each in config["dependencies"] if each["backend_fn"]}
+        self.call("arrive")
 
     def call(self, name, values=None, event=None):
         """The last outputs, as JSON text."""

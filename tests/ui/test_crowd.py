@@ -51,7 +51,8 @@ def test_twenty_browsers_play_beside_a_run_that_outlives_its_dashboard(home, ser
         assert len(played.state.open) == 20
         list(threads.map(Caller.leave, browsers))
         until(lambda: not played.state.open, 30)
-        one.call("stop", {"Run": second.id})
+        browsers[0].call("stop", {"Run": second.id})
+        assert training.wait(second.id).status == "stopped"
     assert training.get_run(first).status == "running"
     with Dashboard(home, {"ENVLAB_PASSWORD": "sesame", "ENVLAB_DEMO": "1"}) as dashboard:
         visitor = Caller(dashboard.url)

@@ -86,7 +86,7 @@ def test_a_static_space_holds_only_the_report_and_a_local_address_is_refused(hub
 
 
 def test_a_visitor_lands_on_the_verdict_and_plays_and_the_password_opens_the_rest(space, visit):
-    page = visit(space.url)
+    page = visit(space.url, on_space=True)
     expect(page.locator("#verdict .lead")).to_contain_text("Improved")
     expect(page.locator("#replay [data-turn]").first).to_be_visible()
     expect(page.locator("#role")).to_contain_text("need the owner's sign-in")

@@ -122,7 +122,7 @@ class ToolFormat(Format):
         return [self._action(call) for call in json_objects(text) if "name" in call]
 
     def _action(self, call: dict[str, Any]) -> Action:
-        arguments = next((call[key] for key in ("arguments", "parameters") if call.get(key)), {})
+        arguments: Any = next((call[key] for key in ("arguments", "parameters") if call.get(key)), {})
         if isinstance(arguments, str):
             arguments = next(iter(json_objects(arguments)), arguments)
         if not isinstance(call["name"], str) or call["name"] not in self.toolbox.tools:

@@ -13,7 +13,7 @@ from envs.errors import SchemaError
 from envs.schema.normalise import Schema
 from envs.spec import ActionSpec
 
-SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 MOST_CLOSED_TOKENS = 256
 MOST_NUMBER_CHARS = 16
 MOST_REMEMBERED = 10_000

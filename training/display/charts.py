@@ -30,19 +30,23 @@ def _figure(title: str, traces: list[Trace], height: int = 190, x: str = "", **l
     return {"title": title, "data": traces, "layout": {"height": height, "xaxis": {"title": {"text": x}}, **layout}}
 
 
+def _mean(values: list[float]) -> float | None:
+    return float(f"{statistics.fmean(values):.5g}") if values else None
+
+
 def series(steps: Sequence[Step], value: Callable[[Step], float | None]) -> tuple[list[int], list[float | None]]:
     """At most `MOST_POINTS` means. A missing value is a gap."""
     size = max(1, math.ceil(len(steps) / MOST_POINTS))
     buckets = [steps[start : start + size] for start in range(0, len(steps), size)]
     known = ([v for v in map(value, bucket) if v is not None and math.isfinite(v)] for bucket in buckets)
-    return [bucket[-1].step for bucket in buckets], [round(statistics.fmean(v), 5) if v else None for v in known]
+    return [bucket[-1].step for bucket in buckets], list(map(_mean, known))
 
 
 def smoothed(values: Sequence[float | None]) -> list[float | None]:
     """The mean over the last tenth of the run, or the last ten points."""
     width = min(10, max(1, len(values) // 5)) if len(values) < 100 else len(values) // 10
     windows = ([v for v in values[max(0, end - width) : end] if v is not None] for end in range(1, len(values) + 1))
-    return [round(statistics.fmean(window), 5) if window else None for window in windows]
+    return list(map(_mean, windows))
 
 
 def _line(name: str, x: Sequence[Any], y: Sequence[Any], series_number: int = 0, **extra: Any) -> Trace:
@@ -155,7 +159,11 @@ def policies(report: Report) -> Figure:
         "showgrid": False,
         "zeroline": False,
     }
-    return _figure("Mean held-out score", [bars], 290, "mean score", yaxis=axis, margin={"r": 40})
+    figure = _figure("Mean held-out score", [bars], 290, "mean score", yaxis=axis, margin={"r": 40})
+    low, high = (pick(0, *(mean or 0 for mean in means)) for pick in (min, max))
+    if low < 0:  # Room for the figure at the end of a negative bar.
+        figure["layout"]["xaxis"]["range"] = [low - 0.14 * (high - low), high]
+    return figure
 
 
 def tasks(report: Report) -> Figure | None:

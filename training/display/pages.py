@@ -23,14 +23,15 @@ STATIC = Path(__file__).with_name("static")
 TEMPLATES = Path(__file__).with_name("templates")
 
 
-def layout(value: Any) -> str:
+def layout(value: Any, nested: bool = False) -> str:
     """How a part of an observation reads best."""
     if image_address(value):
         return "image"
     if is_binary(value):
         return "binary"
     if isinstance(value, dict):
-        return "fields"
+        is_brief = all(not isinstance(item, dict | list) and len(str(item)) <= 12 for item in value.values())
+        return "pairs" if nested and value and is_brief else "fields"
     if isinstance(value, list):
         if value and all(isinstance(item, dict) for item in value):
             return "table"

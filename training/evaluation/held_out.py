@@ -1,5 +1,6 @@
 """Plays the held-out tasks: with a policy, and with the baselines that it should beat."""
 
+import time
 from collections.abc import Callable
 
 from envs.baselines import Listed, Oracle, RandomPolicy, Script, best_of, blind_candidates
@@ -12,7 +13,8 @@ from training.spec import RunSpec
 
 Watch = Callable[[int], None]
 BLIND_TASKS = 256
-BLIND_REQUESTS = 8000
+BLIND_REQUESTS = 3000
+BLIND_REQUESTS_IN_PROCESS = 8000
 BLIND_SECONDS = 20
 FEWEST_BLIND_EPISODES = 48
 
@@ -39,17 +41,17 @@ def _scripts(spec: RunSpec) -> list[Script]:
 def find_blind(environment: Environment, spec: RunSpec, watch: Watch) -> Policy:
     """The best policy that ignores the observation, chosen on training tasks."""
     tasks = [environment.tasks.training("blind", index) for index in range(BLIND_TASKS)]
+    began = time.perf_counter()
     seen = play(environment, RandomPolicy(), [Start(task, seed=n) for n, task in enumerate(tasks[:12])], watch)
+    seconds = (time.perf_counter() - began) / len(seen)
     shown = play(environment, Oracle(), [Start(task) for task in tasks[:4]], watch) if environment.has_oracle else []
     sequences = [Script(tuple(episode.actions)) for episode in shown if episode.actions]
     scripts = [*sequences, *blind_candidates(environment, seen)]
     candidates: list[Policy] = [*_scripts(spec), RandomPolicy()]
     candidates += map(Listed, scripts) if environment.actions.has_legal_moves else scripts
-    pool = environment.pool
-    # A slow server is asked less. On a quick one the budget, and so the choice, is always the same.
-    seconds = max(0.0025, sum(pool.step_seconds) / max(len(pool.step_seconds), 1) / environment.parallelism)
-    requests = min(BLIND_REQUESTS, BLIND_SECONDS / seconds)
-    episodes = int(requests / (1 + sum(len(episode.turns) for episode in seen) / len(seen)))
+    # A slow environment is asked less. On a quick one the budget, and so the choice, is always the same.
+    requests = BLIND_REQUESTS_IN_PROCESS if environment.dialect == "in_process" else BLIND_REQUESTS
+    episodes = int(min(requests / (1 + sum(len(each.turns) for each in seen) / len(seen)), BLIND_SECONDS / seconds))
     return candidates[best_of(environment, candidates, tasks, max(FEWEST_BLIND_EPISODES, episodes), watch)[0]]
 
 

@@ -43,7 +43,7 @@ class LocalPolicy:
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision | None]:
         requests = list(map(self._request, episodes, self.dialogue.prompter.conversations(episodes)))
         written = iter(self.writer.write([request for request in requests if request], self.temperature))
-        return [r and self._decision(e, r, next(written)) for e, r in zip(episodes, requests, strict=True)]
+        return [self._decision(e, r, next(written)) if r else None for e, r in zip(episodes, requests, strict=True)]
 
     def _request(self, episode: LiveEpisode, conversation: Conversation) -> Request | None:
         context = self.dialogue.context(conversation)

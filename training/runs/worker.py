@@ -1,7 +1,6 @@
 """The detached process that takes a run through its phases. It speaks only through the run's folder."""
 
 import difflib
-import gc
 import json
 import math
 import signal
@@ -26,13 +25,15 @@ from training.probe import workload
 from training.runs.connection import connect_run
 from training.runs.database import DamagedRun, EpisodeFilter
 from training.runs.home import stores
-from training.runs.monitor import Ended, Monitor, failure, keep_safe, say
+from training.runs.monitor import Ended, Monitor, Stopped, failure, keep_safe, say
 from training.runs.processes import start_processes
 from training.runs.records import Progress
 from training.runs.reports import run_report
 from training.runs.store import RunStore
 from training.settings import changed
 from training.trainers.teacher import successes, teach
+
+STOP_SECONDS = 90
 
 
 def main(folder: str) -> None:
@@ -168,7 +169,7 @@ class Worker:
         self.store.save_spec(self.spec, self.store.provenance())
 
     def _model(self, adapter: Path | None) -> Policy:
-        gc.collect()  # A trainer's cycles hold a model, and another is about to be loaded.
+        memory.release()
         return local_policy(self.environment, self.spec, adapter, self.spec.eval.temperature)
 
     def _train(self) -> None:
@@ -188,12 +189,11 @@ class Worker:
         if self._is_due("train"):
             with monitor.phase("train"):
                 monitor.note("Preparing the trainer.")
-                gc.collect()
-                if spec.train.steps in store.checkpoint_steps():
-                    pass
-                elif spec.train.accelerate_config:
+                memory.release()
+                is_unfinished = spec.train.steps not in store.checkpoint_steps()
+                if is_unfinished and spec.train.accelerate_config:
                     self._train_on_several(spec.train.accelerate_config)
-                else:
+                elif is_unfinished:
                     from training.trainers.session import Session
 
                     Session(self.environment, spec, store, monitor).train()
@@ -221,11 +221,18 @@ class Worker:
         self.connection.close()
         self.store.update(ending=None)
         launcher = start_processes(config, str(self.store.folder))
+        deadline = math.inf
         while launcher.poll() is None:
             with suppress(subprocess.TimeoutExpired):
                 launcher.wait(0.5)
             if self.monitor.signalled:
                 self.store.update(stop_requested=True)
+            if self.store.state().stop_requested:
+                deadline = min(deadline, time.monotonic() + STOP_SECONDS)
+            if time.monotonic() > deadline:  # As when they wait for a machine that never joins.
+                launcher.terminate()
+                launcher.wait()
+                raise Stopped
         if ending := self.store.state().ending:
             raise Ended(ending)
         if launcher.returncode:

@@ -36,7 +36,10 @@ def load(folder: str) -> Callable[..., Any]:
             whole = model.generate(torch.tensor([prompt]), max_new_tokens=about["max_tokens"], do_sample=False)
             return tokenizer.decode(whole[0, len(prompt) :], skip_special_tokens=True)
         spacing: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-        matcher, reply = LLMatcher(vocabulary, LLMatcher.grammar_from_json_schema(schema, overrides=spacing)), []
+        matcher, reply = (
+            LLMatcher(vocabulary, LLMatcher.grammar_from_json_schema(schema, overrides=spacing)),
+            list[int](),
+        )
         while not matcher.is_accepting() and len(reply) < 8 * about["max_tokens"]:
             if not (tokens := matcher.compute_ff_tokens()):
                 logits = model(torch.tensor([prompt + about["call_opening"] + reply]), logits_to_keep=1).logits[0, -1]

@@ -152,6 +152,9 @@ class TreeGRPOTrainer(GRPOTrainer):
         finally:
             del self.accelerator.gather, self.accelerator.reduce
 
+    def store_flos(self) -> None:
+        """Saving would sum a count over all processes here, and the others are waiting for orders."""
+
     def _save_checkpoint(self, model: Any, trial: Any) -> None:
         """Checkpoints are written by `save_checkpoint` alone, so that a half-written one is never used."""
 

@@ -1,5 +1,6 @@
 """The user's own issues. Each is an episode of one turn, so that held-out issues are independent tasks."""
 
+import unicodedata
 from collections import Counter
 from typing import Any, Literal
 
@@ -8,7 +9,7 @@ from pydantic import create_model
 
 from envs.bundled.base import Data
 from envs.bundled.triage.queue import Item
-from envs.data.records import DataError, Row, tidy
+from envs.data.records import DataError, Row
 from envs.data.table import column, limited, read_table, split_rows
 from envs.spec import EnvSpec
 
@@ -36,8 +37,8 @@ def read_issues(source: str, spec: EnvSpec) -> Data:
         [Item("own", {"issue": issue}, {"action_type": "label", "label": spellings[label.casefold()]})]
         for issue, label in zip(issues, given, strict=True)
     ]
-    choices: Any = Literal[tuple(labels)]
-    action = create_model("LabelAction", __base__=Action, action_type=(Literal["label"], ...), label=(choices, ...))
+    fields: dict[str, Any] = {"action_type": Literal["label"], "label": Literal[tuple(labels)]}
+    action = create_model("LabelAction", __base__=Action, **fields)
     return Data(queues, split_rows(source, rows, issues.__getitem__), action, "Give each issue its label.")
 
 
@@ -55,4 +56,4 @@ def _label(row: Row) -> str:
     ]
     if len(names) != 1 or names[0] is None:
         raise row.error(f"it has {len(names) or 'no'} labels, and an issue needs one. Mend or remove the row.")
-    return " ".join(tidy(str(names[0])).split())
+    return " ".join(unicodedata.normalize("NFKC", str(names[0])).split()).removesuffix(".")
