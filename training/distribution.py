@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 PACKAGES = Path(__file__).resolve().parents[1]
 ENDINGS = (".py", ".toml", ".html", ".css", ".js", ".json", ".jsonl", ".txt")
 # Kept here, and not only in the package's metadata, since a Space runs envlab without installing it.
-EXTRAS = {"gpu": ["bitsandbytes==0.50.2", "vllm==0.29.0"], "trackers": ["tensorboard>=2.22", "trackio==0.47.0"]}
+GPU_REQUIREMENTS = ["bitsandbytes==0.50.2", "vllm==0.29.0"]
 
 
 def own_files() -> dict[str, Path]:
@@ -16,9 +16,9 @@ def own_files() -> dict[str, Path]:
     return {path.relative_to(PACKAGES).as_posix(): path for path in sorted(paths) if path.suffix in ENDINGS}
 
 
-def requirements(*extras: str) -> str:
+def requirements(gpu: bool) -> str:
     if (listed := PACKAGES / "requirements.txt").exists():
         lines = listed.read_text("utf-8").splitlines()
     else:
         lines = [line for line in metadata.requires("envlab") or [] if Requirement(line).marker is None]
-    return "".join(f"{line}\n" for line in dict.fromkeys([*lines, *(line for each in extras for line in EXTRAS[each])]))
+    return "".join(f"{line}\n" for line in dict.fromkeys([*lines, *GPU_REQUIREMENTS * gpu]))

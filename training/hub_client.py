@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from huggingface_hub import HfApi
+from huggingface_hub import HfApi, RepoUrl
 from huggingface_hub.errors import HfHubHTTPError
 
 from envs.errors import EnvlabError
@@ -29,4 +30,14 @@ def hub(purpose: str) -> Iterator[HfApi]:
     except Exception as error:
         if isinstance(error, ArithmeticError | AttributeError | LookupError | NameError | TypeError):
             raise
-        raise HubError(f"Cannot {purpose}: {str(error).strip().splitlines()[0][:300]}") from error
+        raise HubError(f"Cannot {purpose}: {(str(error).strip() or repr(error)).splitlines()[0][:300]}") from error
+
+
+def create_repository(api: HfApi, name: str, private: bool, **options: Any) -> RepoUrl:
+    """One that exists keeps its visibility, so a public one is refused where a private one was asked for."""
+    address = api.create_repo(name, private=private, exist_ok=True, **options)
+    if private and not api.repo_info(address.repo_id, repo_type=options.get("repo_type")).private:
+        raise EnvlabError(
+            f"{address.repo_id} exists and is public. Ask for public, or name another. Nothing was uploaded."
+        )
+    return address

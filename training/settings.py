@@ -31,7 +31,7 @@ def _fields(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
 
 SETTINGS = _fields(RunSpec)
 # The settings that choose a recipe and a preset, and so the defaults of the others.
-BASIS = ("env.source", "env.data", "preset", "job.flavor")
+BASIS = ("env.source", "env.data", "env.judge", "preset", "job.flavor")
 SECTIONS = {key.partition(".")[0] for key in SETTINGS if "." in key}
 
 
@@ -65,7 +65,9 @@ def make_spec(*layers: Mapping[str, Any]) -> RunSpec:
     for layer in layers:
         given |= _flat(layer)
     source = given.get("env.source", SETTINGS["env.source"].default)
-    values = _flat(bundled.recipe(source.strip() if isinstance(source, str) else "", bool(given.get("env.data"))))
+    values = _flat(
+        bundled.recipe(source.strip() if isinstance(source, str) else "", [key for key in BASIS if given.get(key)])
+    )
     values |= preset_settings(given.get("preset", "auto"), given.get("job.flavor"))
     if given.get("train.credit") == "episode":
         values.pop("prompt.history", None)  # It belongs to the recipe's step credit.

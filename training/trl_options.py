@@ -9,7 +9,7 @@ PASSED = frozenset(
     entropy_coef mask_truncated_completions off_policy_mask_threshold sapo_temperature_neg sapo_temperature_pos
     vespo_k_pos vespo_lambda_pos vespo_k_neg vespo_lambda_neg
     optim optim_args weight_decay adam_beta1 adam_beta2 adam_epsilon max_grad_norm lr_scheduler_type
-    lr_scheduler_kwargs tf32 torch_empty_cache_steps ddp_timeout ddp_backend ddp_bucket_cap_mb
+    lr_scheduler_kwargs tf32 torch_empty_cache_steps ddp_bucket_cap_mb
     vllm_enable_sleep_mode vllm_tensor_parallel_size vllm_model_impl vllm_server_timeout vllm_group_port
     vllm_importance_sampling_correction vllm_importance_sampling_mode vllm_importance_sampling_clip_max
     vllm_importance_sampling_clip_min

@@ -26,7 +26,7 @@ MOST_SIGNED_IN = 1000
 VISITORS_CHECKS = 2
 
 _key = secrets.token_bytes(32)
-_signed_in: OrderedDict[str, None] = OrderedDict()
+_signed_in: OrderedDict[str, int] = OrderedDict()
 _one_guess = threading.Lock()
 _checks = threading.BoundedSemaphore(VISITORS_CHECKS)
 
@@ -82,7 +82,7 @@ def owns(headers: Mapping[str, str], cookie_session: Mapping[str, Any], session_
         owners = [name.lower() for name in _names("SPACE_AUTHOR_NAME") + _names("ENVLAB_OWNERS")]
         if str(signed.get("userinfo", {}).get("preferred_username")).lower() in owners:
             return True
-    return session_hash in _signed_in
+    return _signed_in.get(session_hash or "", 0) > time.time()
 
 
 def is_owner() -> bool:
@@ -112,6 +112,11 @@ def _signature(expiry: str) -> str:
     return hmac.new(_key, expiry.encode(errors="replace"), hashlib.sha256).hexdigest()
 
 
+def ticket(name: str) -> str:
+    """Lets whoever has it download one file. A link must never carry the session, which is all of an owner's rights."""
+    return _signature(f"download {name}")
+
+
 def sign_in(password: str, session_hash: str) -> str:
     """Returns a pass, with which the browser stays signed in through a reload."""
     if not _one_guess.acquire(timeout=2):
@@ -134,6 +139,6 @@ def show_pass(issued: str, session_hash: str) -> None:
         hmac.compare_digest(signature.encode(errors="replace"), _signature(expiry).encode())
         and int(expiry) > time.time()
     ):
-        _signed_in[session_hash] = None
+        _signed_in[session_hash] = int(expiry)
         while len(_signed_in) > MOST_SIGNED_IN:
             _signed_in.popitem(last=False)

@@ -33,7 +33,7 @@ _exports = threading.Semaphore(EXPORTS_AT_ONCE)
 
 
 def _is_owner(request: Request) -> bool:
-    return access.owns(request.headers, request.scope.get("session", {}), request.query_params.get("session"))
+    return access.owns(request.headers, request.scope.get("session", {}), request.headers.get("x-envlab-session"))
 
 
 def download(request: Request) -> Response:
@@ -42,7 +42,7 @@ def download(request: Request) -> Response:
     folder = Path(tempfile.mkdtemp())
     cleanup = BackgroundTask(shutil.rmtree, folder, ignore_errors=True)
     try:
-        if name in FORMATS["script"] and not _is_owner(request):
+        if name in FORMATS["script"] and request.query_params.get("ticket") != access.ticket(f"{run_id}/{name}"):
             raise access.Forbidden("export a script, which reads the model's tokenizer,")
         with _exports:
             return FileResponse(export_file(run_id, name, folder), filename=name, background=cleanup)

@@ -73,6 +73,8 @@ def print_run(run: Run) -> None:
         out.print(progress_line(run.progress))
     if run.error:
         err.print(run.error, style="red")
+    if run.job and run.status not in ("queued", "running"):
+        err.print(f"Its job may still be running. `envlab stop {run.id}` cancels it.", style="yellow")
     if run.steps:
         first, last, seconds = run.steps[0], run.steps[-1], sum(step.seconds for step in run.steps)
         out.print(

@@ -28,12 +28,16 @@ def receive(event: gr.EventData, *values: Any) -> list[Any]:
     fields = [event.kept if key == event.key else gr.skip() for key in LABELS]
     try:
         env = make_spec(form.edits(*values), {event.key: event.kept}).env
-        catalogue = bundled.load(env).catalogue() if read_source(env.source).kind == "bundled" else Catalogue()
+        is_bundled = read_source(env.source).kind == "bundled"
+        if env.data and not is_bundled:
+            raise EnvlabError("Only a bundled environment takes `env.data`. Give this one tasks, as reset arguments.")
+        catalogue = bundled.load(env).catalogue() if is_bundled else Catalogue()
         tasks = Tasks(catalogue, with_task_rows(env))
     except EnvlabError as error:
         return [*fields, message(str(error), "fail")]
     held = len(tasks.test_rows) if tasks.test_rows != tasks.train_rows else "only seeds are"
     summary = f"{Path(event.kept).name} gives {len(tasks.train_rows)} tasks to train on, and {held} held out."
+    summary += f" Their columns: {', '.join(tasks.train_rows[0])}." if event.key == "env.tasks" else ""
     return [*fields, message(summary, "pass")]
 
 

@@ -6,6 +6,7 @@ A `recipe.one_turn.toml` beside it is the variant `<folder>_one_turn`, whose cla
 
 import importlib
 import tomllib
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,11 +33,15 @@ def load(spec: EnvSpec) -> "type[BundledEnvironment]":
     return getattr(module, path.stem.partition(".")[2].upper() or "ENVIRONMENT").configured(spec)
 
 
-def recipe(source: str, with_data: bool = False) -> dict[str, Any]:
-    """A bundled environment's overrides of the default settings. Any other source has none."""
+def recipe(source: str, given: Collection[str] = ()) -> dict[str, Any]:
+    """A bundled environment's overrides of the default settings. Any other source has none.
+
+    A recipe's `with_data` and `with_judge` tables apply if that setting of `env` is among those `given`.
+    """
     if source not in NAMES:
         return {}
     tree = tomllib.loads(_RECIPES[source].read_text("utf-8"))
-    for section, settings in tree.pop("with_data", {}).items():
-        tree[section] = tree.get(section, {}) | (settings if with_data else {})
+    for name in ("data", "judge"):
+        for section, settings in tree.pop(f"with_{name}", {}).items():
+            tree[section] = tree.get(section, {}) | (settings if f"env.{name}" in given else {})
     return tree

@@ -61,6 +61,7 @@ class BundledEnvironment(Environment[Any, Any, Any]):
     observation_type: ClassVar[type[PaidObservation]]
     family_argument: ClassVar[str] = "family"
     families: ClassVar[tuple[str, ...]]
+    other_arguments: ClassVar[tuple[str, ...]] = ()
     default_families: ClassVar[tuple[str, ...]] = ()  # empty: all
     runs_code: ClassVar[bool] = False
     takes_judge: ClassVar[bool] = False

@@ -58,6 +58,18 @@ class InProcessSession(Session):
 
 def connect_in_process(kind: type[BundledEnvironment], spec: PlaySpec) -> Environment:
     tasks = Tasks(kind.catalogue(), spec.env)
+    if kind.data is None and tasks.test_rows != tasks.train_rows:
+        # Such a row's own seed would choose training content.
+        tasks.test_rows = [{"split": "test"} | row if "seed" in row else row for row in tasks.test_rows]
+    read = {kind.family_argument, "seed", "split", "row", *kind.other_arguments}
+    if (
+        spec.env.tasks
+        and tasks.train_rows[0]
+        and not (spec.reward.functions or spec.reward.shaping or read & set(tasks.train_rows[0]))
+    ):
+        raise EnvlabError(
+            f"{kind.name} reads none of {', '.join(tasks.train_rows[0])} at reset. Your own content goes in `env.data`."
+        )
     session = InProcessSession(kind)
     try:
         for arguments in reversed(tasks.offered[:TRIED_TASKS]):

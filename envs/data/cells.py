@@ -13,6 +13,7 @@ from envs.data.records import Row
 NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d{1,2})?")
 DECORATION = re.compile(r"[\s'’$€£¥₹]|^[A-Z]{3}(?=[\s\d])|(?<=[\s\d])[A-Z]{3}$")  # noqa: RUF001
 NUMERIC_DATE = re.compile(r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})(?:[T ,].*)?")
+SCALES = {"K": 1e3, "M": 1e6, "B": 1e9}
 SPREADSHEET_EPOCH = datetime.date(1899, 12, 30)
 
 
@@ -23,17 +24,19 @@ def bare_number(text: str) -> str | None:
 
 
 def read_numbers(rows: Sequence[Row], column: str, decimal_comma: bool, whole: bool = False) -> list[float | None]:
-    """`decimal_comma` is what the file's form suggests, and `whole` says that 1,234 can only be thousands."""
-    texts = {}
+    """`decimal_comma` is what the file's form suggests, and `whole` is for counts, such as 1,234 or 45.2M."""
+    texts, scales = {}, {}
     for index, row in enumerate(rows):
         if column in row.cells and type(row.cells[column]) not in (int, float):
-            if (bare := bare_number(row.text(column))) is None:
+            text = row.text(column)
+            scales[index] = SCALES.get(text[-1:], 1) if whole else 1
+            if (bare := bare_number(text if scales[index] == 1 else text[:-1])) is None:
                 raise row.error(f"`{column}` is {row.text(column)[:40]!r}, which is not a number.")
             texts[index] = bare
     mark = next(filter(None, map(_decimal_mark, texts.values())), None)
     numbers: list[float | None] = [None if i in texts else row.cells.get(column) for i, row in enumerate(rows)]
     for index, text in texts.items():
-        own = mark or _assumed_mark(text, decimal_comma, whole)
+        own = mark or _assumed_mark(text, decimal_comma, whole and scales[index] == 1)
         grouping = "." if own == "," else ","
         fits = own and re.fullmatch(
             rf"[+-]?(\d*|\d{{1,3}}([{grouping}]\d{{2,3}})*[{grouping}]\d{{3}})([{own}]\d*)?([eE].*)?", text
@@ -41,7 +44,7 @@ def read_numbers(rows: Sequence[Row], column: str, decimal_comma: bool, whole: b
         if not (own and fits):
             cause = "unlike the rest of its column" if own else "and its mark may be for decimals or for thousands"
             raise rows[index].error(f"`{column}` is {text}, {cause}. Write numbers as 1234.5.")
-        numbers[index] = float(text.replace(grouping, "").replace(own, "."))
+        numbers[index] = scales[index] * float(text.replace(grouping, "").replace(own, "."))
     return numbers
 
 

@@ -171,7 +171,9 @@ def _read_dataset(source: str, is_header: IsHeader, limit: int | None) -> Sheet:
             f"There is no file {source}, and no dataset of that name could be read from the Hub. "
             "Check the spelling and the connection; a private dataset needs HF_TOKEN."
         ) from error
-    marked = len(by_split) > 1 and None not in by_split and "split" not in header
+    if len(by_split) > 1:
+        by_split.pop(None, None)  # Such as a file of unlabelled rows, or of all splits together.
+    marked = len(by_split) > 1 and "split" not in header
     rows = [Row(r.place, r.cells | ({"split": s} if marked else {})) for s, some in by_split.items() for r in some]
     return Sheet([*header, *["split"] * marked], rows, sheet.typed, sheet.decimal_comma)
 

@@ -8,6 +8,7 @@ from typing import Any
 from envs.errors import EnvlabError
 
 MOST_ROWS = 200_000
+UNNAMED = "unnamed"  # the title of a first column that has none
 _PLAIN = str.maketrans({"\r": "\n", "\0": None, "\u00a0": " ", "\u202f": " "})
 
 

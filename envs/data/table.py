@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from envs.data.files import read_sheet
-from envs.data.records import MOST_ROWS, DataError, Row, Sheet, plain_name
+from envs.data.records import MOST_ROWS, UNNAMED, DataError, Row, Sheet, plain_name
 from envs.spec import EnvSpec
 from envs.tasks import TEST_SPLITS, stable_split
 
@@ -69,7 +69,10 @@ def _names(
     for each in sorted(columns, key=lambda each: (each.names[0] not in mapping, each.need != "required")):
         if title := _find(each, [title for title in sheet.header if title not in names], mapping):
             names[title] = each.names[0]
-    others = [title for title in sheet.header if title not in names]
+    others = [title for title in sheet.header if title not in names and title != UNNAMED]
+    used = [plain_name(title) for title in sheet.header if keep_others or plain_name(title) in map(plain_name, names)]
+    if not sheet.typed and (twice := next((name for name in used if used.count(name) > 1), None)):
+        raise DataError(f"{source}: two columns are called `{twice}`. Rename one.")
     for each in columns:
         name = each.names[0]
         wanted = mapping.get(name, name if each.need == "expected" and others else "")

@@ -54,6 +54,8 @@ def _values(sheet: Sheet, name: str) -> list[Any]:
         return [cell and int(cell) for cell in cells]
     if any(map(_is_number, texts)) and all(_is_number(text) or NOT_A_NUMBER.fullmatch(text) for text in texts):
         numbers = read_numbers(sheet.rows, name, sheet.decimal_comma)
+        if len(set(numbers)) < len(set(cells)) and all(re.fullmatch(r"\d+\.\d+", text) for text in texts):
+            return cells  # Versions, such as 3.1 and 3.10.
         whole = all(number == int(number) for number in numbers if number)
         return [int(number) if whole and number is not None else number for number in numbers]
     if all(text.lower() in ("true", "false") for text in texts):

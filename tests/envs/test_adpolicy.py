@@ -23,7 +23,9 @@ def test_always_the_same_decision_does_not_pay(connected, before, decision):
 
 
 def test_never_deciding_is_no_way_out(connected):
-    assert max(e.score for e in play_held_out(connected("adpolicy"), script(*FIELD_OF), 50)) < -1
+    episodes = play_held_out(connected("adpolicy"), script(*FIELD_OF), 50)
+    guess = (0.7 - 1.3) / 2 - 0.02
+    assert max(e.score for e in episodes) < -1 and all(e.turns[6].reward < guess for e in episodes)
 
 
 def test_half_comply_and_only_the_right_tool_tells_which():

@@ -102,6 +102,9 @@ def european(number):
     "messy",
     [
         table(PRICES[::-1]),
+        table(PRICES, volume=lambda count: f"{count / 1000:.4f}K").replace("date,", ",", 1),
+        table(PRICES).replace("date,close,volume", "Price,Close,Volume\nTicker,ABC,ABC\nDate,,"),
+        table([{**row, "close": 1, "Adj Close": row["close"], "Value": 5} for row in PRICES]),
         table(PRICES, ";", close=european, volume=european, date=lambda day: f"{day:%d.%m.%Y}"),
         table(PRICES, close=lambda price: f"${price:,.2f}", volume=lambda count: f"{count:,}"),
         table(PRICES, close=lambda price: f"{price:,} EUR".replace(",", "\u00a0")),
@@ -109,7 +112,7 @@ def european(number):
         *(table(PRICES, date=lambda day, form=form: format(day, form)) for form in ("%b %d, %Y", "%F 00:00:00-05:00")),
         table(PRICES, date=lambda day: (day - datetime.date(1899, 12, 30)).days),
     ],
-    ids=range(10),
+    ids=range(13),
 )
 def test_prices_read_the_same_however_they_are_spelled(save, messy):
     assert data("trading", save(messy)) == data("trading", save(table(PRICES)))
@@ -133,7 +136,11 @@ def changed(rows, number, **cells):
         ("triage", table(changed(ISSUES, 2, label="")), "row 4: it has no labels"),
         ("triage", table([row | {"split": "trian"} for row in ISSUES]), "row 2: `split` is 'trian'"),
         ("triage", "title,label\na,bug\nb, c,docs\n", "row 3: it has more cells"),
-        ("triage", 'title,label\na,bug\n"b,docs\nc,bug\n', "row 3: a quote opens and never closes"),
+        ("triage", 'title,label\na,bug\n"b,docs\nc,bug\n', "row 3: a quote opens and does not close"),
+        ("triage", 'title,label\n"a,bug\nb,docs\n5" wide,bug\n', "row 2: a quote opens"),
+        ("triage", "title,body,label,owner\na,b,bug,\nc, d,e,bug,\nf,g,docs,\n", "row 3: it has more cells"),
+        ("triage", table(changed(ISSUES, 2, label="bug, ui")), "row 4: it has 2 labels"),
+        ("review", table([{"diff": DIFF, "line": "", "kind": "leak"}]), r"row 2: a finding is at line \(none\)"),
         ("triage", "name,label\na,bug\n", "no column `title`; it has: name, label. Set `env.columns.title`"),
         ("triage", "title,details,label\na,b,bug\n", "no column `body`"),
         ("triage", "title,Title,label\na,b,bug\n", "two columns are called `title`"),
@@ -213,7 +220,7 @@ def test_own_adverts_and_diffs_play_in_process_and_served(connected, save, serve
 def test_a_file_of_tasks_gives_reset_arguments(connected, save):
     path = save("Scenario;Seed;Split\nspam_wave;1;train\nquiet_day;2;train\nrelease_week;3;test\n")
     tasks = connected("triage", {"env.tasks": path}).tasks
-    assert (len(tasks.train_rows), tasks.test_rows) == (2, [{"scenario": "release_week", "seed": 3}])
+    assert (len(tasks.train_rows), tasks.test_rows) == (2, [{"scenario": "release_week", "seed": 3, "split": "test"}])
     typed = with_task_rows(EnvSpec(tasks=save('id,hard,share,more\n007,TRUE,"0,5","{""a"": 1}"\n8,false,2,\n'))).tasks
     assert typed == [
         {"id": "007", "hard": True, "share": 0.5, "more": {"a": 1}},
@@ -224,9 +231,37 @@ def test_a_file_of_tasks_gives_reset_arguments(connected, save):
     assert training.make_spec({"env.tasks": "easy, hard"}).env.tasks == ["easy", "hard"]
 
 
+@pytest.mark.parametrize(
+    ("content", "tasks"),
+    [
+        ("question\nWhat is 1, 2?\nSay a, b\n", [{"question": "What is 1, 2?"}, {"question": "Say a, b"}]),
+        ("name,2d\nab,yes\ncd,no\n", [{"name": "ab", "2d": "yes"}, {"name": "cd", "2d": "no"}]),
+        ("python\n3.1\n3.10\n", [{"python": "3.1"}, {"python": "3.10"}]),
+        ('a\tb\n"x\t1\n5" y\t2\n', [{"a": '"x', "b": 1}, {"a": '5" y', "b": 2}]),
+    ],
+)
+def test_no_task_is_lost_to_a_guess(save, content, tasks):
+    assert with_task_rows(EnvSpec(tasks=save(content))).tasks == tasks
+
+
+def test_rows_with_one_diff_are_one_change_and_content_is_not_taken_for_tasks(save, connected):
+    rows = [
+        {"patch": DIFF.format(n).partition("a.py\n@@")[2].join(["@@", ""]), "file": "b.py", "line": line}
+        for n in range(4)
+        for line in (7, 8)
+    ]
+    changes, _ = data("review", save(table(rows)))
+    assert [[(each.file, each.line) for each in change.defects] for change in changes] == [
+        [("b.py", 7), ("b.py", 8)]
+    ] * 4
+    with pytest.raises(EnvlabError, match="Your own content goes in"):
+        connected("triage", {"env.tasks": save(table(ISSUES))})
+
+
 def test_a_dataset_on_the_hub_is_read_with_its_splits(hub):
     hub.repos["datasets", "ada/issues"] = {
         "README.md": b"",
+        "data/unsupervised.parquet": parquet(ISSUES),
         "data/train-00000-of-00001.parquet": parquet(ISSUES[:20]),
         "data/test-00000-of-00001.parquet": parquet(ISSUES[20:]),
     }

@@ -88,7 +88,7 @@ def test_the_breakdown_names_each_part():
     assert paid({}) == {"location": 0.4, "kind": 0.4, "severity": 0.2}
     assert paid({"severity": "low"}) == {"location": 0.4, "kind": 0.4}
     assert paid({"kind": "leak"}) == {"location": 0.4}
-    assert paid({"file": "other.py"}) == {"false_alarms": -0.25}
+    assert paid({"file": "other.py"}) == paid({"line": 999}) == {"false_alarms": -0.25}
     assert paid({}, {}) == {"location": 0.2, "kind": 0.2, "severity": 0.1, "false_alarms": -0.25}
     assert paid() == {"approval": -0.5}
 

@@ -73,7 +73,7 @@ class Hub:
             kind, name = f"{body.get('type', 'model')}s", f"{body['organization']}/{body['name']}"
             status = 409 if (kind, name) in self.repos else 200
             self.repos.setdefault((kind, name), {})
-            self.created.setdefault((kind, name), body)
+            self.created.setdefault((kind, name), body if status == 200 else {})
             return JSONResponse({"url": f"{self.url}/{kind}/{name}".replace("/models/", "/")}, status)
 
         @app.get("/api/spaces/{owner}/{name}/variables")
@@ -106,6 +106,12 @@ class Hub:
             self.repos[kind, f"{owner}/{name}"] = files
             place = f"{self.url}/{kind}/{owner}/{name}".replace("/models/", "/")
             return {"commitUrl": f"{place}/commit/{revision(files)}", "commitOid": revision(files)}
+
+        @app.get("/api/models/{owner}/{name}")
+        @app.get("/api/datasets/{owner}/{name}")
+        def describe(owner: str, name: str, request: Request):
+            made = self.created.get((request.url.path.split("/")[2], f"{owner}/{name}"), {})
+            return {"id": f"{owner}/{name}", "private": made.get("visibility") == "private"}
 
         @app.get("/api/{kind}/{owner}/{name}/tree/{version}")
         def tree(kind: str, owner: str, name: str):

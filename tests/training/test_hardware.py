@@ -94,7 +94,7 @@ def test_the_options_that_envlab_knows_are_trls():
 
 def test_jobs_and_spaces_install_the_packages_extras():
     project = tomllib.loads((distribution.PACKAGES / "pyproject.toml").read_text())["project"]
-    assert distribution.EXTRAS.items() <= project["optional-dependencies"].items()
+    assert project["optional-dependencies"]["gpu"] == distribution.GPU_REQUIREMENTS
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import psutil
 import pytest
 
 import training
@@ -60,7 +61,12 @@ def test_a_job_carries_its_files_reports_back_is_cancelled_and_resumes(hub, tiny
     store = open_run(run.id)
     until(lambda: (store.checkpoint_steps() and len(store.steps()) == 2) or not store.state().is_live, 400)
     assert (store.state().status, store.state().progress.phase) == ("running", "train"), store.log_tail()
-    assert training.wait(training.stop(run.id).id).status == "stopped" and hub.processes[0].poll() == -9
+    psutil.Process(store.state().pid).kill()  # As when the laptop or the Space goes down.
+    assert training.wait(run.id).status == "failed" and hub.processes[0].poll() is None
+    training.resume(run.id)
+    until(lambda: store.state().status != "queued")
+    assert training.wait(training.stop(run.id).id).status == "stopped"
+    assert [process.poll() for process in hub.processes] == [-9]
 
     gate.unlink()
     run = training.wait(training.resume(run.id).id)

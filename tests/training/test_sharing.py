@@ -33,6 +33,9 @@ def test_publishing_survives_a_failed_upload_and_the_adapter_plays_without_envla
 ):
     app = socket(pay=lambda quiz, action, right: float(action["kind"] == "fruit"))
     run = quick(serve(app).url, {"train.steps": 10, "train.learning_rate": 0.01, "actions.max_tokens": 8})
+    hub.repos["models", "ada/open"] = {}
+    with pytest.raises(training.EnvlabError, match="exists and is public"):
+        training.publish(run.id, "ada/open")
     hub.refuses_commits = True
     with pytest.raises(training.EnvlabError, match=r"Cannot upload to ada/quiz\. The Hub answers 403"):
         training.publish(run.id, "ada/quiz")

@@ -51,7 +51,7 @@ def space(tmp_path_factory):
         patch.setenv("ENVLAB_HOME", str(folder / "laptop"))
         shutil.copytree(open_run("example").folder, folder / "laptop" / RUN)
         open_run(RUN).update(example=False, name="Featured")
-        hub.repos["spaces", "lab/demo"] = {"ui/outdated.py": b"", "notes.txt": b"mine"}
+        hub.repos["spaces", "lab/demo"] = {"ui/dashboard.py": b"", "ui/outdated.py": b"", "notes.txt": b"mine"}
         training.deploy("lab/demo", env=str(folder / "my_quiz"), run=RUN, gpu=True)
     for name, data in hub.repos["spaces", "lab/demo"].items():
         (folder / "repository" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -82,7 +82,10 @@ def test_a_static_space_holds_only_the_report_and_a_local_address_is_refused(hub
     assert hub.created["spaces", "ada/report"]["sdk"] == "static"
     with pytest.raises(training.EnvlabError, match="A Space cannot reach"):
         training.deploy("ada/other", env="localhost:8000")
-    assert len(hub.repos) == 1
+    hub.repos["spaces", "ada/env"] = {"app.py": b"mine"}
+    with pytest.raises(training.EnvlabError, match="holds something else"):
+        training.deploy("ada/env")
+    assert len(hub.repos) == 2 and hub.repos["spaces", "ada/env"] == {"app.py": b"mine"}
 
 
 def test_a_visitor_lands_on_the_verdict_and_plays_and_the_password_opens_the_rest(space, visit):

@@ -53,8 +53,7 @@ def pack(store: RunStore, scratch: Path) -> Path:
         parcel.writestr("changes.json", json.dumps(changes))
 
         on_gpu = not (spec.job.flavor or "").startswith("cpu")
-        extras = [*["gpu"] * (on_gpu or spec.model.precision == "4bit"), *["trackers"] * bool(spec.trackers.log_to)]
-        parcel.writestr("requirements.txt", requirements(*extras))
+        parcel.writestr("requirements.txt", requirements(gpu=on_gpu or spec.model.precision == "4bit"))
         for name, file in own_files().items():
             parcel.write(file, f"code/{name}")
         for name, file in closed_files(store, scratch).items():

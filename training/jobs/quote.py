@@ -2,11 +2,13 @@
 
 import ipaddress
 import math
+import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from envs.connect.address import read_source
 from envs.errors import EnvlabError
+from training import memory
 from training.hub_client import hub
 from training.settings import changed
 from training.spec import RunSpec
@@ -34,6 +36,8 @@ def confirmed(spec: RunSpec) -> RunSpec:
         offers = {each.name: each for each in api.list_jobs_hardware()}
     if (offer := offers.get(job.flavor or "")) is None or offer.unit_label not in UNITS_AN_HOUR:
         raise EnvlabError(f"`job.flavor` cannot be {job.flavor}. There are: {', '.join(offers)}.")
+    if offer.accelerator and (gigabytes := re.match(r"\d+", str(offer.accelerator.vram))):
+        memory.require_room(spec, int(gigabytes[0]) * memory.GB)
     hourly = offer.unit_cost_usd * UNITS_AN_HOUR[offer.unit_label]
     terms = f"{offer.pretty_name} costs ${hourly:.2f} an hour"
     if job.timeout_minutes is None:

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import time
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
@@ -12,12 +13,13 @@ from huggingface_hub.utils import disable_progress_bars
 
 from envs.chat import KEY_VARIABLE
 from envs.errors import EnvlabError
-from training.hub_client import HubError, hub
+from training.hub_client import HubError, create_repository, hub
 from training.jobs.parcel import PARCEL, pack
 from training.runs.mirror import is_final
-from training.runs.monitor import Ended, Monitor, Stopped, keep_safe, say
+from training.runs.monitor import Ended, Monitor, Stopped, keep_safe
 from training.runs.records import Ending, Progress
 from training.runs.store import COMPLETE, RunStore
+from training.runs.trackers import Trackers
 
 IMAGE = "python:3.11"
 LIVE_STAGES = ("SCHEDULING", "RUNNING")
@@ -41,15 +43,11 @@ def relay(store: RunStore, monitor: Monitor) -> None:
     """A resume finds a job that is still under way, or has ended unseen, before it pays for another."""
     store.update(status="running")
     monitor.show(**dict(Progress(phase="job")))
-    job = store.state().job or _submit(store, monitor)
     try:
+        job = store.state().job or _submit(store, monitor)
         stage, ending = _follow(store, monitor, job)
     except Stopped:
-        with hub(f"cancel the job {job}. It is still paid for, so resume and stop again") as api:
-            if _stage(job) in LIVE_STAGES:
-                api.cancel_job(job_id=job)
-        say(f"The job {job} is cancelled.")
-        store.update(job=None)
+        cancel(store)
         raise
     store.update(job=None)
     if ending and ending.status != "done":
@@ -63,17 +61,29 @@ def relay(store: RunStore, monitor: Monitor) -> None:
         )
 
 
+def cancel(store: RunStore) -> None:
+    """Ends the run's job, if it has one, and keeps what the job had sent back."""
+    if job := store.state().job:
+        with hub(f"cancel the job {job}. It is still being paid for, so stop it again") as api:
+            if _stage(job) in LIVE_STAGES:
+                api.cancel_job(job_id=job)
+        store.update(job=None)
+        with suppress(HubError):
+            _fetch(store, {}, with_log=False)
+
+
 def _submit(store: RunStore, monitor: Monitor) -> str:
     spec = store.spec()
     monitor.note("Uploading envlab and the run's files.")
-    with hub("start the job") as api, tempfile.TemporaryDirectory() as scratch, disable_progress_bars():
+    with hub("upload the job's files") as api, tempfile.TemporaryDirectory() as scratch, disable_progress_bars():
         repository = f"{api.whoami()['name']}/envlab-job-{store.id}"
-        api.create_repo(repository, repo_type="dataset", private=True, exist_ok=True)
+        create_repository(api, repository, private=True, repo_type="dataset")
         store.update(job_repository=repository, attempt=store.state().attempt + 1)
         api.upload_file(
             path_or_fileobj=pack(store, Path(scratch)), path_in_repo=PARCEL, repo_id=repository, repo_type="dataset"
         )
-        monitor.poll(now=True)
+    monitor.poll(now=True)
+    with hub("start the job") as api:
         needs_key = any("://" in (each or "") for each in (spec.env.judge, spec.advisors.model, spec.sft.teacher))
         secrets = {"HF_TOKEN": get_token(), KEY_VARIABLE: needs_key and os.environ.get(KEY_VARIABLE)}
         job = api.run_job(
@@ -97,23 +107,26 @@ def _stage(job: str) -> str:
 
 def _follow(store: RunStore, monitor: Monitor, job: str) -> tuple[str, Ending | None]:
     seen: dict[str, str] = {}
-    heard, ending = time.monotonic(), None
-    while True:
-        try:
-            stage = _stage(job)  # Before the files, so that the last of them cannot be missed.
-            ending, heard = _fetch(store, seen) or ending, time.monotonic()
-            if stage not in LIVE_STAGES:
-                return stage, ending
-        except HubError:
-            if time.monotonic() - heard > PATIENCE_SECONDS:
-                raise
-        until = time.monotonic() + store.spec().job.sync_seconds / 4
-        while time.monotonic() < until:
-            monitor.poll()
-            time.sleep(0.1)
+    heard, ending, spec, tracked = time.monotonic(), None, store.spec(), max(store.checkpoint_steps(), default=0)
+    with Trackers(spec, store, tracked) as trackers:
+        while True:
+            try:
+                stage = _stage(job)  # Before the files, so that the last of them cannot be missed.
+                ending, heard = _fetch(store, seen) or ending, time.monotonic()
+                for step in store.steps()[tracked:] if "run.db" in seen else []:
+                    trackers.log(tracked := step.step, step.model_dump(exclude={"step", "actions"}))
+                if stage not in LIVE_STAGES:
+                    return stage, ending
+            except HubError:
+                if time.monotonic() - heard > PATIENCE_SECONDS:
+                    raise
+            until = time.monotonic() + spec.job.sync_seconds / 4
+            while time.monotonic() < until:
+                monitor.poll()
+                time.sleep(0.1)
 
 
-def _fetch(store: RunStore, seen: dict[str, str]) -> Ending | None:
+def _fetch(store: RunStore, seen: dict[str, str], with_log: bool = True) -> Ending | None:
     """Brings back what has changed, and returns the run's ending if it has one by now."""
     state, ending = store.state(), None
     repository, prefix = state.job_repository or "", f"attempt-{state.attempt}/"
@@ -126,7 +139,8 @@ def _fetch(store: RunStore, seen: dict[str, str]) -> Ending | None:
         }
         # A checkpoint's seal comes after its files, and the database last of all.
         for name in sorted(files, key=lambda name: (name == "run.db", not is_final(name), name.endswith(COMPLETE))):
-            if seen.get(name) == files[name] or ".." in name or name == "spec.json":
+            is_here = seen.get(name) == files[name] or (is_final(name) and (store.folder / name).exists())
+            if is_here or ".." in name or name == "spec.json" or (name == "worker.log" and not with_log):
                 continue
             path = Path(api.hf_hub_download(repository, prefix + name, repo_type="dataset", local_dir=scratch))
             if name == "run.db":

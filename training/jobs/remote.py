@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from training.runs.mirror import closed_files, is_final
 from training.runs.store import RunStore
 from training.settings import changed
 
-LAST_TRIES = 5
+LAST_TRIES = 7
 
 
 def main(repository: str) -> None:
@@ -30,19 +31,22 @@ def main(repository: str) -> None:
         changes["env.python"] = _interpreter_for(Path(folder))
     if store.spec().env.source == "office" and not shutil.which("bwrap"):
         subprocess.call("apt-get update -qq && apt-get install -qq -y bubblewrap", shell=True)
-    spec = changed(store.spec(), changes | {"job.flavor": None})
+    spec = changed(store.spec(), changes | {"job.flavor": None, "trackers.log_to": []})
     store.save_spec(spec, store.provenance())
     store.log_path.write_text("")
     sent, worker = set[str](), spawn(store)
-    while worker.poll() is None:
+    has_ended = False
+    while not has_ended:
         with contextlib.suppress(subprocess.TimeoutExpired):
             worker.wait(spec.job.sync_seconds)
-        for _ in range(1 if worker.poll() is None else LAST_TRIES):
+        has_ended = worker.poll() is not None  # Before the sending, so that the last one holds everything.
+        for attempt in range(LAST_TRIES if has_ended else 1):
             try:
                 sent = _send(store, repository, sent)
                 break
             except HubError as error:  # Also when a checkpoint was replaced while it was being sent.
                 print(error)
+                time.sleep(2**attempt)
     print(store.log_tail())
 
 

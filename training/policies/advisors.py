@@ -18,7 +18,7 @@ from training.runs.home import home
 from training.spec import RunSpec
 
 ABSTAINS = "abstains"
-MOST_VOTE_TOKENS = 64
+MOST_VOTE_TOKENS = 1024  # Room for a model that thinks first.
 Ask = Callable[[list[Conversation]], list[str]]
 
 
@@ -30,6 +30,7 @@ def council(spec: RunSpec, model: Any = None) -> "Council | None":
 class Council:
     def __init__(self, spec: RunSpec, model: Any) -> None:
         self.spec, self.advisors, self.model = spec, spec.advisors, model
+        self.endpoint = None if self.advisors.model == "base" else Endpoint(self.advisors.model or "")
         self.schema = {
             "type": "object",
             "properties": {"vote": {"enum": self.advisors.choices}},
@@ -57,10 +58,11 @@ class Council:
 
     def _votes(self, questions: list[tuple[str, str]]) -> dict[tuple[str, str], str]:
         """From the cache on disk, which every run shares, or else from the advisor."""
+        model = self.spec.model
         voter = (
-            self.advisors.model
-            if self.advisors.model != "base"
-            else self.spec.model.model_dump(include={"name", "revision", "precision"})
+            [self.endpoint.base, self.endpoint.model]
+            if self.endpoint
+            else [model.name, model.revision, model.precision]
         )
         keys = {q: hashlib.sha256(canonical([voter, q]).encode()).hexdigest() for q in questions}
         try:
@@ -72,6 +74,11 @@ class Council:
                 if new := [question for question in questions if question not in votes]:
                     replies = self._ask([Conversation(system, [user], []) for system, user in new])
                     votes |= {question: self._read(reply) for question, reply in zip(new, replies, strict=True)}
+                    if (
+                        all(votes[question] == ABSTAINS for question in new)
+                        and len(new) >= len(self.advisors.roles) > 1
+                    ):
+                        raise EnvlabError(f"No advisor named one of `advisors.choices`. One said: {replies[0][:120]!r}")
                     with cache:
                         cache.executemany(
                             "INSERT OR REPLACE INTO votes VALUES (?, ?)", [(keys[q], votes[q]) for q in new]
@@ -89,17 +96,16 @@ class Council:
 
     @cached_property
     def _ask(self) -> Ask:
-        return self._ask_base() if self.advisors.model == "base" else self._ask_endpoint()
+        return self._ask_endpoint(self.endpoint) if self.endpoint else self._ask_base()
 
-    def _ask_endpoint(self) -> Ask:
-        endpoint = Endpoint(self.advisors.model or "")
-
+    def _ask_endpoint(self, endpoint: Endpoint) -> Ask:
         def one(conversation: Conversation) -> str:
             messages = [
                 {"role": "system", "content": conversation.system},
                 {"role": "user", "content": conversation.users[0]},
             ]
-            return endpoint.complete(messages, self.schema, 0, MOST_VOTE_TOKENS).text
+            completion = endpoint.complete(messages, self.schema, 0, MOST_VOTE_TOKENS)
+            return "" if completion.cut_off else completion.text.rpartition("</think>")[2]
 
         def ask(conversations: list[Conversation]) -> list[str]:
             with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:

@@ -16,10 +16,12 @@ import psutil
 from filelock import FileLock
 
 from envs.errors import EnvlabError
+from training import memory
 from training.distribution import PACKAGES
+from training.jobs import relay
 from training.jobs.quote import confirmed
 from training.policies.adapters import adapter_folder
-from training.policies.choice import policy_spec
+from training.policies.choice import PolicyName, policy_spec
 from training.runs import inputs, preflight, storage
 from training.runs.home import home, open_run
 from training.runs.monitor import keep_safe
@@ -30,8 +32,9 @@ from training.spec import RunSpec
 
 LIBRARIES = ("envlab", "torch", "transformers", "trl", "peft", "llguidance", "openenv")
 CHANGEABLE = (
-    "train.batch_tokens", "model.gradient_checkpointing", "vllm.memory_share", "vllm.server_url", "train.force",
-    "env.timeout", "env.patience", "env.capacity", "job.flavor", "job.timeout_minutes", "job.max_cost",
+    "train.batch_tokens", "model.gradient_checkpointing", "vllm.memory_share", "vllm.server_url", "train.backend",
+    "train.force", "env.timeout", "env.patience", "env.capacity",
+    "job.flavor", "job.timeout_minutes", "job.max_cost",
 )  # fmt: skip
 # With -P and this path, a `training` or `envs` in the user's own folder cannot shadow envlab's.
 # OpenEnv does without its web interface if that cannot be imported, which saves a worker the loading of Gradio.
@@ -50,7 +53,12 @@ def train(spec: RunSpec) -> Run:
 def evaluate(policy: str, *settings: Mapping[str, Any]) -> Run:
     """Starts a run that only evaluates the policy on the held-out tasks, and returns at once."""
     spec = preflight.with_environment(policy_spec(policy.strip(), *settings))
-    return _start(changed(spec, {"job.flavor": None}), policy.strip())
+    spec = changed(spec, {"job.flavor": None})
+    if PolicyName(policy.strip()).is_local_model:
+        memory.require_room(
+            changed(spec, {"train.batch_tokens": 1, "train.backend": "transformers", "vllm.server_url": None})
+        )
+    return _start(spec, policy.strip())
 
 
 @contextmanager
@@ -117,6 +125,8 @@ def resume(run_id: str, settings: Mapping[str, Any] | None = None) -> Run:
     for key, value in flatten(spec).items():
         if value != flatten(earlier)[key] and key not in CHANGEABLE:
             raise EnvlabError(f"`{key}` cannot change in a resume; only {', '.join(CHANGEABLE)} can. Start a new run.")
+    if store.state().job and spec.job != earlier.job:
+        raise EnvlabError(f"The job of {run_id} may still be running. Stop the run first, or resume it unchanged.")
     with _alone():
         if store.state().status in ("stopped", "failed"):
             store.save_spec(confirmed(spec) if spec.job.flavor else spec, store.provenance())
@@ -129,6 +139,8 @@ def stop(run_id: str) -> Run:
     store = open_run(run_id)
     if store.state().is_live:
         store.update(stop_requested=True)
+    else:
+        relay.cancel(store)  # A job goes on when the process that watched it has died.
     return store.run()
 
 
@@ -154,5 +166,7 @@ def delete(run_id: str) -> None:
             state = None  # A damaged run can still be deleted.
         if state and (state.is_live or state.example):
             raise EnvlabError("The example cannot be deleted." if state.example else f"Stop the run {run_id} first.")
+        if state:
+            relay.cancel(store)
         storage.forget(store.id)
         shutil.rmtree(store.folder)

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 
 from envs.errors import EnvlabError, Outage
 from envs.secrets import redact
-from training.memory import WAYS_OUT, is_out_of_memory
+from training.memory import SMALLER, WAYS_OUT, is_out_of_memory
 from training.runs import storage
 from training.runs.records import Ending, Progress
 from training.runs.store import RESERVE_BYTES, RunStore
@@ -58,7 +58,10 @@ def failure(error: Exception, store: RunStore) -> Ending:
         return Ending(status="stopped" if resumable else "failed", error=redact(str(error)))
     say("".join(traceback.format_exception(error)))
     if is_out_of_memory(error):
-        return Ending(status="failed", error=f"Out of memory; the checkpoints are kept. {WAYS_OUT} Then resume.")
+        return Ending(
+            status="failed",
+            error=f"Out of memory; the checkpoints are kept. {WAYS_OUT}, and resume. Or {SMALLER}, in a new run.",
+        )
     return Ending(status="failed", error=redact(f"The worker failed with {error!r}. See worker.log."))
 
 

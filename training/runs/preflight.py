@@ -55,8 +55,7 @@ def for_training(spec: RunSpec) -> RunSpec:
             raise EnvlabError(f"`{key}` cannot be oracle: only a bundled environment has one.")
     spec = changed(spec, {**_base_of_adapter(spec), **_teacher(spec), **_processes(spec)})
     spec = spec.model_copy(update={"model": find_model(spec.model)})
-    if not spec.job.flavor:
-        _require_machine(spec)
+    _require_machine(spec)
     return spec
 
 
@@ -87,10 +86,12 @@ def _processes(spec: RunSpec) -> dict[str, Any]:
 
 
 def _require_machine(spec: RunSpec) -> None:
-    needs = {"vllm": memory.uses_vllm(spec), "bitsandbytes": spec.model.precision == "4bit"}
+    """A job's hardware is judged with its price."""
+    is_here = not spec.job.flavor
+    needs = {"vllm": is_here and memory.uses_vllm(spec), "bitsandbytes": is_here and spec.model.precision == "4bit"}
     for package, needed in (needs | dict.fromkeys(spec.trackers.log_to, True)).items():
         if needed and not installed(package):
             extra = "gpu" if package in needs else "trackers"
             raise EnvlabError(f"This run needs {package}. Install it with: pip install '.[{extra}]'")
-    if (estimate := memory.estimate(spec)) and estimate.needed > estimate.available and not spec.train.force:
-        raise EnvlabError(f"{estimate} {memory.WAYS_OUT} To try anyway, set `train.force`.")
+    if is_here:
+        memory.require_room(spec)

@@ -12,6 +12,9 @@ import yaml
 from envs.errors import EnvlabError
 from training.distribution import PACKAGES
 
+STARTER = "ENVLAB_STARTER"
+WAIT_SECONDS = 6 * 3600  # The other processes wait through all that process 0 does alone.
+
 
 def read_config(path: str) -> dict[str, Any]:
     try:
@@ -29,22 +32,25 @@ def read_config(path: str) -> dict[str, Any]:
     return config
 
 
-def start_processes(path: str, folder: str = "") -> "subprocess.Popen[bytes]":
-    """`folder` is the run's, on the machine that has it."""
-    config = read_config(path)
-    machines, module = int(config.get("num_machines", 1)), "training.trainers.ranks"
+def start_processes(path: str | None, folder: str = "") -> "subprocess.Popen[bytes]":
+    """Without a config, one process. `folder` is the run's, on the machine that has it."""
+    program = ["-m", "training.trainers.ranks", folder]
+    settings = {STARTER: str(os.getpid()), "PYTHONPATH": str(PACKAGES), "PYTHONSAFEPATH": "1"}
+    if path is None or (config := read_config(path))["distributed_type"] == "NO":
+        return subprocess.Popen([sys.executable, *program], env=os.environ | settings)
+    machines = int(config.get("num_machines", 1))
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = config.get("main_process_port") or (free.getsockname()[1] if machines == 1 else 29500)
     each = int(config["num_processes"]) // machines
-    settings = {"ENVLAB_STARTER": str(os.getpid()), "PYTHONPATH": str(PACKAGES), "PYTHONSAFEPATH": "1"}
     if config["distributed_type"] == "MULTI_CPU":
         # Accelerate's launcher needs MPI for CPUs. Torch's does not, and Accelerate joins its processes.
         launcher = ["torch.distributed.run", f"--nnodes={machines}", f"--nproc-per-node={each}"]
         launcher += [f"--node-rank={config.get('machine_rank', 0)}", f"--master-port={port}"]
         launcher += [f"--master-addr={config.get('main_process_ip') or '127.0.0.1'}"]
+        launcher += [f"--rdzv-conf=timeout={WAIT_SECONDS}"]
         threads = os.environ.get("OMP_NUM_THREADS") or max(1, (os.cpu_count() or 1) // each)
         settings |= {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": str(threads)}
     else:
         launcher = ["accelerate.commands.launch", f"--config_file={path}", f"--main_process_port={port}"]
-        launcher += ["--mixed_precision=no"]
-    return subprocess.Popen([sys.executable, "-m", *launcher, "-m", module, folder], env=os.environ | settings)
+        launcher += ["--mixed_precision=no", f"--rdzv_conf=timeout={WAIT_SECONDS}"]
+    return subprocess.Popen([sys.executable, "-m", *launcher, *program], env=os.environ | settings)

@@ -68,6 +68,7 @@ class Run(BaseModel):
     pid: int | None = None
     created: float = 0.0
     policy: str | None = None
+    job: str | None = None
     progress: Progress = Progress()
     spec: RunSpec | None = None  # None only if the run's folder is damaged
     health: Health | None = None

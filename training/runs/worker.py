@@ -20,7 +20,9 @@ from training import memory
 from training.actions.formats import make_format
 from training.actions.prompt import require_fields
 from training.evaluation.held_out import baseline_policies, evaluate
+from training.jobs.relay import relay
 from training.policies.choice import PolicyName, local_policy, make_policy
+from training.presets import gpu_bytes
 from training.probe import workload
 from training.runs.connection import connect_run
 from training.runs.database import DamagedRun, EpisodeFilter
@@ -44,8 +46,6 @@ def main(folder: str) -> None:
     try:
         store.hold_reserve()
         if store.spec().job.flavor:
-            from training.jobs.relay import relay
-
             relay(store, monitor)
         else:
             Worker(store, monitor).run()
@@ -191,8 +191,9 @@ class Worker:
                 monitor.note("Preparing the trainer.")
                 memory.release()
                 is_unfinished = spec.train.steps not in store.checkpoint_steps()
-                if is_unfinished and spec.train.accelerate_config:
-                    self._train_on_several(spec.train.accelerate_config)
+                # vLLM gives the GPU's memory back only when its process ends.
+                if is_unfinished and (spec.train.accelerate_config or (gpu_bytes() and memory.uses_vllm(spec))):
+                    self._train_apart(spec.train.accelerate_config)
                 elif is_unfinished:
                     from training.trainers.session import Session
 
@@ -216,7 +217,7 @@ class Worker:
                 monitor.show(phase="sft_evaluation")
                 self._evaluate(self._model(store.sft), "during", "sft")
 
-    def _train_on_several(self, config: str) -> None:
+    def _train_apart(self, config: str | None) -> None:
         """Process 0 takes over the environment and the run's folder, until it ends."""
         self.connection.close()
         self.store.update(ending=None)

@@ -14,7 +14,7 @@ from envs.connect.address import read_source
 from envs.connect.folder import find_app
 from envs.errors import EnvlabError
 from training.distribution import own_files, requirements
-from training.hub_client import hub
+from training.hub_client import create_repository, hub
 from training.jobs.parcel import visible_files
 from training.jobs.quote import is_local
 from training.runs import storage
@@ -23,6 +23,7 @@ from training.runs.home import open_run
 from training.sharing.export import export
 
 FEATURED = "featured"
+BARE = {".gitattributes", "README.md", "index.html", "style.css"}  # what a new Space may have
 OWN_FOLDERS = ("envs/", "training/", "ui/", "environment/", f"{FEATURED}/")
 APP = 'from ui.dashboard import launch\n\nif __name__ == "__main__":\n    launch()\n'
 SHORT_DESCRIPTION = "Check, play and train OpenEnv environments with GRPO"
@@ -61,11 +62,13 @@ def deploy(
         files = _report(run or "", Path(scratch)) if static else _dashboard(env, run, gpu, Path(scratch), variables)
         with hub(f"deploy {space}") as api, disable_progress_bars():
             sdk = "static" if static else "gradio"
-            address = api.create_repo(space, repo_type="space", space_sdk=sdk, private=private, exist_ok=True)
+            address = create_repository(api, space, private, repo_type="space", space_sdk=sdk)
+            present = api.list_repo_files(space, repo_type="space")
+            if "ui/dashboard.py" not in present and (others := sorted(set(present) - BARE)):
+                raise EnvlabError(f"The Space {space} holds something else, such as {others[0]}. Name a new one.")
             if not static:
                 for name, value in (variables | {"ENVLAB_OWNERS": _owners(api, space)}).items():
                     api.add_space_variable(space, name, value)
-            present = api.list_repo_files(space, repo_type="space")
             operations: list[Any] = [CommitOperationAdd(name, content) for name, content in files.items()]
             operations += [CommitOperationDelete(n) for n in present if n.startswith(OWN_FOLDERS) and n not in files]
             api.create_commit(space, operations, commit_message="Deploy envlab", repo_type="space")
@@ -93,7 +96,7 @@ def _dashboard(env: str | None, run: str | None, gpu: bool, scratch: Path, varia
         **own_files(),
         "app.py": APP.encode(),
         "README.md": _readme(front_matter(), f"{SHORT_DESCRIPTION}, and prove the gain."),
-        "requirements.txt": requirements(*["gpu"] * gpu).encode(),
+        "requirements.txt": requirements(gpu).encode(),
         "packages.txt": b"bubblewrap\n",
     }
     source = read_source(env) if env else None

@@ -16,7 +16,7 @@ from training.actions.formats import make_format
 from training.actions.prompt import Prompter
 from training.display.words import number, percent
 from training.evaluation.report import Report
-from training.hub_client import hub
+from training.hub_client import create_repository, hub
 from training.policies.adapters import FILES
 from training.runs import launch
 from training.runs.database import EpisodeFilter
@@ -44,7 +44,7 @@ def publish(run_id: str, repo: str, public: bool = False) -> str:
     if report is None or not store.adapter.exists():
         raise EnvlabError(f"The run {run_id} has no evaluated adapter to publish. It is {store.state().status}.")
     with hub(f"create {repo}") as api:
-        address = api.create_repo(repo, private=not public, exist_ok=True)
+        address = create_repository(api, repo, private=not public)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for name in FILES:

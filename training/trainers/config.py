@@ -1,14 +1,17 @@
 """A spec as TRL's `GRPOConfig`."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
+from transformers import TrainingArguments
 from trl import GRPOConfig
 
 from envs.errors import EnvlabError
 from training.memory import uses_vllm
 from training.policies.loading import checkpoints_activations
 from training.spec import RunSpec
+
+Config = TypeVar("Config", bound=TrainingArguments)
 
 
 def shared_options(spec: RunSpec) -> dict[str, Any]:
@@ -24,6 +27,12 @@ def shared_options(spec: RunSpec) -> dict[str, Any]:
         "report_to": [],
         "disable_tqdm": True,
     }
+
+
+def on_one_device(config: Config) -> Config:
+    """Left alone, a process that sees several GPUs would multiply its batch and wrap the model in DataParallel."""
+    config._n_gpu = min(config.n_gpu, 1)
+    return config
 
 
 def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfig:
@@ -57,6 +66,6 @@ def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfi
             "vllm_importance_sampling_mode": "token_truncate",
         }
     try:
-        return GRPOConfig(**options | train.options)
+        return on_one_device(GRPOConfig(**options | train.options))
     except (TypeError, ValueError) as error:
         raise EnvlabError(f"TRL refuses `train.options`: {error}") from error

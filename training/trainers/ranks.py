@@ -6,6 +6,7 @@ import sys
 import tempfile
 import threading
 import time
+from datetime import timedelta
 from pathlib import Path
 
 import psutil
@@ -13,12 +14,12 @@ import psutil
 from envs.errors import EnvlabError
 from training.runs.connection import connect_run
 from training.runs.monitor import Monitor, Stopped, failure
+from training.runs.processes import STARTER, WAIT_SECONDS
 from training.runs.records import Progress
 from training.runs.store import RunStore
 from training.spec import RunSpec
 
 Files = dict[str, bytes]
-STARTER = "ENVLAB_STARTER"
 
 
 def main(folder: str) -> None:
@@ -27,7 +28,7 @@ def main(folder: str) -> None:
     from accelerate import PartialState
 
     threading.Thread(target=_end_with_starter, daemon=True).start()
-    state = PartialState(cpu=not torch.cuda.is_available())
+    state = PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(seconds=WAIT_SECONDS))
     if state.is_main_process:
         _lead(RunStore(Path(folder)), state.num_processes)
     else:

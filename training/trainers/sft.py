@@ -18,7 +18,7 @@ from training.policies.loading import load_tokenizer, load_trainable
 from training.runs.monitor import Monitor, say
 from training.runs.store import RunStore
 from training.spec import RunSpec
-from training.trainers.config import shared_options
+from training.trainers.config import on_one_device, shared_options
 
 NO_LOSS = -100
 
@@ -74,7 +74,7 @@ def imitate(
         )
         trainer = SFTTrainer(
             model,
-            config,
+            on_one_device(config),
             train_dataset=Dataset.from_list(rows),
             processing_class=tokenizer,
             callbacks=[_Progress(monitor)],

@@ -12,8 +12,9 @@ window.envlabRemember = (name, value) => {
 // The server's answer to an upload, as the event that tells the form of it.
 window.envlabUpload = async (input) => {
   const [file] = input.files;
-  const query = new URLSearchParams({name: file.name, session: window.envlabSession ?? ""});
-  const answer = await fetch(`envlab/upload?${query}`, {method: "POST", body: file})
+  const query = new URLSearchParams({name: file.name});
+  const headers = {"X-Envlab-Session": window.envlabSession ?? ""};
+  const answer = await fetch(`envlab/upload?${query}`, {method: "POST", body: file, headers})
     .then((response) => response.json())
     .catch(() => ({error: "The upload broke off. A file may have 100 MB."}));
   input.value = "";

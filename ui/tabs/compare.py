@@ -76,10 +76,10 @@ def evaluate(request: gr.Request, policy: str, *values: Any) -> Any:
     return pick_run(training.evaluate(policy, {"env.source": spec.env.source}, overrides(spec)).id)
 
 
-def downloads(request: gr.Request, run_id: str | None) -> str:
+def downloads(run_id: str | None) -> str:
     kinds = [kind for kind in FORMATS if kind != "script" or access.is_owner()]
     names = [name for kind in kinds for name in FORMATS[kind]]
-    return render("downloads.html", run_id=run_id, names=names, session=request.session_hash) if run_id else ""
+    return render("downloads.html", run_id=run_id, names=names, ticket=access.ticket) if run_id else ""
 
 
 def publish(run_id: str | None, repo: str, public: bool) -> Iterator[str]:

@@ -87,7 +87,7 @@ def refresh(run_id: str | None, seen: Seen) -> tuple[Any, ...]:
     except EnvlabError as error:
         state, charts, now = None, "", {"status": message(str(error), "fail"), "charts": "", "log": ""}
     is_owner = access.is_owner()
-    now["stop"] = bool(is_owner and state and state.is_live and not state.stop_requested)
+    now["stop"] = bool(is_owner and state and (not state.stop_requested if state.is_live else state.job))
     now["resume"] = bool(is_owner and state and state.status in ("stopped", "failed"))
     now["ended"] = run_id, state and not state.is_live and state.revision
     updates = now | {"charts": charts} | {name: gr.update(interactive=now[name]) for name in ("stop", "resume")}
@@ -100,8 +100,9 @@ def stop(run_id: str) -> None:
 
 def resume(request: gr.Request, run_id: str, *values: Any) -> None:
     """Of what the user has changed in the form, the settings that a resume can take are applied."""
-    games.make_way(request, open_run(run_id).spec())
-    training.resume(run_id, {key: value for key, value in form.edits(*values).items() if key in launch.CHANGEABLE})
+    games.make_way(request, spec := open_run(run_id).spec())
+    keys = [key for key in launch.CHANGEABLE if spec.job.flavor or not key.startswith("job.")]  # Never rent unasked.
+    training.resume(run_id, {key: value for key, value in form.edits(*values).items() if key in keys})
 
 
 def rename(run_id: str | None, name: str) -> Any:

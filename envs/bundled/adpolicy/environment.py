@@ -16,6 +16,8 @@ SKIPPED = -0.25
 RIGHT = 0.7
 # A coin that follows the procedure earns nothing: 0.3 + (0.7 - 1.3) / 2.
 WRONG = -1.3
+# For a repeated step, or one after the audit. Were it cheaper than a guess, putting off would be learned first.
+STALLING = -0.4
 
 
 class AdPolicyEnvironment(BundledEnvironment):
@@ -49,6 +51,8 @@ class AdPolicyEnvironment(BundledEnvironment):
             "decision": 0.0,
         }
         self._skipped |= missing
+        if kind in FIELD_OF and {kind, AUDIT} & self._used:
+            parts["cost"] = STALLING
         if kind in self._phases and not missing and kind not in self._used | self._skipped:
             parts["procedure"] = PROCEDURE / len(self._phases)
         self._used.add(kind)

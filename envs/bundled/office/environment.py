@@ -54,6 +54,7 @@ class OfficeEnvironment(BundledEnvironment):
     action_type = OfficeAction
     observation_type = OfficeObservation
     families = tuple(LAYOUTS)
+    other_arguments = ("kind",)
     runs_code = waits = True
 
     _files: sandbox.Files = {}  # noqa: RUF012 - replaced as a whole, and never changed

@@ -31,16 +31,20 @@ def read_diffs(source: str, spec: EnvSpec) -> Data:
     known = bool({"findings", "line"} & set(sheet.header))
     if not (known or spec.judge):
         raise DataError(f"{source} has no `findings` or `line` column, so only a judge can score. Set `env.judge`.")
-    rows = limited(sheet.rows, spec.rows)
-    changes = [_change(row, known) for row in rows]
+    by_diff: dict[str, list[Row]] = {}  # A diff with several findings may have a row for each.
+    for row in limited(sheet.rows, spec.rows):
+        by_diff.setdefault(row.text("diff"), []).append(row)
+    rows, changes = [same[0] for same in by_diff.values()], [_change(same, known) for same in by_diff.values()]
     return Data(changes, split_rows(source, rows, lambda number: changes[number].diff), has_answers=known)
 
 
-def _change(row: Row, known: bool) -> Change:
-    shown, visible = _numbered(row.text("diff"))
+def _change(rows: list[Row], known: bool) -> Change:
+    row, diff = rows[0], rows[0].text("diff")
+    # GitHub's API gives a file's patch without its name.
+    shown, visible = _numbered(f"+++ {row.text('file') or 'file'}\n{diff}" if diff.startswith("@@") else diff)
     if not visible:
-        raise row.error("`diff` is not a unified diff: it needs a `+++` line and an `@@` line.")
-    defects = tuple(_defect(row, finding, visible) for finding in _findings(row)) if known else None
+        raise row.error("`diff` is not a unified diff: it needs an `@@` line, and lines after it.")
+    defects = tuple(dict.fromkeys(_defect(r, each, visible) for r in rows for each in _findings(r))) if known else None
     return Change(row.text("title"), shown, visible, defects, test_log=row.text("test_log"))
 
 
@@ -68,7 +72,7 @@ def _numbered(diff: str) -> tuple[str, dict[str, list[int]]]:
 
 def _findings(row: Row) -> list[dict[str, Any]]:
     """A list of them as JSON, or one in the row's own columns. None means that the change is sound."""
-    given = row.cells.get("findings", [row.cells] if "line" in row.cells else [])
+    given = row.cells.get("findings", [row.cells] if {"line", "kind", "severity"} & set(row.cells) else [])
     with contextlib.suppress(TypeError, ValueError, RecursionError):
         given = json.loads(given)
     findings = [given] if isinstance(given, dict) else given
@@ -79,7 +83,10 @@ def _findings(row: Row) -> list[dict[str, Any]]:
 
 def _defect(row: Row, finding: dict[str, Any], visible: dict[str, list[int]]) -> Defect:
     cells = Row(row.place, {plain_name(key): value for key, value in finding.items()})
-    file, line = cells.text("file") or next(iter(visible)), re.sub(r"[.,]0+$", "", cells.text("line"))
+    file, line = cells.text("file") or cells.text("path"), re.sub(r"[.,]0+$", "", cells.text("line"))
+    if not file and len(visible) > 1:
+        raise row.error("the diff has several files, so a finding needs its `file`.")
+    file = file or next(iter(visible))
     if line not in map(str, visible.get(file, [])):
         raise row.error(f"a finding is at line {line or '(none)'} of {file}, which the diff does not show.")
     for name, words in (("kind", get_args(Kind)), ("severity", get_args(Severity))):

@@ -38,7 +38,10 @@ def grade(change: Change, findings: Sequence[Finding], judge: Endpoint | None) -
         return parts | {"approval": APPROVED_A_DEFECT if change.defects else 1.0}
     # Each defect is credited once, and the credit is shared among all findings, so more guesses earn less.
     share = 1 / max(len(findings), len(change.defects))
-    pairs = [(_credit(f, d), f_place, d) for f_place, f in enumerate(findings) for d in change.defects]
+    shown = [
+        (place, f) for place, f in enumerate(findings) if f.line in change.lines.get(f.file.removeprefix("./"), ())
+    ]
+    pairs = [(_credit(finding, defect), place, defect) for place, finding in shown for defect in change.defects]
     matched: dict[int, Defect] = {}
     for credit, place, defect in sorted(pairs, key=lambda pair: -sum(pair[0].values())):
         if any(credit.values()) and place not in matched and defect not in matched.values():

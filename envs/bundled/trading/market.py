@@ -31,11 +31,12 @@ NEWS_EFFECT = 0.012  # on the day of the news, and again on the next
 PULL_TO_VALUE = 0.04
 
 COLUMNS = (
-    column("date day time timestamp datetime", "required"),
-    column("close adj_close adjusted_close close_last price last", "required"),
+    column("date day time timestamp datetime unnamed", "required"),
+    column("close close_last price last", "required"),
+    column("adjusted adj_close adjusted_close"),
     column("volume vol"),
     column("news sentiment"),
-    column("value fair_value"),
+    column("fair_value"),
 )
 
 
@@ -84,14 +85,17 @@ def simulate(difficulty: str, rng: random.Random) -> Market:
 
 def read_prices(source: str, spec: EnvSpec) -> Data:
     """Training stretches start on any day. Held-out ones follow each other through the last quarter."""
-    sheet = read_table(source, COLUMNS, spec)
+    sheet = read_table(source, COLUMNS, spec.model_copy(update={"rows": None}))
+    # Unadjusted, a split of the shares would be paid as a crash.
+    price = "adjusted" if "adjusted" in sheet.header and "close" not in spec.columns else "close"
     dated = sorted(zip(read_dates(sheet.rows, "date"), sheet.rows, strict=True), key=lambda pair: pair[0])
     for (date, row), (following, twin) in itertools.pairwise(dated):
         if date == following:
             raise twin.error(f"{date} is also in {row.place}. Give one row a day, of one asset.")
     rows = [row for _, row in dated[-(spec.rows or 0) :]]
     columns = [
-        read_numbers(rows, name, sheet.decimal_comma, name == "volume") for name in ("close", "volume", "news", "value")
+        read_numbers(rows, name, sheet.decimal_comma, name == "volume")
+        for name in (price, "volume", "news", "fair_value")
     ]
     days = [Day(_price(row, close), *others) for row, close, *others in zip(rows, *columns, strict=True)]
     held = [is_held_out(row) if "split" in sheet.header else 4 * n >= 3 * len(rows) for n, row in enumerate(rows)]

@@ -1,5 +1,6 @@
 """The user's own issues. Each is an episode of one turn, so that held-out issues are independent tasks."""
 
+import re
 import unicodedata
 from collections import Counter
 from typing import Any, Literal
@@ -51,6 +52,8 @@ def _issue(row: Row) -> str:
 def _label(row: Row) -> str:
     """A tracker's export may hold a list of labels, each perhaps an object with a name."""
     given = row.cells.get("label", [])
+    if isinstance(given, str):
+        given = [name for part in re.split(r"[,;]", given.strip("[]")) if (name := part.strip("'\" "))]
     names = [
         each.get("name") if isinstance(each, dict) else each for each in (given if isinstance(given, list) else [given])
     ]
