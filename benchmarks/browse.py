@@ -13,7 +13,8 @@ from collections.abc import Callable
 from training.runs.database import EpisodeFilter
 from training.runs.home import home, open_run
 from training.runs.store import RunStore
-from ui.tabs import episodes, train
+from ui import live
+from ui.tabs import episodes
 
 EPISODES_A_STEP = 20
 NO_FILTER = {
@@ -49,7 +50,7 @@ READS: dict[str, Callable[[str], object]] = {
     "page of a text search": page(text="action_type"),
     "one episode and its group": lambda run: episodes.detail(run, "500"),
     "mix of actions": lambda run: episodes.about_run(run, "any"),
-    "live refresh, new step": lambda run: train.refresh(run, {}),
+    "live refresh, new step": lambda run: live.view(run),
 }
 
 

@@ -101,8 +101,9 @@ def build() -> gr.Blocks:
             uploads.build(settings)
             settings.place(form.ENVIRONMENT_KEYS)
         ended, start = gr.State(), gr.Button("Start", variant="primary", min_width=80, render=False)
+        stage = gr.Button(visible="hidden", elem_id="stage")
         with gr.Tabs(selected="compare" if access.is_shared() else "train") as tabs:
-            page = Page(blocks, settings, run, tabs, ended, start)
+            page = Page(blocks, settings, run, tabs, ended, start, stage)
             with _tab("check"):
                 check.build(page)
             with _tab("play") as tab:
@@ -116,12 +117,12 @@ def build() -> gr.Blocks:
         *named, issued = (gr.Textbox(visible="hidden") for _ in range(3))
         arrived = listen([blocks.load], arrive, [*named, issued], [run, tabs], js=ARRIVAL)
         signed = wire([password.submit], sign_in, [password], [issued, password], notice)
-        issued.change(None, [issued], js="(issued) => { envlabPass(issued); }")
+        issued.change(None, [issued], js="(issued) => { envlabPass(issued); envlabLive.restage(); }")
         _wire_role(page, role, door, [arrived, signed])
         listen([run.focus], lambda: gr.update(choices=run_choices()), [], [run])
         changes = [each.change for each in settings.basis]
         listen(changes, form.follow_recipe, settings.inputs, settings.inputs[1:], trigger_mode="always_last")
-        remember(run.change, "run", run)
+        run.change(None, [run], js="(run) => { envlabRemember('run', run); envlabLive.watch(run); }")
         blocks.unload(games.leave)
     return blocks
 

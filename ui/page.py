@@ -22,6 +22,7 @@ class Page:
     tabs: gr.Tabs
     ended: gr.State  # changes when the picked run ends
     start: gr.Button
+    stage: gr.Button  # unseen; the page presses it when the picked run reaches another stage
     owners_only: list[Any] = field(default_factory=list)  # the controls that are greyed out for a visitor
 
 

@@ -19,7 +19,7 @@ from envs.errors import EnvlabError
 from training.display import pages
 from training.runs.inputs import keep_upload
 from training.sharing.export import FORMATS, export_file
-from ui import access
+from ui import access, live
 from ui.panels import PLOTLY_PATH
 
 MOST_UPLOAD_BYTES = 100 * 2**20
@@ -34,6 +34,10 @@ _exports = threading.Semaphore(EXPORTS_AT_ONCE)
 
 def _is_owner(request: Request) -> bool:
     return access.owns(request.headers, request.scope.get("session", {}), request.headers.get("x-envlab-session"))
+
+
+def watch(request: Request) -> Response:
+    return JSONResponse(live.view(request.query_params.get("run", ""), request.query_params.get("drawn", "")))
 
 
 def download(request: Request) -> Response:
@@ -70,6 +74,7 @@ async def upload(request: Request) -> Response:
 def routes() -> list[Route]:
     return [
         Route(f"/{PLOTLY_PATH}", lambda request: FileResponse(pages.plotly_script())),
+        Route("/envlab/live", watch),
         Route("/envlab/export/{run}/{name}", download),
         Route("/envlab/upload", upload, methods=["POST"]),
     ]

@@ -5,6 +5,7 @@ import datetime
 import re
 import unicodedata
 from collections.abc import Sequence
+from decimal import Decimal
 
 from dateutil import parser
 
@@ -13,7 +14,7 @@ from envs.data.records import Row
 NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)([eE][+-]?\d{1,2})?")
 DECORATION = re.compile(r"[\s'’$€£¥₹]|^[A-Z]{3}(?=[\s\d])|(?<=[\s\d])[A-Z]{3}$")  # noqa: RUF001
 NUMERIC_DATE = re.compile(r"(\d{1,4})([./-]) ?(\d{1,2})\2 ?(\d{1,4})(?:[T ,].*)?")
-SCALES = {"K": 1e3, "M": 1e6, "B": 1e9}
+SCALES = {"K": 10**3, "M": 10**6, "B": 10**9}
 SPREADSHEET_EPOCH = datetime.date(1899, 12, 30)
 
 
@@ -44,7 +45,7 @@ def read_numbers(rows: Sequence[Row], column: str, decimal_comma: bool, whole: b
         if not (own and fits):
             cause = "unlike the rest of its column" if own else "and its mark may be for decimals or for thousands"
             raise rows[index].error(f"`{column}` is {text}, {cause}. Write numbers as 1234.5.")
-        numbers[index] = scales[index] * float(text.replace(grouping, "").replace(own, "."))
+        numbers[index] = float(scales[index] * Decimal(text.replace(grouping, "").replace(own, ".")))
     return numbers
 
 

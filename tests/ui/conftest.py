@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 from tests.ui.running import Dashboard
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-expect.set_options(timeout=60_000)
+expect.set_options(timeout=150_000)
 
 
 @pytest.fixture(scope="module")

@@ -29,7 +29,7 @@ def test_twenty_browsers_play_beside_a_run_that_outlives_its_dashboard(home, ser
     def browse(number):
         browser = Caller(dashboard.url)
         shown = browser.call("reset", {"Environment": arena, "Seed": number})
-        assert "Training: step 1 of 3" in browser.call("refresh", {"Run": first})
+        assert "Training: step 1 of 3" in browser.client.get("envlab/live", params={"run": first}).text
         for _ in range(2):
             shown = browser.call("step", event={"action": '{"kind": "fruit"}'})
         assert sorted(re.findall(r"seed\d+turn\d", shown)) == [f"seed{number}turn{turn}" for turn in range(3)]
@@ -58,7 +58,10 @@ def test_twenty_browsers_play_beside_a_run_that_outlives_its_dashboard(home, ser
         visitor = Caller(dashboard.url)
         assert "there is room for one" in visitor.call("start")
         (tmp_path / "open").touch()
-        assert training.wait(first).status == "done" and "Done." in visitor.call("refresh", {"Run": first})
+        assert (
+            training.wait(first).status == "done"
+            and "Done." in visitor.client.get("envlab/live", params={"run": first}).text
+        )
         visitor.call("start", form)
         demo = training.list_runs()[0]
         assert (demo.name, demo.spec.env.source, demo.spec.reward.shaping) == ("Demo", "triage", [])

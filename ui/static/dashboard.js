@@ -30,3 +30,41 @@ window.envlabPass = (issued) => {
     return "";
   }
 };
+
+// Follows the picked run: fills the Train tab's panels, and tells the server when the run reaches another stage.
+window.envlabLive = (() => {
+  const POLL_MILLISECONDS = 1000;
+  const shows = {};
+  const panels = {};
+  let run = null, drawn = "", stage = "", timer, asked = 0;
+  const restage = () => document.getElementById("stage")?.click();
+
+  async function poll() {
+    clearTimeout(timer);
+    const mine = ++asked;
+    const view = document.hidden ? null : await fetch(`envlab/live?${new URLSearchParams({run, drawn})}`)
+      .then((response) => (response.ok ? response.json() : null))
+      .catch(() => null);
+    if (mine !== asked) return;
+    timer = setTimeout(poll, POLL_MILLISECONDS);
+    if (!view) return;
+    for (const [name, html] of Object.entries(view.panels)) {
+      if (html !== panels[name]) shows[name]?.(html);
+      panels[name] = html;
+    }
+    if (view.stage !== stage) restage();
+    ({drawn, stage} = view);
+  }
+
+  return {
+    restage,
+    watch(picked) {
+      run = picked ?? "";
+      poll();
+    },
+    join(name, show) {
+      shows[name] = show;
+      show(panels[name] ?? "");
+    },
+  };
+})();

@@ -10,15 +10,16 @@ import gradio as gr
 
 import training
 from envs.errors import EnvlabError
-from training.evaluation.diagnoses import diagnose
 from training.runs import launch
 from training.runs.home import open_run, stores
 from training.settings import command
 from ui import access, form, games
 from ui.page import Page, pick_run
-from ui.panels import listen, message, panel, render, wire
+from ui.panels import listen, panel, render, wire
 
-Seen = dict[str, Any]
+LIVE_SCRIPT = """
+envlabLive.join(%r, envlab.attach(element.firstElementChild, (picked) => trigger('select', picked)));
+"""
 DOUBLE_CLICK_SECONDS = 3
 MOST_DEMOS = 5
 _one_demo = threading.Lock()
@@ -61,37 +62,17 @@ def _start_demo() -> str:
         return run.id
 
 
-def refresh(run_id: str | None, seen: Seen) -> tuple[Any, ...]:
-    """Sends only what has changed since this browser last looked. It writes to no input."""
+def controls(run_id: str | None) -> tuple[Any, Any, Any]:
+    """Stop and Resume as the run's stage allows, and a mark that changes when the run ends."""
     try:
-        store = open_run(run_id) if run_id else None
-        state = store.state() if store else None
-        if store is None or state is None:
-            now: Seen = {
-                "status": message("Press Start to train a model on this environment."),
-                "charts": "",
-                "log": "",
-            }
-        else:
-            made_by = command(store.spec(), state.policy) if state.example else ""
-            report = store.report() if state.status == "done" else None
-            now = {
-                "status": render("status.html", state=state, report=report, made_by=made_by),
-                "charts": (run_id, state.revision),
-                "log": render("log.html", log=store.log_tail()),
-            }
-        charts = now["charts"]
-        if store and state and charts != seen.get("charts"):
-            steps = store.steps()
-            charts = render("training.html", steps=steps, state=state, diagnoses=diagnose(steps))
-    except EnvlabError as error:
-        state, charts, now = None, "", {"status": message(str(error), "fail"), "charts": "", "log": ""}
-    is_owner = access.is_owner()
-    now["stop"] = bool(is_owner and state and (not state.stop_requested if state.is_live else state.job))
-    now["resume"] = bool(is_owner and state and state.status in ("stopped", "failed"))
-    now["ended"] = run_id, state and not state.is_live and state.revision
-    updates = now | {"charts": charts} | {name: gr.update(interactive=now[name]) for name in ("stop", "resume")}
-    return now, *(update if now[name] != seen.get(name) else gr.skip() for name, update in updates.items())
+        state = open_run(run_id or "").state()
+    except EnvlabError:
+        return gr.update(interactive=False), gr.update(interactive=False), (run_id, None)
+    can_stop = not state.stop_requested if state.is_live else bool(state.job)
+    halt, again = (
+        gr.update(interactive=can and access.is_owner()) for can in (can_stop, state.status in ("stopped", "failed"))
+    )
+    return halt, again, (run_id, not state.is_live and state.revision)
 
 
 def stop(run_id: str) -> None:
@@ -119,10 +100,14 @@ def delete(run_id: str | None) -> Any:
     return pick_run()
 
 
+def _live_panel(name: str) -> gr.HTML:
+    return panel(elem_id=name, script=LIVE_SCRIPT % name)
+
+
 def build(page: Page) -> gr.HTML:
     """Returns the panel of charts, whose steps can be clicked."""
     notice = panel()
-    status = panel(elem_id="status")
+    _live_panel("status")
     with gr.Row():
         with gr.Column(scale=2, min_width=320):
             with gr.Row():
@@ -145,9 +130,9 @@ def build(page: Page) -> gr.HTML:
                     confirm = gr.Button("Delete it for good", variant="stop", min_width=80)
                     keep = gr.Button("Keep it", min_width=80)
         with gr.Column(scale=4, min_width=320):
-            charts = panel(elem_id="charts")
-            log = panel(elem_id="log")
-    seen, inputs = gr.State({}), page.form.inputs
+            charts = _live_panel("charts")
+            _live_panel("log")
+    inputs = page.form.inputs
 
     wire([go.click], start, inputs, [page.run], notice)
     wire([halt.click], stop, [page.run], [], notice, owner="stop a run")
@@ -160,12 +145,7 @@ def build(page: Page) -> gr.HTML:
     listen([keep.click, confirm.click, page.run.change], lambda: gr.update(visible=False), [], [asking])
     changes = [page.blocks.load, *(field.change for field in inputs)]
     listen(changes, preview, inputs, [equivalent], trigger_mode="always_last")
-    ticks = [gr.Timer(1).tick, page.run.change]
     listen(
-        ticks,
-        refresh,
-        [page.run, seen],
-        [seen, status, charts, log, halt, again, page.ended],
-        trigger_mode="always_last",
+        [page.stage.click, page.run.change], controls, [page.run], [halt, again, page.ended], trigger_mode="always_last"
     )
     return charts
