@@ -75,7 +75,7 @@ def build() -> gr.Blocks:
         role, notice = panel(elem_id="role"), panel()
         with gr.Row(visible=False, elem_id="door") as door:
             if access.has_sign_in():
-                gr.LoginButton(size="md", scale=0, min_width=260)
+                gr.LoginButton(icon=None, size="md", scale=0, min_width=260)
             password = gr.Textbox(
                 type="password",
                 label="Owner's password",
