@@ -146,9 +146,9 @@ def _fetch(store: RunStore, seen: dict[str, str], with_log: bool = True) -> Endi
             if name == "run.db":
                 ending = store.absorb(path)
             elif name == "worker.log":
-                lines = path.read_text("utf-8", "replace").splitlines()
-                print("".join(f"{line}\n" for line in lines[int(seen.get("lines", 0)) :]), end="", flush=True)
-                seen["lines"] = str(len(lines))
+                theirs, ours = (each.read_text("utf-8", "replace").splitlines() for each in (path, store.log_path))
+                known = set(ours)
+                print("".join(f"{line}\n" for line in theirs if line not in known), end="", flush=True)
             else:
                 (store.folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.move(path, store.folder / f".{path.name}")
