@@ -14,7 +14,7 @@ from pathlib import Path
 import training
 from envs import bundled
 
-OTHERS = ("adpolicy", "trading", "review_one_turn", "shop", "table", "gate")
+OTHERS = ("adpolicy", "trading", "review_one_turn", "office", "shop", "gate")
 DEFAULT_RUNS = ("triage:0", "triage:1", "triage:2", *(f"{name}:0" for name in OTHERS))
 
 

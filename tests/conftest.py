@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import subprocess
@@ -16,7 +17,10 @@ from training import make_spec
 from training.evaluation import held_out
 from training.runs import launch, worker
 from training.runs.home import open_run, stores
+from training.runs.processes import GC_THRESHOLD
 from training.spec import ModelSpec
+
+gc.set_threshold(*GC_THRESHOLD)
 
 
 @pytest.fixture(autouse=True)
@@ -101,6 +105,7 @@ def quick(tiny, monkeypatch):
         assert ended.status == status, open_run(ended.id).log_tail()
         return ended
 
+    gc.freeze()  # A run collects garbage between its phases, and need not search the libraries for it.
     run.spawn = launch.spawn
     monkeypatch.setattr(launch, "spawn", work)
     monkeypatch.setattr(worker.signal, "signal", lambda *_: None)

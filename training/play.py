@@ -6,8 +6,6 @@ import re
 import threading
 import time
 from collections.abc import Callable
-from functools import lru_cache
-from typing import Any
 
 from envs.connect.discovery import LATE_SLOT_SECONDS, connect
 from envs.connect.environment import Environment
@@ -24,7 +22,7 @@ from training.actions.formats import make_format
 from training.actions.prompt import Prompter
 from training.policies.advisors import council
 from training.policies.choice import PolicyName, make_policy, policy_spec
-from training.spec import ModelSpec, RunSpec
+from training.spec import RunSpec
 
 BASE64_FILE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
 _model_lock = threading.Lock()
@@ -179,16 +177,11 @@ class Game:
                 for seen, turn in zip(talk.users, talk.turns, strict=False)
             )
             return "\n\n".join([f"system: {talk.system}", *said, f"user: {talk.users[-1]}"])
-        tokenizer = _tokenizer(self.spec.model.model_dump_json())
+        from training.policies.loading import load_tokenizer
+
+        tokenizer = load_tokenizer(self.spec.model)
         dialogue = Dialogue(tokenizer, self.environment, self.spec.prompt, council(self.spec))
         return tokenizer.decode(dialogue.context_at(self.live.turns, self.live.observation))
-
-
-@lru_cache(2)
-def _tokenizer(model: str) -> Any:
-    from training.policies.loading import load_tokenizer
-
-    return load_tokenizer(ModelSpec.model_validate_json(model))
 
 
 def _json_object(text: str, what: str) -> dict:

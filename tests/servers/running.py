@@ -1,8 +1,10 @@
 """Runs an app on loopback in a thread, and can take it away and bring it back on the same port."""
 
+import os
 import socket
 import threading
 import time
+from pathlib import Path
 
 import uvicorn
 
@@ -12,11 +14,11 @@ def free_port():
         return free.getsockname()[1]
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=120, pause=0.2):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "The condition never came true."
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 
@@ -34,8 +36,13 @@ class Running:
         self.server = uvicorn.Server(config)
         self.thread = threading.Thread(target=self.server.run, daemon=True)
         self.thread.start()
-        until(lambda: self.server.started, 20)
+        until(lambda: self.server.started, 20, pause=0.01)
 
     def stop(self):
         self.server.should_exit = True
         self.thread.join(10)
+
+
+def has_logged(step):
+    """Whether any run has reached the step. Cheap enough for a server to ask at each message."""
+    return any(f"Step {step}/" in log.read_text() for log in Path(os.environ["ENVLAB_HOME"]).glob("*/worker.log"))

@@ -25,7 +25,9 @@ SETTINGS = {
 }
 # Forks a real worker for each place, after one loading of the libraries. Each is killed where it first calls it.
 KILLER = """
-import importlib, json, os, signal, sys
+import gc, importlib, json, os, signal, sys
+gc.disable()
+sys.modules["openenv.core.env_server.web_interface"] = None
 import envs.bundled.base, training.trainers.session, training.trainers.sft
 from training.evaluation import held_out
 from training.runs import launch, worker
@@ -34,6 +36,7 @@ from training.runs.home import open_run
 held_out.BLIND_REQUESTS_IN_PROCESS = 200
 store = open_run(sys.argv[1])
 for module, name, condition in json.loads(sys.argv[2]):
+    gc.freeze()
     if (pid := os.fork()) == 0:
         store.update(status="queued", **launch._owner(os.getpid()))
         *owners, last = name.split(".")

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 import training
 from tests.servers.handwritten import socket
-from tests.servers.running import free_port, until
+from tests.servers.running import free_port, has_logged, until
 from training import distribution, memory, presets, trl_options
 from training.policies.loading import load_model
 from training.runs.home import open_run
@@ -111,7 +111,7 @@ def test_two_processes_learn_what_one_does_through_a_stop_and_a_second_machine(s
     held = {"at": 3}
 
     def fault(count, message, game):
-        return "late" if held["at"] and any(len(run.steps) >= held["at"] for run in training.list_runs()) else None
+        return "late" if held["at"] and has_logged(held["at"]) else None
 
     app = socket(sessions=4, fault=fault, pay=lambda quiz, action, right: float(action["kind"] == "fruit"))
     settings = {

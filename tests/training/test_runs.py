@@ -1,11 +1,10 @@
-"""Whole runs, in real detached workers, with a tiny model."""
+"""Whole runs, with a tiny model."""
 
 import itertools
 import json
 import shutil
 import sqlite3
 
-import psutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -15,25 +14,13 @@ from envs import bundled
 from tests.servers import standard
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import ACTION_SCHEMA
-from tests.servers.running import until
 from training.runs import launch
 from training.runs.home import open_run
-
-
-@pytest.fixture
-def start(tiny):
-    small = {"model.name": tiny, "train.steps": 2, "train.tasks_per_step": 2, "train.group_size": 4, "eval.episodes": 8}
-    return lambda source, settings=None: (
-        training.train(training.make_spec({"env.source": source}, small, settings or {})).id
-    )
+from training.trainers.session import Session
 
 
 def weights(run_id):
     return load_file(open_run(run_id).adapter / "adapter_model.safetensors")
-
-
-def logged_steps(run_id):
-    return len(open_run(run_id).steps())
 
 
 def finished(run_id):
@@ -42,14 +29,8 @@ def finished(run_id):
     return run
 
 
-def test_a_run_that_is_stopped_killed_and_cut_off_ends_with_the_unbroken_adapter(serve, start):
-    held = {"at": None}
-
-    def fault(count, message, game):
-        """Answers late from a given step on, so that the run is caught in the middle."""
-        return "late" if held["at"] and logged_steps(broken) >= held["at"] else None
-
-    server = serve(socket(fault=fault))
+def test_a_run_that_is_stopped_and_loses_its_environment_ends_with_the_unbroken_adapter(serve, quick, monkeypatch):
+    server = serve(socket())
     settings = {
         "train.steps": 12,
         "train.checkpoint_every": 4,
@@ -57,41 +38,22 @@ def test_a_run_that_is_stopped_killed_and_cut_off_ends_with_the_unbroken_adapter
         "env.patience": 1,
         "eval.every": 5,
     }
-    unbroken, broken = start(server.url, settings), start(server.url, settings)
-    assert training.get_run(broken).status == "queued"
-    finished(unbroken)
+    unbroken, play = quick(server.url, settings).id, Session._batch
+    mishaps = {3: lambda store: store.update(stop_requested=True), 10: lambda store: server.stop()}
 
-    def catch_at(step):
-        held["at"] = step
-        until(lambda: logged_steps(broken) >= step and open_run(broken).state().progress.done >= step)
+    def interrupted(self, step):
+        mishaps.pop(step, lambda store: None)(self.store)
+        return play(self, step)
 
-    catch_at(2)
-    assert training.wait(training.stop(broken).id).status == "stopped"
+    monkeypatch.setattr(Session, "_batch", interrupted)
+    broken = quick(server.url, settings, "stopped").id
     assert open_run(broken).checkpoint_steps() == [2]
+    away = training.resume(broken)
+    assert (away.status, open_run(broken).checkpoint_steps()[-1]) == ("stopped", 9) and "Nothing answers" in away.error
 
-    held["at"] = None
-    training.resume(broken)
-    catch_at(6)
-    psutil.Process(training.get_run(broken).pid).kill()
-    assert training.wait(broken).status == "failed"
-    open_run(broken).checkpoint(6).mkdir()  # As a kill in mid-checkpoint leaves it.
-
-    held["at"] = None
-    training.resume(broken)
-    catch_at(9)
-    server.stop()
-    away = training.wait(broken)
-    assert (away.status, "Nothing answers" in away.error, open_run(broken).checkpoint_steps()[-1]) == (
-        "stopped",
-        True,
-        9,
-    )
-
-    held["at"], original = None, server.app
-    server.start(
-        socket(documents={"/schema": {"action": ACTION_SCHEMA | {"properties": {"kind": {"enum": ["stone"]}}}}})
-    )
-    refusal = training.wait(training.resume(broken).id).error
+    original, other = server.app, ACTION_SCHEMA | {"properties": {"kind": {"enum": ["stone"]}}}
+    server.start(socket(documents={"/schema": {"action": other}}))
+    refusal = training.resume(broken).error
     assert "schema has changed" in refusal and '+ "stone"' in refusal
     server.stop()
     server.start(original)

@@ -13,7 +13,7 @@ from PIL import Image
 
 import training
 from tests.servers.handwritten import socket
-from tests.servers.running import free_port, until
+from tests.servers.running import free_port, has_logged, until
 from tests.ui.hostile import HOSTILE, hostile_run
 from training.settings import read_toml
 
@@ -41,9 +41,7 @@ def test_ctrl_c_stops_at_a_checkpoint_and_resume_finishes_from_any_folder(envlab
         (tmp_path / name).mkdir()
         (tmp_path / name / "__init__.py").write_text("raise RuntimeError('This is the user\\'s own package.')")
     slow = {"on": True}
-    url = serve(
-        socket(fault=lambda *_: "late" if slow["on"] and any(run.steps for run in training.list_runs()) else None)
-    ).url
+    url = serve(socket(fault=lambda *_: "late" if slow["on"] and has_logged(1) else None)).url
     (tmp_path / "spec.toml").write_text(f'[env]\nsource = "{url}"\n[model]\nname = "{tiny}"\n[train]\nsteps = 99\n')
     sets = ["--set", "train.steps=8", "--set", "eval.episodes=4", "--set", "train.tasks_per_step=1"]
     process = subprocess.Popen(

@@ -10,7 +10,7 @@ import training
 from tests.schemas import Everything, Nested
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import best_action
-from tests.servers.running import free_port, until
+from tests.servers.running import free_port, has_logged, until
 from tests.ui.clicks import choose, paste_environment, press, tab, unfold
 from tests.ui.hostile import HOSTILE, hostile_run
 
@@ -54,7 +54,7 @@ def test_check_play_train_compare_and_read_with_a_reload_in_mid_run(arrive, serv
     gate = {"open": False}
 
     def slow(count, message, game):
-        return "late" if game.seed and not gate["open"] and any(run.steps for run in training.list_runs()) else None
+        return "late" if game.seed and not gate["open"] and has_logged(1) else None
 
     url, page = serve(socket(fault=slow)).url, arrive()
     paste_environment(page, url)

@@ -32,12 +32,18 @@ class Allowed:
         return np.unpackbits(np.frombuffer(self.bits, np.uint8), count=size, bitorder="little").astype(bool)
 
 
+@lru_cache(2)
+def _vocabulary(tokenizer: Any, size: int) -> LLTokenizer:
+    """Takes seconds, and each phase of a run needs it."""
+    return from_tokenizer(tokenizer, n_vocab=size)
+
+
 class Grammars:
     """Compiles each schema once for one tokenizer."""
 
     def __init__(self, tokenizer: Any, vocabulary: int, spec: ActionSpec) -> None:
         self.spec = spec
-        self.tokenizer = from_tokenizer(tokenizer, n_vocab=max(vocabulary, len(tokenizer)))
+        self.tokenizer = _vocabulary(tokenizer, max(vocabulary, len(tokenizer)))
         self.bytes = LLTokenizer("byte")
         self.everything = Allowed(bits=b"\xff" * (self.tokenizer.vocab_size // 8 + 1))
         self._compile = lru_cache(256)(lambda schema: Grammar(self, schema))

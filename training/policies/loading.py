@@ -1,5 +1,6 @@
 """Loads a model's weights, tokenizer and adapter for the hardware at hand."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +18,14 @@ transformers.utils.logging.disable_progress_bar()
 
 def load_tokenizer(spec: ModelSpec) -> Any:
     try:
-        return AutoTokenizer.from_pretrained(
-            model_folder(spec, weights=False), trust_remote_code=spec.trust_remote_code
-        )
+        return _tokenizer(model_folder(spec, weights=False), spec.trust_remote_code)
     except (OSError, ValueError) as error:
         raise EnvlabError(f"Cannot load the tokenizer of {spec.name}: {error}") from error
+
+
+@lru_cache(2)
+def _tokenizer(folder: Path, trust_remote_code: bool) -> Any:
+    return AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
 
 
 def load_model(spec: ModelSpec, adapter: Path | None = None, trainable: bool = False) -> Any:

@@ -25,6 +25,7 @@ from training.policies.choice import PolicyName, policy_spec
 from training.runs import inputs, preflight, storage
 from training.runs.home import home, open_run
 from training.runs.monitor import keep_safe
+from training.runs.processes import GC_THRESHOLD
 from training.runs.records import Progress, Provenance, Run
 from training.runs.store import RunStore
 from training.settings import changed, flatten
@@ -39,7 +40,8 @@ CHANGEABLE = (
 # With -P and this path, a `training` or `envs` in the user's own folder cannot shadow envlab's.
 # OpenEnv does without its web interface if that cannot be imported, which saves a worker the loading of Gradio.
 WORKER = (
-    f"import sys; sys.path.insert(0, {str(PACKAGES)!r}); sys.modules['openenv.core.env_server.web_interface'] = None; "
+    f"import gc, sys; gc.set_threshold{GC_THRESHOLD}; "
+    f"sys.path.insert(0, {str(PACKAGES)!r}); sys.modules['openenv.core.env_server.web_interface'] = None; "
     "from training.runs.worker import main; main(sys.argv[1])"
 )
 

@@ -12,6 +12,7 @@ import yaml
 from envs.errors import EnvlabError
 from training.distribution import PACKAGES
 
+GC_THRESHOLD = (50_000, 20, 20)  # At the default, a third of importing the model libraries is collection.
 STARTER = "ENVLAB_STARTER"
 WAIT_SECONDS = 6 * 3600  # The other processes wait through all that process 0 does alone.
 

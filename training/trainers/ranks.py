@@ -1,6 +1,7 @@
 """The train phase on several processes, under Accelerate. `python -m training.trainers.ranks` is one of them."""
 
 import contextlib
+import gc
 import os
 import sys
 import tempfile
@@ -14,7 +15,7 @@ import psutil
 from envs.errors import EnvlabError
 from training.runs.connection import connect_run
 from training.runs.monitor import Monitor, Stopped, failure
-from training.runs.processes import STARTER, WAIT_SECONDS
+from training.runs.processes import GC_THRESHOLD, STARTER, WAIT_SECONDS
 from training.runs.records import Progress
 from training.runs.store import RunStore
 from training.spec import RunSpec
@@ -24,6 +25,7 @@ Files = dict[str, bytes]
 
 def main(folder: str) -> None:
     """Only process 0 reads the run's folder, which other machines do not have."""
+    gc.set_threshold(*GC_THRESHOLD)
     import torch
     from accelerate import PartialState
 
