@@ -112,14 +112,16 @@ def best_of(
     tasks: Sequence[Task],
     episodes: int,
     watch: Callable[[int], None] = lambda ended: None,
+    finish: bool = True,
 ) -> tuple[int, list[list[Episode]]]:
     """The number of the best candidate, and what each played, in about `episodes` episodes.
 
     All play the first tasks; then the better half goes on, so that the budget goes to the contenders.
+    With `finish`, the winner then plays the remaining tasks.
     """
     played: list[list[Episode]] = [[] for _ in candidates]
     racing, done = list(range(min(len(candidates), max(FINALISTS, episodes // 2)))), 0
-    while done < len(tasks):
+    while done < len(tasks) and (finish or len(racing) > 1):
         last = len(racing) <= FINALISTS
         count = max(1, episodes // len(racing) // (1 if last else 2))
         if len(racing) * (len(tasks) - done) <= episodes:

@@ -52,7 +52,9 @@ def find_blind(environment: Environment, spec: RunSpec, watch: Watch) -> Policy:
     # A slow environment is asked less. On a quick one the budget, and so the choice, is always the same.
     requests = BLIND_REQUESTS_IN_PROCESS if environment.dialect == "in_process" else BLIND_REQUESTS
     episodes = int(min(requests / (1 + sum(len(each.turns) for each in seen) / len(seen)), BLIND_SECONDS / seconds))
-    return candidates[best_of(environment, candidates, tasks, max(FEWEST_BLIND_EPISODES, episodes), watch)[0]]
+    return candidates[
+        best_of(environment, candidates, tasks, max(FEWEST_BLIND_EPISODES, episodes), watch, finish=False)[0]
+    ]
 
 
 def baseline_policies(environment: Environment, spec: RunSpec, watch: Watch) -> dict[str, Policy]:
