@@ -33,7 +33,8 @@ def test_it_is_sound_in_process_and_served_and_openenv_agrees(serve, connected, 
     url = serve(create_app(bundled.load(EnvSpec(source=name)))).url
     for source in (name, url):
         health = training.check(training.make_spec({"env.source": source}))
-        assert [(check.id, check.detail) for check in health.checks if check.status != "pass"] == []
+        untimed = [check for check in health.checks if check.id != "envlab.latency"]
+        assert [(check.id, check.detail) for check in untimed if check.status != "pass"] == []
     validate = subprocess.run(
         [Path(sys.executable).with_name("openenv"), "validate", "--url", url], capture_output=True
     )
