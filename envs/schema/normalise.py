@@ -9,6 +9,7 @@ import math
 from typing import Any
 
 from jsonschema import Draft202012Validator
+from jsonschema.exceptions import UnknownType
 from llguidance import LLMatcher
 
 from envs.errors import SchemaError
@@ -49,7 +50,7 @@ def normalise(schema: Schema) -> tuple[Schema, list[str]]:
         node = normaliser.node(schema, "", ())
     except RecursionError:
         raise SchemaError(f"The action schema has over {MOST_DEPTH} levels.") from None
-    except (TypeError, AttributeError, ValueError, LookupError) as error:
+    except (TypeError, AttributeError, ValueError, LookupError, UnknownType) as error:
         raise SchemaError(f"The action schema is not valid JSON Schema: {error}.") from error
     objects = [_action(variant) for variant in variants(node) if variant.get("type") == "object"]
     if not objects:
@@ -145,6 +146,10 @@ class _Normaliser:
             if key in schema and type(schema[key]) not in ((int, float) if key in KEYWORDS["number"] else (int,)):
                 self.notes.append(f"`{key}` at `{path}`")
                 schema = _without(schema, key)
+        if schema.get("multipleOf", 1) <= 0 or any(
+            schema.get(key, 0) < 0 for key in ("maxItems", "maxLength", "maxProperties")
+        ):
+            raise SchemaError(f"`{path}` in the action schema has a size or a step below zero.")
         node = self.shape(schema, path, open_refs)
         self.notes += [f"`{key}` at `{path or 'the action'}`" for key in UNSUPPORTED if schema.get(key)]
         return {**node, **{key: schema[key] for key in ("description", "default") if key in schema}}
@@ -248,6 +253,8 @@ class _Normaliser:
         if item is None:
             return {"enum": [[]]}
         most = min(schema.get("maxItems", math.inf), max(fewest, MOST_ITEMS))
+        if most < fewest:
+            raise Unsatisfiable(f"No list fits `{path}` in the action schema.")
         return {"type": "array", "items": item, "minItems": fewest, "maxItems": most}
 
     def scalar(self, node: Schema, path: str) -> Schema:

@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import random
+import re
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from functools import cache
@@ -15,6 +16,7 @@ from envs.schema.normalise import Schema
 
 WORDS = ("yes", "no", "a", "b", "0", "1", "2", "check", "done", "next", "up", "left")
 OPEN_SPAN = 10
+MOST_WALKED_BYTES = 400
 MOST_LISTED_NUMBERS = 12
 
 
@@ -136,9 +138,13 @@ def _bytes() -> LLTokenizer:
 
 def _random_match(node: Schema, rng: random.Random) -> str:
     """Walks the string's grammar a byte at a time, preferring letters and digits."""
-    matcher = LLMatcher(_bytes(), LLMatcher.grammar_from_json_schema(node), log_level=0)
-    text = bytearray()
-    while not matcher.is_stopped():
+    # A pattern may match anywhere, and a walk that is free to wander would hardly ever spell it.
+    whole = node | {"pattern": f"^({node['pattern']})$"} if re.fullmatch(r"[^^$]+", node.get("pattern", "")) else node
+    grammar = LLMatcher.grammar_from_json_schema(whole)
+    if LLMatcher.validate_grammar(grammar):
+        grammar = LLMatcher.grammar_from_json_schema(node)
+    matcher, text = LLMatcher(_bytes(), grammar, log_level=0), bytearray()
+    while not matcher.is_stopped() and len(text) < node.get("minLength", 0) + MOST_WALKED_BYTES:
         allowed = [byte for byte, bias in enumerate(matcher.compute_logit_bias()[:256]) if bias]
         if not allowed:
             break
@@ -150,4 +156,4 @@ def _random_match(node: Schema, rng: random.Random) -> str:
             byte = rng.choice(marks if marks and rng.random() < 0.2 else plain or allowed)
         matcher.consume_token(byte)
         text.append(byte)
-    return json.loads(text)
+    return json.loads(text) if matcher.is_accepting() else "x"  # The caller validates, and tries again.

@@ -97,3 +97,8 @@ def test_a_schema_past_the_limits_is_refused(field):
 def test_an_observation_past_the_limits_is_named(serve, server, page, words):
     health = training.check(training.make_spec({"env.source": serve(server(show=lambda quiz: {"page": page()})).url}))
     assert words in health.summary and not health.trainable
+
+
+def test_a_pattern_without_anchors_is_sampled():
+    schema = {"type": "object", "properties": {"a": {"type": "string", "pattern": "ticket"}}, "required": ["a"]}
+    assert "ticket" in ActionSpace(schema, ActionSpec()).random({}, random.Random(0))["a"]
