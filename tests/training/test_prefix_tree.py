@@ -5,16 +5,19 @@ import random
 import numpy as np
 import pytest
 import torch
+from peft import LoraConfig, get_peft_model
 
 from envs.episode import Start
 from envs.records import Task
 from tests.models import random_model
 from training.actions.grammar import Allowed
+from training.policies import attention
 from training.policies import cache as cache_module
 from training.policies.cache import PrefixCache
 from training.policies.local import Choice
 from training.policies.network import Network
 from training.policies.sampling import Draws
+from training.policies.tree import PrefixTree
 from training.trainers.scoring import Row, micro_batches, score_rows
 
 VOCABULARY, PROMPT, WIDTH, TEMPERATURE = 512, 6, 14, 0.7
@@ -22,6 +25,8 @@ EVEN = Allowed(bits=np.packbits(np.arange(VOCABULARY) % 2 == 0, bitorder="little
 MODELS = {
     "llama": {},
     "qwen3": {},
+    "gpt2": {},
+    "mixtral": {"num_local_experts": 2},
     "mistral": {"sliding_window": 4},
     "gemma2": {"sliding_window": 4, "attn_logit_softcapping": None, "final_logit_softcapping": 1.0},
     "granite": {"logits_scaling": 4.0},
@@ -30,7 +35,13 @@ MODELS = {
 
 
 def network(kind="llama"):
-    return Network(random_model(kind, vocab_size=VOCABULARY, **MODELS[kind]))
+    model = random_model(kind, vocab_size=VOCABULARY, **MODELS[kind])
+    model.get_output_embeddings().requires_grad_(False)
+    return Network(model)
+
+
+def gradient_of(net, total):
+    return torch.autograd.grad(total, [weight for weight in net.model.parameters() if weight.requires_grad])
 
 
 def branching_rows():
@@ -55,25 +66,96 @@ def plain_scores(model, rows):
     ids = torch.tensor([[0] * (longest - len(row.ids)) + row.ids for row in rows])
     mask = (ids != 0).long()
     logits = model(input_ids=ids, attention_mask=mask, position_ids=(mask.cumsum(1) - 1).clamp(min=0)).logits
-    table = torch.zeros(len(rows), WIDTH)
+    table = torch.zeros(2, len(rows), WIDTH)
     for number, row in enumerate(rows):
         for choice in row.choices:
             allowed = list(choice.allowed.ids or range(0, VOCABULARY, 2))
             own = logits[number, longest - len(row.ids) + choice.place - 1, allowed] / TEMPERATURE
-            table[number, choice.place - PROMPT] = own.log_softmax(-1)[allowed.index(row.ids[choice.place])]
+            table[0, number, choice.place - PROMPT] = own.log_softmax(-1)[allowed.index(row.ids[choice.place])]
+            table[1, number, choice.place - PROMPT] = torch.distributions.Categorical(logits=own).entropy()
     return table
+
+
+def our_scores(net, rows):
+    scores = score_rows(net, rows, WIDTH, TEMPERATURE, pay_entropy=True)
+    return torch.stack([scores.log_probabilities, scores.entropies])
+
+
+def assert_equal_to_plain(net, rows, ours):
+    weights, plain = torch.randn(2, len(rows), WIDTH), plain_scores(net.model, rows)
+    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
+    gradients = [gradient_of(net, (table * weights).sum()) for table in (ours, plain)]
+    assert all(gradient.abs().max() > 0 for gradient in gradients[1])
+    torch.testing.assert_close(*gradients, atol=2e-4, rtol=1e-3)
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setitem(attention.SLACK, "cpu", 2)
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_log_probabilities_and_gradients_equal_the_plain_padded_computation(kind):
     net, rows = network(kind), branching_rows()
-    assert net.shares_prefixes([row.ids for row in rows]) == (kind in ("llama", "qwen3", "granite"))
-    weights = torch.randn(len(rows), WIDTH)
-    ours, plain = score_rows(net, rows, WIDTH, TEMPERATURE).log_probabilities, plain_scores(net.model, rows)
-    torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
-    gradients = [torch.autograd.grad((table * weights).sum(), list(net.model.parameters())) for table in (ours, plain)]
-    assert all(gradient.abs().max() > 0 for gradient in gradients[1])
-    torch.testing.assert_close(*gradients, atol=2e-4, rtol=1e-3)
+    assert net.shares_prefixes([row.ids for row in rows]) == (kind in ("llama", "qwen3", "granite", "gpt2", "mixtral"))
+    assert_equal_to_plain(net, rows, our_scores(net, rows))
+
+
+def test_a_model_that_cannot_attend_in_blocks_still_shares_prefixes():
+    model, rows = network().model, branching_rows()
+    model.set_attn_implementation("eager")
+    net = Network(model)
+    assert net.shares_prefixes([row.ids for row in rows]) and not net.in_blocks and network().in_blocks
+    assert_equal_to_plain(net, rows, our_scores(net, rows))
+
+
+def test_attention_grows_with_the_tree_and_not_with_its_square():
+    def pairs(branches):
+        tree = PrefixTree()
+        for branch in range(branches):
+            tree.add([*range(100), *[branch] * 50])
+        return sum(len(nodes) * len(keys) for nodes, keys in tree.blocks(range(len(tree)), 192))
+
+    assert pairs(200) <= 10.5 * pairs(20)
+
+
+@pytest.mark.parametrize(
+    ("kind", "batch_tokens", "sampled", "multiplied"),
+    [
+        ("llama", 1000, 8, "none"),
+        ("llama", 30, 8, "some"),  # Past its room, the tape holds only the layers' outputs.
+        ("llama", 2, 8, "all"),
+        ("llama", 1000, 5, "all"),  # Another process sampled the rest.
+        ("qwen3", 1000, 8, "none"),
+        ("mixtral", 1000, 8, "none"),
+    ],
+)
+def test_an_update_from_the_tape_equals_the_plain_computation(monkeypatch, kind, batch_tokens, sampled, multiplied):
+    model = get_peft_model(
+        network(kind).model, LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    )
+    net, rows = Network(model.eval()), branching_rows()
+    last, counts, forward = net.causal.model.layers[-1].self_attn.o_proj, [], torch.nn.Linear.forward
+    with net.taped(net.new_tape(batch_tokens)):
+        with torch.no_grad():
+            cache = PrefixCache(net)
+            for end in (PROMPT, PROMPT + 3, None):
+                cache.last_hidden([row.needed[:end] for row in reversed(rows[:sampled])])
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.nn.Linear, "forward", lambda m, x: counts.append((m, x.shape[-2])) or forward(m, x))
+            gradient_of(net, our_scores(net, rows).sum())
+        ours = our_scores(net, rows)
+    nodes = len({tuple(row.needed[:end]) for row in rows for end in range(1, len(row.needed) + 1)})
+    assert sum(n for m, n in counts if m is last) == {"none": 0, "some": nodes - 30, "all": nodes}[multiplied]
+    assert_equal_to_plain(net, rows, ours)
+
+
+def test_there_is_no_tape_for_layers_that_pass_on_more_than_their_output():
+    net, side = network(), {}
+    first, second = net.causal.model.layers
+    first.mlp.register_forward_hook(lambda module, inputs, output: side.update(state=output))
+    second.mlp.register_forward_hook(lambda module, inputs, output: output + side["state"].cos().flip(-1))
+    assert net.new_tape(100) is None and network().new_tape(100)
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral"])
@@ -105,10 +187,10 @@ def test_each_distinct_prefix_is_computed_once():
 
 
 def test_micro_batches_keep_groups_whole_unless_one_alone_is_too_large():
-    net, rows = network(), branching_rows()
-    assert micro_batches(net, rows, 4, 1000) == [list(range(8))]
-    assert micro_batches(net, rows, 4, 50) == [[0, 1, 2, 3], [4, 5, 6, 7]]
-    split = micro_batches(net, rows, 4, 20)
+    net, rows, groups = network(), branching_rows(), [range(4), range(4, 8)]
+    assert micro_batches(net, rows, groups, 1000) == [list(range(8))]
+    assert micro_batches(net, rows, groups, 50) == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    split = micro_batches(net, rows, groups, 20)
     assert len(split) > 2 and sorted(row for batch in split for row in batch) == list(range(8))
 
 

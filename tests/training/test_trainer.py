@@ -74,6 +74,7 @@ def step(connected, tokenizer, tmp_path):
         {},
         {"actions.grammar": False, "actions.max_tokens": 8},
         {"train.temperature": 0.6},
+        {"model.gradient_checkpointing": True},  # Without the tape, the trainer computes everything anew.
         {"train.credit": "step"},
         {"train.credit": "step", "prompt.history": 1},
     ],
@@ -125,6 +126,22 @@ def test_an_option_reaches_the_gradient_and_checkpointing_does_not(step, setting
     assert changes != all(
         torch.allclose(a, b, atol=1e-6) for a, b in zip(plain.gradients, other.gradients, strict=True)
     )
+
+
+@pytest.mark.parametrize("loss_type", ["dapo", "grpo", "bnpo"])
+def test_tied_groups_skip_the_backward_pass_and_the_gradient_stays(step, monkeypatch, loss_type):
+    settings = {"train.exploration": 0, "train.tasks_per_step": 6, "train.options.loss_type": loss_type}
+
+    def app():
+        return socket(pay=lambda quiz, action, right: float(right and quiz.seed % 2))
+
+    skipping = step(app(), settings)
+    monkeypatch.setattr(TreeGRPOTrainer, "_without_gradient", lambda self, advantages: set())
+    plain = step(app(), settings)
+    idle, active = skipping.inputs
+    assert idle["advantages"].abs().sum() == 0 < active["advantages"].abs().sum() and len(plain.inputs) == 1
+    assert skipping.trainer.batch.entropy == pytest.approx(plain.trainer.batch.entropy, rel=1e-4)
+    torch.testing.assert_close(skipping.gradients, plain.gradients, atol=1e-5, rtol=1e-3)
 
 
 def test_an_unscored_episode_has_no_advantage_and_no_loss(step):

@@ -32,15 +32,14 @@ class _NodeStore:
 
 
 class _Chunk(DynamicCache):
-    """What attention sees in one forward pass: the new nodes, and of the old ones only `keys`."""
+    """What attention sees in one forward pass: the earlier nodes, and the new ones."""
 
-    def __init__(self, store: _NodeStore, start: int, keys: Tensor | None) -> None:
+    def __init__(self, store: _NodeStore, start: int) -> None:
         super().__init__()
-        self.store, self.start, self.key_nodes = store, start, keys
+        self.store, self.start = store, start
 
     def update(self, keys: Tensor, values: Tensor, layer: int, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]:
-        whole = (self.store.write((layer, kind), self.start, new) for kind, new in enumerate((keys, values)))
-        return tuple(each if self.key_nodes is None else each.index_select(-2, self.key_nodes) for each in whole)
+        return tuple(self.store.write((layer, kind), self.start, new) for kind, new in enumerate((keys, values)))
 
 
 class PrefixCache:
@@ -59,21 +58,13 @@ class PrefixCache:
         network = self.network
         if not network.shares_prefixes(sequences):
             return torch.cat([network.padded_hidden([ids], [[len(ids) - 1]]) for ids in sequences])
-        if len(self.tree) > self.limit:
+        if len(self.tree) > max(self.limit, network.tape.most_nodes if network.tape else 0):
             self._keep_only(sequences)
         done = len(self.tree)
         leaves = [self.tree.add(ids)[-1] for ids in sequences]
         for start in range(done, len(self.tree), CHUNK_TOKENS):
             nodes = range(start, min(start + CHUNK_TOKENS, len(self.tree)))
-            keys: Ids = self.tree.lineage(nodes)
-            picked = None
-            if len(keys) < 0.7 * nodes.stop:
-                picked = torch.tensor(keys, device=network.device)
-            else:
-                keys = range(nodes.stop)  # Masking the few others is cheaper than copying the rest.
-            self.store.write(
-                "hidden", start, network.run_nodes(self.tree, nodes, keys, _Chunk(self.store, start, picked))
-            )
+            self.store.write("hidden", start, network.run_nodes(self.tree, nodes, _Chunk(self.store, start)))
             self.computed_tokens += len(nodes)
         return self.store.tensors["hidden"][leaves]
 

@@ -1,18 +1,23 @@
 """A causal language model as two halves: hidden states of sequences, and the head at a branch."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from transformers import DynamicCache
 
 from envs.errors import EnvlabError
 from training.actions.grammar import Allowed
+from training.policies import attention
+from training.policies.tape import Tape
 from training.policies.tree import PrefixTree
 
 Ids = Sequence[int]
+TRIAL = [[5, 6, 7, 8], [5, 9, 7, 8]]
 
 
 class Network:
@@ -24,6 +29,9 @@ class Network:
         self.device = self.head.weight.device
         self.softcap = getattr(self.config, "final_logit_softcapping", None)
         self.scale = getattr(self.config, "logit_scale", None) or 1 / (getattr(self.config, "logits_scaling", 0) or 1)
+        self.tape: Tape | None = None
+        self.in_blocks = False
+        self.tolerance = 1e-3 if self.head.weight.dtype == torch.float32 else 5e-2
         self.tree_depth = self._measure_tree_depth()
 
     @property
@@ -40,7 +48,7 @@ class Network:
     def tree_hidden(self, sequences: Sequence[Ids], places: Sequence[Ids]) -> Tensor:
         tree = PrefixTree()
         wanted = [nodes[p] for nodes, row in zip(map(tree.add, sequences), places, strict=True) for p in row]
-        return self.run_nodes(tree, range(len(tree)), range(len(tree)))[wanted]
+        return self.run_nodes(tree, range(len(tree)))[wanted]
 
     def padded_hidden(self, sequences: Sequence[Ids], places: Sequence[Ids]) -> Tensor:
         """The plain computation. Padding is on the right, where a causal model cannot see it."""
@@ -51,18 +59,56 @@ class Network:
         wanted = [rows[tuple(ids)] * width + p for ids, row in zip(sequences, places, strict=True) for p in row]
         return states.flatten(0, 1)[wanted]
 
-    def run_nodes(self, tree: PrefixTree, nodes: Ids, keys: Ids, cache: Any = None) -> Tensor:
-        """Runs tree nodes as one row, each at its depth and seeing only its ancestors among `keys`."""
-        hidden_from = torch.from_numpy(~tree.visibility(nodes, keys)).to(self.device)
-        dtype = self.head.weight.dtype
-        mask = torch.zeros(hidden_from.shape, dtype=dtype, device=self.device)
-        return self.causal.base_model(
-            input_ids=torch.tensor([[tree.tokens[node] for node in nodes]], device=self.device),
-            position_ids=torch.tensor([[tree.depths[node] for node in nodes]], device=self.device),
-            attention_mask=mask.masked_fill_(hidden_from, torch.finfo(dtype).min)[None, None],
-            use_cache=cache is not None,
-            **({} if cache is None else {"cache": cache}),
-        ).last_hidden_state[0]
+    def run_nodes(self, tree: PrefixTree, nodes: range, cache: Any = None) -> Tensor:
+        """Runs tree nodes as one row, each at its depth and seeing only its ancestors. `cache` holds earlier nodes."""
+        like, options = self.head.weight.detach(), {} if cache is None else {"cache": cache}
+        if self.in_blocks:
+            options["tree_blocks"] = attention.Blocks.of(tree, nodes, like)
+            mask = like.new_zeros(()).expand(len(nodes), nodes.stop)  # Unread; it keeps the model from making one.
+        else:
+            mask = attention.additive_mask(tree, nodes, range(nodes.stop), like)
+        taping: AbstractContextManager[None] = nullcontext()
+        if self.tape:
+            taping = self.tape.replaying(tree, self.device) if cache is None else self.tape.recording(tree, nodes)
+        with taping:
+            return self.causal.base_model(
+                input_ids=torch.tensor([tree.tokens[nodes.start : nodes.stop]], device=self.device),
+                position_ids=torch.tensor([tree.depths[nodes.start : nodes.stop]], device=self.device),
+                attention_mask=mask[None, None],
+                use_cache=cache is not None,
+                **options,
+            ).last_hidden_state[0]
+
+    @contextmanager
+    def taped(self, tape: Tape | None) -> Iterator[None]:
+        """Within it, passes with a cache record, and the others replay."""
+        self.tape = tape
+        try:
+            yield
+        finally:
+            self.tape = None
+
+    def new_tape(self, batch_tokens: int) -> Tape | None:
+        """None if a trial shows that replay changes the gradient, as where layers pass on more than their output."""
+        tape, tree = Tape(self.causal.base_model, batch_tokens), PrefixTree()
+        weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+        for ids in TRIAL:
+            tree.add(ids)
+
+        def gradient() -> Tensor:
+            total = self.run_nodes(tree, range(len(tree))).float().sin().sum()
+            return torch.cat([each.flatten() for each in torch.autograd.grad(total, weights, materialize_grads=True)])
+
+        if not self.tree_depth:
+            return None
+        expected = gradient()
+        with self.taped(tape), suppress(KeyError, RuntimeError, TypeError):
+            with torch.no_grad():
+                self.run_nodes(tree, range(len(tree)), DynamicCache())
+            if (gradient() - expected).norm() <= self.tolerance * expected.norm():
+                tape.forget()
+                return tape
+        return None
 
     def logits(self, hidden: Tensor, tokens: list[int] | None = None) -> Tensor:
         weight, bias = self.head.weight, self.head.bias
@@ -93,21 +139,24 @@ class Network:
         It is wrong past a sliding window, and always for recurrent layers and for positions that do not
         come from position ids.
         """
-        sequences, places = [[5, 6, 7, 8], [5, 9, 7, 8]], [[3], [3]]
+        sequences, places = TRIAL, [[3], [3]]
         training = self.model.training
         self.model.eval()
         try:
             expected = self.causal(input_ids=torch.tensor(sequences, device=self.device)).logits[:, -1].float()
-            tolerance = (1e-3 if self.head.weight.dtype == torch.float32 else 5e-2) * expected.abs().max()
+            tolerance = self.tolerance * expected.abs().max()
             if (self.logits(self.padded_hidden(sequences, places)) - expected).abs().max() > tolerance:
                 raise EnvlabError(f"envlab cannot read the output layer of {self.config.model_type} models.")
             layers = set(getattr(self.config, "layer_types", None) or ())
             if layers - {"full_attention", "sliding_attention"} or getattr(self.causal, "_is_stateful", False):
                 return 0
-            try:
-                if (self.logits(self.tree_hidden(sequences, places)) - expected).abs().max() > tolerance:
-                    return 0
-            except (RuntimeError, TypeError, ValueError):
+            if self.causal.config._attn_implementation == "sdpa" and self.causal.is_backend_compatible():
+                self.causal.set_attn_implementation(attention.NAME)
+            for self.in_blocks in (True, False):
+                with suppress(RuntimeError, TypeError, ValueError):
+                    if (self.logits(self.tree_hidden(sequences, places)) - expected).abs().max() <= tolerance:
+                        break
+            else:
                 return 0
         finally:
             self.model.train(training)

@@ -39,13 +39,35 @@ class PrefixTree:
                 return depth
         return len(ids)
 
+    def twins(self, other: "PrefixTree") -> list[int | None]:
+        """For each node of the other tree, the node here with the same prefix."""
+        found: dict[int, int | None] = {ROOT: ROOT}
+        for node, (parent, token) in enumerate(zip(other.parents, other.tokens, strict=True)):
+            above = found[parent]
+            found[node] = None if above is None else self._children.get((above, token))
+        return list(found.values())[1:]
+
+    def blocks(self, nodes: range, slack: int) -> list[tuple[range, list[int]]]:
+        """Cuts the nodes into runs, each with its lineage. A run ends where that is mostly of other branches."""
+        blocks, start, seen = [], nodes.start, {ROOT}
+        for node in nodes:
+            depth = self.depths[node]
+            if len(seen) - depth > max(slack, depth):
+                blocks.append(range(start, node))
+                start, seen = node, {ROOT}
+            self._climb(node, seen)
+        return [(block, self.lineage(block)) for block in (*blocks, range(start, nodes.stop))]
+
+    def _climb(self, node: int, seen: set[int]) -> None:
+        while node not in seen:
+            seen.add(node)
+            node = self.parents[node]
+
     def lineage(self, nodes: Iterable[int]) -> list[int]:
         """The nodes and all their ancestors, in order."""
         seen = {ROOT}
         for node in nodes:
-            while node not in seen:
-                seen.add(node)
-                node = self.parents[node]
+            self._climb(node, seen)
         return sorted(seen - {ROOT})
 
     def visibility(self, nodes: Sequence[int], keys: Sequence[int]) -> np.ndarray:

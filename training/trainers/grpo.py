@@ -6,7 +6,7 @@ methods is in this file, and `tests/training/test_trl_contract.py` fails if one 
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -61,6 +61,9 @@ class TreeGRPOTrainer(GRPOTrainer):
             reward_funcs=self._reward,
             **kwargs,
         )
+        # Not where the update differs from sampling, or where memory is to be saved.
+        repeats_sampling = args.disable_dropout and not args.use_vllm and not args.activation_checkpointing
+        self.tape = network.new_tape(batch_tokens) if repeats_sampling else None
         # Scoring runs inside the wrapped model's forward, where DDP and autocast expect it.
         forward = network.causal.forward
         network.causal.forward = lambda *a, run=None, **k: run() if run else forward(*a, **k)
@@ -68,7 +71,8 @@ class TreeGRPOTrainer(GRPOTrainer):
     def _rollout(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
         self.model.eval()
         try:
-            self.batch = self.collect(self.state.global_step + 1)
+            with self.network.taped(self.tape):
+                self.batch = self.collect(self.state.global_step + 1)
         finally:
             self.model.train()
         rows = self.batch.rows
@@ -87,19 +91,41 @@ class TreeGRPOTrainer(GRPOTrainer):
         self._rows, accelerator = None, self.accelerator
         whole = self._generate_and_score_completions(inputs)
         batch, loss = self.batch, torch.zeros((), device=accelerator.device)
-        parts = self._micro_batches()
+        idle = self._without_gradient(whole["advantages"].tolist())
+        parts = self._micro_batches(idle) + self._micro_batches(set(range(len(batch.rows))) - idle)
         for rows in parts:
             part = {name: value[rows] if value.dim() else value for name, value in whole.items()}
             self._rows, self._share = [batch.rows[index] for index in rows], self._share_of(part, whole)
+            # The last backward pass is the one that joins the processes' gradients, so there always is one.
+            if rows is not parts[-1] and rows[0] in idle:
+                with torch.no_grad():
+                    self._compute_loss(model, part)
+                continue
             with contextlib.nullcontext() if rows is parts[-1] else accelerator.no_sync(model):
                 loss += super().training_step(model, part, num_items_in_batch)
+        if self.tape:
+            self.tape.forget()
         found = accelerator.gather(torch.tensor([[batch.entropy, batch.logprob_gap]], device=accelerator.device))
         batch.entropy = float(found[:, 0].sum() / whole["num_items_in_batch"].clamp(min=1))
         batch.logprob_gap, batch.advantages = float(found[:, 1].max()), accelerator.gather(whole["advantages"]).tolist()
         return loss
 
-    def _micro_batches(self) -> list[list[int]]:
-        return micro_batches(self.network, self.batch.rows, self.num_generations, self.batch_tokens)
+    def _groups(self) -> list[range]:
+        size = self.num_generations
+        return [range(start, start + size) for start in range(0, len(self.batch.rows), size)]
+
+    def _without_gradient(self, advantages: list[float]) -> set[int]:
+        """The rows of tied groups that no other term of the loss reaches. They are scored only for the metrics."""
+
+        def is_idle(row: int) -> bool:
+            is_explored = self.exploration and any(choice.allowed.ids for choice in self.batch.rows[row].choices)
+            return not (advantages[row] or is_explored or self.beta or self.entropy_bonus)
+
+        return {row for group in self._groups() if all(map(is_idle, group)) for row in group}
+
+    def _micro_batches(self, rows: Container[int]) -> list[list[int]]:
+        groups = [group for group in self._groups() if group[0] in rows]
+        return micro_batches(self.network, self.batch.rows, groups, self.batch_tokens)
 
     def _share_of(self, part: dict[str, Tensor], whole: dict[str, Tensor]) -> float:
         """The weight of a micro-batch, where TRL's loss is a mean over it and not a sum."""
@@ -117,16 +143,18 @@ class TreeGRPOTrainer(GRPOTrainer):
     ) -> tuple[Tensor, Tensor | None, None]:
         def score(rows: list[Row]) -> Scores:
             def run() -> tuple[Tensor, ...]:
-                return tuple(vars(score_rows(self.network, rows, logits_to_keep, self.temperature)).values())
+                scores = score_rows(self.network, rows, logits_to_keep, self.temperature, bool(self.entropy_bonus))
+                return tuple(vars(scores).values())
 
             return Scores(*model(run=run))
 
         if self._rows is None:  # The reference policy, over the whole batch.
             reference = torch.zeros(len(input_ids), logits_to_keep, device=input_ids.device)
-            for rows in self._micro_batches():
+            for rows in self._micro_batches(range(len(input_ids))):
                 reference[rows] = score([self.batch.rows[index] for index in rows]).log_probabilities
             return reference, None, None
-        self._scores = score(self._rows)
+        with self.network.taped(self.tape):
+            self._scores = score(self._rows)
         return self._scores.log_probabilities, self._scores.entropies.detach(), None
 
     def _compute_loss(self, model: Any, inputs: dict[str, Tensor]) -> Tensor:

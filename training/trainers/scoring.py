@@ -1,11 +1,11 @@
 """Episodes as rows for TRL, and the log-probabilities of their chosen tokens."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.utils.checkpoint import checkpoint
 
 from envs.records import Episode
 from training.actions.grammar import Allowed
@@ -55,7 +55,10 @@ class Scores:
     spreads: Tensor  # at closed choices, minus the divergence of the policy from an even choice
 
 
-def score_rows(network: Network, rows: Sequence[Row], width: int, temperature: float) -> Scores:
+def score_rows(
+    network: Network, rows: Sequence[Row], width: int, temperature: float, pay_entropy: bool = False
+) -> Scores:
+    """Free choices have no gradient of their entropy, unless `pay_entropy`."""
     table = torch.zeros(3, len(rows) * width, device=network.device)
     scored = [row for row in rows if row.choices]
     if not scored:
@@ -73,27 +76,41 @@ def score_rows(network: Network, rows: Sequence[Row], width: int, temperature: f
     chunks = [closed, *(free[i : i + FREE_BRANCHES_AT_ONCE] for i in range(0, len(free), FREE_BRANCHES_AT_ONCE))]
     for chunk in filter(None, chunks):
         places, tokens, branches = zip(*(cells[i] for i in chunk), strict=True)
-        arguments = network, hidden[chunk], tokens, branches, temperature
-        # Recomputing the full head in the backward pass keeps one chunk of logits alive, not all of them.
-        scores = _score(*arguments) if chunk is closed else checkpoint(_score, *arguments, use_reentrant=False)
-        table = table.index_copy(1, torch.tensor(places, device=network.device), scores)
+        score = functools.partial(_score, network, tokens, branches, temperature)
+        scores = score(hidden[chunk]) if chunk is closed else _linearised(score, hidden[chunk], 1 + pay_entropy)
+        table = table.index_copy(1, torch.tensor(places, device=network.device), torch.stack(scores))
     return Scores(*table.view(3, len(rows), width))
 
 
+def _linearised(score: Callable[[Tensor], list[Tensor]], hidden: Tensor, with_gradient: int) -> list[Tensor]:
+    """The same scores, and the same gradient for the first few, without keeping a vocabulary of logits a token.
+
+    Each depends on one hidden state and on the frozen head, so its gradient is one vector that is known at once.
+    """
+    if not hidden.requires_grad:
+        return score(hidden)
+    scores = score(state := hidden.detach().requires_grad_())
+    slopes = [torch.autograd.grad(each.sum(), state, retain_graph=True)[0] for each in scores[:with_gradient]]
+    nothing = (hidden - hidden.detach()).float()
+    moving = [each.detach() + (nothing * slope).sum(-1) for each, slope in zip(scores, slopes, strict=False)]
+    return moving + [each.detach() for each in scores[with_gradient:]]
+
+
 def _score(
-    network: Network, hidden: Tensor, tokens: Sequence[int], branches: Sequence[Allowed], temperature: float
-) -> Tensor:
+    network: Network, tokens: Sequence[int], branches: Sequence[Allowed], temperature: float, hidden: Tensor
+) -> list[Tensor]:
     logs, columns = network.log_probabilities(hidden, branches, temperature)
     chosen = [columns.index(token) for token in tokens] if columns else list(tokens)
-    allowed = logs.isfinite()
+    own, allowed = logs[range(len(chosen)), chosen], logs > -torch.inf
     logs = logs.masked_fill(~allowed, 0)
     entropy = -(logs.exp() * logs).sum(-1)
+    if not columns:
+        return [own, entropy, torch.zeros_like(entropy)]
     count = allowed.sum(-1)
-    spread = logs.sum(-1) / count + count.log() if columns else torch.zeros_like(entropy)
-    return torch.stack([logs[range(len(chosen)), chosen], entropy, spread])
+    return [own, entropy, logs.sum(-1) / count + count.log()]
 
 
-def micro_batches(network: Network, rows: Sequence[Row], group_size: int, most_tokens: int) -> list[list[int]]:
+def micro_batches(network: Network, rows: Sequence[Row], groups: Sequence[range], most_tokens: int) -> list[list[int]]:
     """Row numbers in batches of about `most_tokens`. A group is split only if it alone is too large."""
     shared = network.shares_prefixes([row.needed for row in rows])
 
@@ -107,12 +124,11 @@ def micro_batches(network: Network, rows: Sequence[Row], group_size: int, most_t
         return len(tree)
 
     batches: list[list[int]] = [[]]
-    for start in range(0, len(rows), group_size):
-        group = list(range(start, start + group_size))
+    for group in map(list, groups):
         # Rows that share the most stay neighbours when a group has to be split.
         pieces = [group] if cost(group) <= most_tokens else [[i] for i in sorted(group, key=lambda i: rows[i].ids)]
         for piece in pieces:
             if batches[-1] and cost(batches[-1] + piece) > max(most_tokens, 1.25 * cost(piece)):
                 batches.append([])
             batches[-1] += piece
-    return batches
+    return batches if groups else []
