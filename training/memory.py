@@ -15,7 +15,6 @@ from training.spec import RunSpec
 
 GB = 2**30
 LIBRARIES = 0.8 * GB
-TAPED_BATCHES = 8  # Of how many times `train.batch_tokens` the sampler keeps each layer's output for the update.
 WAYS_OUT = "Lower `train.batch_tokens`, set `model.gradient_checkpointing`, or set `train.backend` to transformers"
 SMALLER = "set `model.precision` to 4bit, or choose a smaller `model.name`"
 

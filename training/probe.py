@@ -18,8 +18,8 @@ from training.spec import RunSpec
 from training.trainers.rollouts import play_groups, training_rewards
 
 PROBED_GROUPS = 4
-# Measured on a CPU: an update costs about 1.7 times its sampling, and an evaluation's turn half a group's.
-UPDATE_COST = 1.7
+# Measured on a CPU: an update costs about 1.2 times its sampling, and an evaluation's turn half a group's.
+UPDATE_COST = 1.2
 EVALUATION_TURN_COST = 0.5
 
 

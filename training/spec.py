@@ -91,6 +91,9 @@ class TrainSpec(Section):
     exploration: float = Field(
         default=0.1, ge=0, description="Weight of the term that keeps every closed choice in play."
     )
+    replace_tied: int = Field(
+        default=0, ge=0, le=16, description="Times a step that each tied group is replaced by one on a fresh task."
+    )
     temperature: float = Field(default=1.0, gt=0, description="Sampling temperature in training.")
     checkpoint_every: int = Field(default=10, ge=1, description="Steps between checkpoints.")
     keep_checkpoints: int = Field(default=3, ge=1, description="How many of the latest checkpoints stay on disk.")

@@ -15,6 +15,7 @@ import yaml
 from envs.connect.address import Address
 from envs.connect.lease import scratch_folder
 from envs.errors import Unreachable
+from envs.ports import free_port
 from envs.secrets import without_secrets
 from envs.seeds import derive
 
@@ -45,8 +46,7 @@ class FolderServer:
     def __init__(self, folder: Path, python: str | None) -> None:
         own = folder / ".venv" / "bin" / "python"
         self.folder, self.python = folder, python or (str(own) if own.exists() else sys.executable)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port = free.getsockname()[1]
+        self.port = free_port()
         self.address = Address(f"http://127.0.0.1:{self.port}")
         self.log_path = scratch_folder() / f"server-{derive(str(folder)):x}-{self.port}.log"
         self.process: subprocess.Popen[bytes] | None = None

@@ -7,11 +7,11 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 
 from envs.health.exam import MOST_REQUESTS
 from envs.health.report import TITLES
+from envs.ports import free_port
 from tests.policies import Rule, play_held_out
 from tests.servers import standard
 from tests.servers.handwritten import SCHEMA, http, socket
 from tests.servers.quiz import ACTION_SCHEMA, Quiz
-from tests.servers.running import free_port
 from training import check, make_spec
 from training.probe import check_stream
 

@@ -1,17 +1,13 @@
 """Runs an app on loopback in a thread, and can take it away and bring it back on the same port."""
 
 import os
-import socket
 import threading
 import time
 from pathlib import Path
 
 import uvicorn
 
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        return free.getsockname()[1]
+from envs.ports import free_port
 
 
 def until(condition, seconds=120, pause=0.2):

@@ -14,8 +14,9 @@ import torch
 from safetensors.torch import load_file
 
 import training
+from envs.ports import free_port
 from tests.servers.handwritten import socket
-from tests.servers.running import free_port, has_logged, until
+from tests.servers.running import has_logged, until
 from training import distribution, memory, presets, trl_options
 from training.policies.loading import load_model
 from training.runs.home import open_run

@@ -115,6 +115,18 @@ def test_a_run_that_would_learn_from_nonsense_is_refused(serve, quick, app, sett
     assert (run.status, run.steps) == ("failed", []) and words in run.error
 
 
+def test_tied_groups_are_replaced_and_the_step_reports_what_came_first(serve, quick):
+    url = serve(socket(pay=lambda quiz, action, right: float(right and quiz.seed % 2))).url
+    plain, run = (quick(url, {"train.steps": 1, "train.tasks_per_step": 6, "train.replace_tied": n}) for n in (0, 1))
+    [first], [step] = plain.steps, run.steps
+    assert (step.reward, step.tied_share) == (first.reward, first.tied_share) and 0 < step.tied_share < 1
+    episodes = list(training.episodes(run.id, "train"))
+    fresh = [episode for episode in episodes if episode.group >= 6]
+    assert len(fresh) == round(24 * step.tied_share) and len(episodes) == 24 + len(fresh)
+    assert len({episode.task for episode in episodes}) == len(episodes) // 4
+    assert any(episode.advantage for episode in fresh)
+
+
 def test_forced_training_counts_unscored_episodes_and_never_makes_them_zero(serve, quick):
     payouts = itertools.cycle([1.0, 1.0, float("nan")])
     run = quick(serve(socket(turns=1, pay=lambda *_: next(payouts))).url, {"train.force": True})

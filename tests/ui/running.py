@@ -9,7 +9,8 @@ from pathlib import Path
 
 import httpx
 
-from tests.servers.running import free_port, until
+from envs.ports import free_port
+from tests.servers.running import until
 
 
 class Dashboard:

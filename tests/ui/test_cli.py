@@ -12,8 +12,9 @@ import pytest
 from PIL import Image
 
 import training
+from envs.ports import free_port
 from tests.servers.handwritten import socket
-from tests.servers.running import free_port, has_logged, until
+from tests.servers.running import has_logged, until
 from tests.ui.hostile import HOSTILE, hostile_run
 from training.settings import read_toml
 

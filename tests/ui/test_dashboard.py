@@ -7,10 +7,11 @@ import pytest
 from playwright.sync_api import expect
 
 import training
+from envs.ports import free_port
 from tests.schemas import Everything, Nested
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import best_action
-from tests.servers.running import free_port, has_logged, until
+from tests.servers.running import has_logged, until
 from tests.ui.clicks import choose, paste_environment, press, tab, unfold
 from tests.ui.hostile import HOSTILE, hostile_run
 

@@ -45,7 +45,7 @@ def _ties(steps: Sequence[Step]) -> Iterator[Diagnosis]:
     kind, share = next(iter(mix.most_common(1)), ("", 0))
     had_signal = len(steps) > WINDOW and _mean(first, "tied_share") < 0.7
     if at_the_top and not had_signal and reward - _mean(steps[:2], "reward") <= 0.1 * abs(best):
-        fix = "The model already solves these tasks. Choose harder ones in `env.tasks`."
+        fix = "The model already solves these tasks. Choose harder ones in `env.tasks`, or set `train.replace_tied`."
         yield Diagnosis(id="too_easy", title="Groups tie: too easy", evidence=evidence, fix=fix)
     elif not at_the_top and (had_signal or (share / len(recent) > 0.9 and _mean(recent, "entropy") < 0.05)):
         evidence += f" `{kind}` is {share / len(recent):.0%} of actions; the best score so far was {best:.3g}."

@@ -2,6 +2,7 @@
 
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 from pydantic import BaseModel
 
@@ -37,6 +38,11 @@ class Step(BaseModel):
 MOST_ACTION_KINDS = 12
 
 
+def is_tied(rewards: Sequence[float | None]) -> bool:
+    paid = [reward for reward in rewards if reward is not None]
+    return max(paid, default=0) - min(paid, default=0) < 1e-9
+
+
 def summarise(step: int, episodes: list[Episode], rewards: list[float | None], actions: ActionSpace) -> Step:
     """`rewards` are what the trainer was given, one for each episode."""
     paid = [(episode, reward) for episode, reward in zip(episodes, rewards, strict=True) if reward is not None]
@@ -44,7 +50,7 @@ def summarise(step: int, episodes: list[Episode], rewards: list[float | None], a
     groups = defaultdict(list)
     for episode, reward in paid:
         groups[episode.group].append(reward)
-    tied = [group[0] for group in groups.values() if max(group) - min(group) < 1e-9]
+    tied = [group[0] for group in groups.values() if is_tied(group)]
     turns = [turn for episode in episodes for turn in episode.turns]
     count = max(len(turns), 1)
     parts: dict[str, float] = defaultdict(float)

@@ -114,7 +114,8 @@ def _follow(store: RunStore, monitor: Monitor, job: str) -> tuple[str, Ending | 
                 stage = _stage(job)  # Before the files, so that the last of them cannot be missed.
                 ending, heard = _fetch(store, seen) or ending, time.monotonic()
                 for step in store.steps()[tracked:] if "run.db" in seen else []:
-                    trackers.log(tracked := step.step, step.model_dump(exclude={"step", "actions"}))
+                    trackers.log_step(step)
+                    tracked = step.step
                 if stage not in LIVE_STAGES:
                     return stage, ending
             except HubError:

@@ -15,8 +15,10 @@ from torch import Tensor
 from torch.nn import Linear, Module
 from transformers import GradientCheckpointingLayer
 
-from training.memory import TAPED_BATCHES
 from training.policies.tree import PrefixTree
+
+# Layers' outputs are small. For this many batches, a full tape is about the size of one batch's activations.
+TAPED_BATCHES = 8
 
 
 class _KnownProduct(torch.autograd.Function):

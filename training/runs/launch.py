@@ -124,8 +124,8 @@ def resume(run_id: str, settings: Mapping[str, Any] | None = None) -> Run:
     store = open_run(run_id)
     earlier = store.spec()
     spec = changed(earlier, settings or {})
-    for key, value in flatten(spec).items():
-        if value != flatten(earlier)[key] and key not in CHANGEABLE:
+    for (key, value), old in zip(flatten(spec).items(), flatten(earlier).values(), strict=True):
+        if value != old and key not in CHANGEABLE:
             raise EnvlabError(f"`{key}` cannot change in a resume; only {', '.join(CHANGEABLE)} can. Start a new run.")
     if store.state().job and spec.job != earlier.job:
         raise EnvlabError(f"The job of {run_id} may still be running. Stop the run first, or resume it unchanged.")

@@ -1,7 +1,6 @@
 """Starts this machine's processes of a run from Accelerate's config file."""
 
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import yaml
 
 from envs.errors import EnvlabError
+from envs.ports import free_port
 from training.distribution import PACKAGES
 
 GC_THRESHOLD = (50_000, 20, 20)  # At the default, a third of importing the model libraries is collection.
@@ -40,8 +40,7 @@ def start_processes(path: str | None, folder: str = "") -> "subprocess.Popen[byt
     if path is None or (config := read_config(path))["distributed_type"] == "NO":
         return subprocess.Popen([sys.executable, *program], env=os.environ | settings)
     machines = int(config.get("num_machines", 1))
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = config.get("main_process_port") or (free.getsockname()[1] if machines == 1 else 29500)
+    port = config.get("main_process_port") or (free_port() if machines == 1 else 29500)
     each = int(config["num_processes"]) // machines
     if config["distributed_type"] == "MULTI_CPU":
         # Accelerate's launcher needs MPI for CPUs. Torch's does not, and Accelerate joins its processes.

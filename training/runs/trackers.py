@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from envs.observation import leaves
+from training.evaluation.steps import Step
 from training.runs.monitor import say
 from training.runs.store import RunStore
 from training.spec import RunSpec
@@ -49,6 +50,9 @@ class Trackers(contextlib.ExitStack):
                 self.logs[name] = self.enter_context(
                     {"trackio": _trackio, "tensorboard": _tensorboard}[name](spec, store, done)
                 )
+
+    def log_step(self, step: Step) -> None:
+        self.log(step.step, step.model_dump(exclude={"step", "actions"}))
 
     def log(self, step: int, values: dict[str, Any]) -> None:
         numbers = {path.replace(".", "/"): v for path, v in leaves(values) if v is not None and math.isfinite(v)}

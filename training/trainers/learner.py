@@ -45,6 +45,7 @@ class Learner:
                 f"Groups stay whole, so `train.tasks_per_step` must be a multiple of {processes} processes."
             )
         self.own, self.play, self.processes = own, play, processes
+        self.groups_each = spec.train.tasks_per_step // processes
         config = grpo_config(spec, str(output), processes)
         self.rank = config.process_index
         try:
@@ -92,7 +93,7 @@ class Learner:
                 return result
 
     def _write(self, requests: Sequence[Request], temperature: float) -> list[Written]:
-        owners = [request.group % self.processes for request in requests]
+        owners = [request.group // self.groups_each % self.processes for request in requests]
         mine = [owner == self.rank for owner in owners]
         if self.vllm:
             written = self.vllm.write_share(requests, mine, temperature)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from envs import reward_functions
 from envs.baselines import Oracle, RandomPolicy, Script
@@ -10,22 +10,29 @@ from envs.connect.environment import Environment
 from envs.episode import Policy, Start, play
 from envs.records import Episode, score, valid_rate
 from envs.seeds import derive
+from training.evaluation.steps import is_tied
 from training.spec import RunSpec
 
 
 def play_groups(
-    environment: Environment, policy: Policy, spec: RunSpec, step: int, horizon: int, watch: Callable[[int], None]
+    environment: Environment,
+    policy: Policy,
+    spec: RunSpec,
+    step: int,
+    horizon: int,
+    watch: Callable[[int], None],
+    groups: Sequence[int] = (),
 ) -> list[Episode]:
-    """`group_size` adjacent episodes for each task. With step credit, states lie within `horizon` turns."""
-    train = spec.train
-    states = [
-        Start(
-            environment.tasks.training(spec.seed, (step - 1) * train.tasks_per_step + slot),
-            seed=derive("group", spec.seed, step, slot),
-            group=slot,
-        )
-        for slot in range(train.tasks_per_step)
-    ]
+    """`group_size` adjacent episodes for each task. With step credit, states lie within `horizon` turns.
+
+    Groups are numbered by their slot, and a replacement `tasks_per_step` higher than the group that it replaces.
+    """
+    train, states = spec.train, []
+    for group in groups or range(train.tasks_per_step):
+        attempt, slot = divmod(group, train.tasks_per_step)
+        order = f"replacement {attempt} {spec.seed}" if attempt else spec.seed
+        task = environment.tasks.training(order, (step - 1) * train.tasks_per_step + slot)
+        states.append(Start(task, seed=derive("group", spec.seed, step, group), group=group))
     if train.credit == "step":
         states = _lead_in(environment, _lead_in_policy(spec, policy), states, horizon, watch)
     size = train.group_size
@@ -35,6 +42,21 @@ def play_groups(
         if train.credit == "step" and episode.end_reason == "max_turns":
             episode.end_reason = "one_turn"
     return episodes
+
+
+def without_ties(
+    first: list[Episode], spec: RunSpec, play_more: Callable[[list[int]], list[Episode]]
+) -> tuple[list[Episode], list[Episode]]:
+    """The episodes to learn from, and those of the tied groups that gave way to them."""
+    kept, replaced, size = list(first), [], spec.train.group_size
+    for _ in range(spec.train.replace_tied):
+        rewards = training_rewards(kept, spec)
+        tied = [start for start in range(0, len(kept), size) if is_tied(rewards[start : start + size])]
+        fresh = play_more([kept[start].group + spec.train.tasks_per_step for start in tied]) if tied else []
+        for place, start in enumerate(tied):
+            replaced += kept[start : start + size]
+            kept[start : start + size] = fresh[place * size : (place + 1) * size]
+    return kept, replaced
 
 
 def _lead_in_policy(spec: RunSpec, policy: Policy) -> Policy:

@@ -1,5 +1,6 @@
 """The train phase, in the process that owns it: wires the environment, the learner and the run's folder together."""
 
+import functools
 import statistics
 import time
 from collections import deque
@@ -11,7 +12,7 @@ from envs.connect.environment import Environment
 from envs.errors import EnvlabError
 from envs.records import Episode, mean_score
 from training.evaluation.held_out import evaluate, require_some
-from training.evaluation.steps import summarise
+from training.evaluation.steps import Step, summarise
 from training.memory import is_out_of_memory
 from training.policies.loading import load_tokenizer, load_trainable
 from training.policies.local import LocalPolicy
@@ -22,7 +23,7 @@ from training.runs.trackers import Trackers
 from training.spec import RunSpec
 from training.trainers.grpo import Batch
 from training.trainers.learner import Learner
-from training.trainers.rollouts import play_groups, training_rewards
+from training.trainers.rollouts import play_groups, training_rewards, without_ties
 from training.trainers.scoring import Row
 
 
@@ -40,7 +41,8 @@ class Session(TrainerCallback):
         self.trainer = self.learner.trainer
         self.trainer.add_callback(self)
         self.episodes: list[Episode] = []
-        self.rewards: list[float | None] = []
+        self.replaced: list[Episode] = []
+        self.step = Step(step=0)
         self.began, self.is_stepping = 0.0, False
         self.recent_seconds: deque[float] = deque(maxlen=20)
 
@@ -74,9 +76,14 @@ class Session(TrainerCallback):
         if every and step > 1 and (step - 1) % every == 0 and step - 1 not in self.store.state().held_out:
             self._evaluate(step - 1)
         self.began = time.perf_counter()
-        played = play_groups(self.environment, self.policy, self.spec, step, self.state.horizon or 1, self.monitor.poll)
-        self.episodes, self.rewards = require_some(played), training_rewards(played, self.spec)
-        return Batch([Row.of(episode, self.policy.template.end_of_turn) for episode in played], self.rewards)
+        environment, spec, horizon = self.environment, self.spec, self.state.horizon or 1
+        play = functools.partial(play_groups, environment, self.policy, spec, step, horizon, self.monitor.poll)
+        first = require_some(play())
+        # Replacing favours tasks of middling difficulty, so the step's figures are those from before it.
+        self.step = summarise(step, first, training_rewards(first, spec), environment.actions)
+        self.episodes, self.replaced = without_ties(first, spec, play)
+        rows = [Row.of(episode, self.policy.template.end_of_turn) for episode in self.episodes]
+        return Batch(rows, training_rewards(self.episodes, spec))
 
     def _evaluate(self, step: int) -> None:
         """With the model's own writer, as before and after training."""
@@ -98,15 +105,15 @@ class Session(TrainerCallback):
             return
         batch, number, train = self.trainer.batch, state.global_step, self.spec.train
         self.is_stepping = False
-        for episode, advantage in zip(self.episodes, batch.advantages, strict=True):
+        played, step = self.episodes + self.replaced, self.step
+        for episode, advantage in zip(played, batch.advantages + [0.0] * len(self.replaced), strict=True):
             episode.phase, episode.step, episode.policy = "train", number, "training"
             episode.advantage = None if episode.score is None else advantage
-        step = summarise(number, self.episodes, self.rewards, self.environment.actions)
         step.entropy, step.logprob_gap, step.loss = batch.entropy, batch.logprob_gap, logs["loss"]
-        self.store.log(self.episodes)
+        self.store.log(played)
         step.seconds = time.perf_counter() - self.began
         self.store.log([], step)
-        self.trackers.log(number, step.model_dump(exclude={"step", "actions"}))
+        self.trackers.log_step(step)
         if number % train.checkpoint_every == 0 or number == train.steps:
             self._checkpoint(number)
         self.recent_seconds.append(step.seconds)
