@@ -44,19 +44,21 @@ def play_groups(
     return episodes
 
 
-def without_ties(
-    first: list[Episode], spec: RunSpec, play_more: Callable[[list[int]], list[Episode]]
-) -> tuple[list[Episode], list[Episode]]:
-    """The episodes to learn from, and those of the tied groups that gave way to them."""
-    kept, replaced, size = list(first), [], spec.train.group_size
+def replace_tied(
+    episodes: list[Episode], rewards: list[float | None], spec: RunSpec, play_more: Callable[[list[int]], list[Episode]]
+) -> list[Episode]:
+    """Puts groups on fresh tasks in place of the tied ones, in both lists, and returns the episodes that gave way."""
+    replaced, size = [], spec.train.group_size
     for _ in range(spec.train.replace_tied):
-        rewards = training_rewards(kept, spec)
-        tied = [start for start in range(0, len(kept), size) if is_tied(rewards[start : start + size])]
-        fresh = play_more([kept[start].group + spec.train.tasks_per_step for start in tied]) if tied else []
-        for place, start in enumerate(tied):
-            replaced += kept[start : start + size]
-            kept[start : start + size] = fresh[place * size : (place + 1) * size]
-    return kept, replaced
+        tied = [start for start in range(0, len(episodes), size) if is_tied(rewards[start : start + size])]
+        if not tied:
+            break
+        fresh = play_more([episodes[start].group + spec.train.tasks_per_step for start in tied])
+        rows = [start + member for start in tied for member in range(size)]
+        for row, episode, reward in zip(rows, fresh, training_rewards(fresh, spec), strict=True):
+            replaced.append(episodes[row])
+            episodes[row], rewards[row] = episode, reward
+    return replaced
 
 
 def _lead_in_policy(spec: RunSpec, policy: Policy) -> Policy:

@@ -23,7 +23,7 @@ from training.runs.trackers import Trackers
 from training.spec import RunSpec
 from training.trainers.grpo import Batch
 from training.trainers.learner import Learner
-from training.trainers.rollouts import play_groups, training_rewards, without_ties
+from training.trainers.rollouts import play_groups, replace_tied, training_rewards
 from training.trainers.scoring import Row
 
 
@@ -78,12 +78,12 @@ class Session(TrainerCallback):
         self.began = time.perf_counter()
         environment, spec, horizon = self.environment, self.spec, self.state.horizon or 1
         play = functools.partial(play_groups, environment, self.policy, spec, step, horizon, self.monitor.poll)
-        first = require_some(play())
+        self.episodes = require_some(play())
+        rewards = training_rewards(self.episodes, spec)
         # Replacing favours tasks of middling difficulty, so the step's figures are those from before it.
-        self.step = summarise(step, first, training_rewards(first, spec), environment.actions)
-        self.episodes, self.replaced = without_ties(first, spec, play)
-        rows = [Row.of(episode, self.policy.template.end_of_turn) for episode in self.episodes]
-        return Batch(rows, training_rewards(self.episodes, spec))
+        self.step = summarise(step, self.episodes, rewards, environment.actions)
+        self.replaced = replace_tied(self.episodes, rewards, spec, play)
+        return Batch([Row.of(episode, self.policy.template.end_of_turn) for episode in self.episodes], rewards)
 
     def _evaluate(self, step: int) -> None:
         """With the model's own writer, as before and after training."""
