@@ -96,6 +96,7 @@ def build() -> gr.Blocks:
                 interactive=True,
                 filterable=False,
                 elem_id="run",
+                min_width=260,
             )
         with gr.Accordion("Environment settings, and your own data", open=False):
             uploads.build(settings)

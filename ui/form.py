@@ -133,6 +133,7 @@ class Form:
             allow_custom_value=True,
             filterable=True,
             elem_id="environment",
+            min_width=260,
             render=False,
         )
         self.loaded_for = gr.Textbox(basis, visible="hidden")
@@ -155,7 +156,7 @@ def _component(key: str) -> Callable[[Any], Any]:
         "min_width": 300 if key == "model.name" else 170 if key in BASIC_KEYS else 260,
     }
     if kinds(key) == [bool]:
-        return lambda value: gr.Checkbox(value, **options)
+        return lambda value: gr.Checkbox(value, elem_classes="flag", **options)
     if kinds(key) in ([int], [float]):
         return lambda value: gr.Number(value, step=1 if kinds(key) == [int] else "any", **options)
     if words := _options(key):

@@ -51,6 +51,18 @@ def test_a_first_visit_shows_the_recorded_example(arrive):
     expect(page.locator("#charts .js-plotly-plot")).to_have_count(7)
 
 
+def test_a_phone_shows_every_tab_and_nothing_runs_over_its_edge(arrive):
+    page = arrive("?run=example")
+    page.set_viewport_size({"width": 390, "height": 800})
+    expect(page.get_by_role("tab", name="Episodes")).to_be_visible()
+    expect(page.locator('[data-chart="Reward"]')).to_be_visible()
+    assert page.locator("#charts").bounding_box()["y"] < page.get_by_label("train.steps").bounding_box()["y"]
+    tab(page, "Compare")
+    expect(page.locator("#replay .differs")).to_be_visible()
+    assert page.locator("#replay").evaluate("(panel) => panel.scrollWidth <= panel.clientWidth")
+    assert page.evaluate("document.documentElement.scrollWidth") == 390
+
+
 def test_check_play_train_compare_and_read_with_a_reload_in_mid_run(arrive, serve, tiny):
     gate = {"open": False}
 

@@ -54,6 +54,10 @@ def _line(name: str, x: Sequence[Any], y: Sequence[Any], series_number: int = 0,
     return {"name": _text(name), "x": x, "y": y, "mode": "lines" if len(x) > 1 else "markers", "line": line, **extra}
 
 
+def _trend(name: str, x: Sequence[Any], y: Sequence[Any], series_number: int = 0, **extra: Any) -> Trace:
+    return _line(name, x, smoothed(y), series_number, **extra)
+
+
 def reward(steps: Sequence[Step], held_out: dict[int, float | None]) -> Figure:
     x, y = series(steps, lambda step: step.reward)
     spread = series(steps, lambda step: step.reward_std)[1]
@@ -76,18 +80,31 @@ def reward(steps: Sequence[Step], held_out: dict[int, float | None]) -> Figure:
         },
         _line("trend", x, middle, hoverinfo="skip"),
     ]
+    layout: dict[str, Any] = {"hovermode": "x"}
     if held_out:
         marker = {"color": ORANGE, "size": 11, "symbol": "diamond"}
         at = sorted(held_out)
         traces.append(
             {"name": "held out", "x": at, "y": [held_out[s] for s in at], "mode": "markers", "marker": marker}
         )
-    return _figure("Reward", traces, 300, "step", hovermode="x")
+        if needs_own_axis(steps, held_out):
+            traces[-1] |= {"name": "held out (right axis)", "yaxis": "y2"}
+            plain = {"showgrid": False, "zeroline": False, "automargin": True}
+            layout["yaxis2"] = {"overlaying": "y", "side": "right", "tickfont": {"color": ORANGE}, **plain}
+    return _figure("Reward", traces, 300, "step", **layout)
+
+
+def needs_own_axis(steps: Sequence[Step], held_out: dict[int, float | None]) -> bool:
+    """Whether held-out scores would flatten the curve, as sums over episodes do beside the rewards of single turns."""
+    own = [s.reward + sign * (s.reward_std or 0) for s in steps if s.reward is not None for sign in (-1, 1)]
+    both = [*own, *(score for score in held_out.values() if score is not None)]
+    return bool(own) and max(both) - min(both) > 2 * (max(own) - min(own)) > 0
 
 
 def training_details(steps: Sequence[Step]) -> list[Figure]:
     def single(title: str, name: str, **layout: Any) -> Figure:
-        return _figure(title, [_line(title, *series(steps, lambda step: getattr(step, name)))], **layout)
+        x, y = series(steps, lambda step: getattr(step, name))
+        return _figure(title, [_line(title, x, y, opacity=0.3), _trend("trend", x, y)], showlegend=False, **layout)
 
     figures = [
         single("Tied groups", "tied_share", yaxis=SHARE_AXIS),
@@ -97,11 +114,15 @@ def training_details(steps: Sequence[Step]) -> list[Figure]:
         single("Sampler–trainer gap", "logprob_gap", yaxis={"exponentformat": "e", "rangemode": "tozero"}),
     ]
     names = sorted({name for step in steps for name in step.parts})[:MOST_SERIES]
-    parts = [_line(name, *series(steps, _entry("parts", name)), number) for number, name in enumerate(names)]
+    parts = [_trend(name, *series(steps, _entry("parts", name)), number) for number, name in enumerate(names)]
     names = sorted({name for step in steps for name in step.shaping_parts})[:MOST_SERIES]
-    shaping = [_line(name, *series(steps, _entry("shaping_parts", name)), n) for n, name in enumerate(names)]
+    shaping = [_trend(name, *series(steps, _entry("shaping_parts", name)), n) for n, name in enumerate(names)]
     named = {"Reward parts, per turn": parts, "Shaping, in training only": shaping}
-    return [*figures, *(_figure(title, lines, showlegend=True) for title, lines in named.items() if lines)]
+    # In a tile, the legend takes a row for each line.
+    return [
+        *figures,
+        *(_figure(t, lines, 190 + 18 * len(lines), showlegend=True) for t, lines in named.items() if lines),
+    ]
 
 
 def _entry(table: str, name: str) -> Callable[[Step], float]:
@@ -121,15 +142,14 @@ def action_mix(steps: Sequence[Step]) -> Figure:
         x, y = series(steps, share)
         fill = {"shape": PATTERNS[number], "solidity": 0.1, "bgcolor": f"{PALETTE[number]}99", "fgcolor": "#ffffff"}
         traces.append(
-            _line(name, x, smoothed(y), number, stackgroup="mix", fillpattern=fill, customdata=[{"step": s} for s in x])
+            _trend(name, x, y, number, stackgroup="mix", fillpattern=fill, customdata=[{"step": s} for s in x])
         )
         traces[-1]["line"] |= {"dash": "solid", "width": 1}
     return _figure("Mix of actions in training", traces, 260, "step", yaxis=SHARE_AXIS, showlegend=True, hovermode="x")
 
 
 def curves(runs: dict[str, Sequence[Step]]) -> Figure:
-    lines = [(name, *series(steps, lambda step: step.reward)) for name, steps in runs.items()]
-    traces = [_line(name, x, smoothed(y), number) for number, (name, x, y) in enumerate(lines)]
+    traces = [_trend(name, *series(runs[name], lambda step: step.reward), number) for number, name in enumerate(runs)]
     return _figure("Reward trend", traces, 300, "step", showlegend=True)
 
 
@@ -147,7 +167,9 @@ def policies(report: Report) -> Figure:
         "y": list(range(len(rows))),
         "marker": {"color": colours},
         "texttemplate": "%{x:.2f}",
-        "textposition": "outside",
+        "textposition": "auto",
+        "textangle": 0,
+        "insidetextfont": {"color": "#ffffff"},
         "cliponaxis": False,
         "hoverinfo": "x",
     }
@@ -161,8 +183,8 @@ def policies(report: Report) -> Figure:
     }
     figure = _figure("Mean held-out score", [bars], 290, "mean score", yaxis=axis, margin={"r": 40})
     low, high = (pick(0, *(mean or 0 for mean in means)) for pick in (min, max))
-    if low < 0:  # Room for the figure at the end of a negative bar.
-        figure["layout"]["xaxis"]["range"] = [low - 0.14 * (high - low), high]
+    if low < 0:  # Room for the figure at the end of a short negative bar.
+        figure["layout"]["xaxis"]["range"] = [min(low, -0.25 * (high - low)), high]
     return figure
 
 

@@ -1,5 +1,7 @@
 """Numbers, times and phases as people read them."""
 
+import re
+
 from markupsafe import Markup, escape
 
 from training.runs.records import Progress
@@ -24,6 +26,11 @@ def number(value: float | None, signed: bool = False) -> str:
         return "–"
     digits = ".2f" if value == 0 or 0.01 <= abs(value) < 1e6 else ".2g"
     return format(value + 0.0, f"{'+' if signed else ''}{digits}")
+
+
+def gist(replies: str) -> str:
+    """The values of JSON replies, which may be cut short, without their keys and marks."""
+    return re.sub(r'"\w+": ?|"\w*$|[{}"]', "", replies) if replies.startswith('{"') else replies
 
 
 def percent(value: float | None) -> str:

@@ -109,7 +109,7 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
 
 def insert_episodes(connection: sqlite3.Connection, episodes: Iterable[Episode]) -> None:
     for e in episodes:
-        preview = " → ".join(turn.completion for turn in e.turns)[:160]
+        preview = " → ".join(turn.completion for turn in e.turns)[:320]
         row = (e.phase, e.step, e.group, e.policy, e.task, e.family, e.score, e.advantage, e.end_reason)
         number = connection.execute(
             f"INSERT INTO episodes VALUES (NULL{', ?' * 12})", (*row, len(e.turns), opening(e), preview)

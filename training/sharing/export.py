@@ -59,12 +59,14 @@ def _picture(name: str) -> Callable[[RunStore, Path], None]:
         axes.plot(x, _with_gaps(y), ".", color=charts.BLUE, alpha=0.45, label="each step")
         axes.plot(x, _with_gaps(charts.smoothed(y)), color=charts.BLUE, label="trend")
         if name == "reward" and (held_out := store.state().held_out):
-            axes.plot(list(held_out), _with_gaps(held_out.values()), "D", color=charts.ORANGE, label="held out")
+            own = axes.twinx() if charts.needs_own_axis(steps, held_out) else axes
+            label = "held out" if own is axes else "held out (right axis)"
+            own.plot(list(held_out), _with_gaps(held_out.values()), "D", color=charts.ORANGE, label=label)
         axes.set(xlabel="step", ylabel=name)
         axes.set_title(f"{name.capitalize()} on {store.spec().env.source}", parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
-        axes.legend(frameon=False)
+        figure.legend(frameon=False, loc="outside lower center", ncols=3)
         figure.savefig(path, dpi=150, format="png")
 
     return draw

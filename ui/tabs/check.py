@@ -66,7 +66,8 @@ def build(page: Page) -> None:
     with gr.Row():
         start = gr.Button("Run the check", variant="primary", scale=0, min_width=170)
         sample = gr.Button("Probe with a model", scale=0, min_width=230)
-        gr.HTML(render("aside.html", text=NOTICE), apply_default_css=False)
+        with gr.Column(min_width=280):
+            gr.HTML(render("aside.html", text=NOTICE), apply_default_css=False)
     probed = panel(elem_id="probe")
     report = panel(message("Press Run the check to learn, in seconds, whether this environment is sound."), "health")
     with gr.Accordion("The folder's server", visible=False) as folder:

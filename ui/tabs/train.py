@@ -109,7 +109,7 @@ def build(page: Page) -> gr.HTML:
     notice = panel()
     _live_panel("status")
     with gr.Row():
-        with gr.Column(scale=2, min_width=320):
+        with gr.Column(scale=2, min_width=320, elem_id="controls"):
             with gr.Row():
                 go = page.start.render()
                 halt = gr.Button("Stop", interactive=False, min_width=80)
@@ -129,7 +129,7 @@ def build(page: Page) -> gr.HTML:
                 with gr.Row(visible=False) as asking:
                     confirm = gr.Button("Delete it for good", variant="stop", min_width=80)
                     keep = gr.Button("Keep it", min_width=80)
-        with gr.Column(scale=4, min_width=320):
+        with gr.Column(scale=4, min_width=320, elem_id="progress"):
             charts = _live_panel("charts")
             _live_panel("log")
     inputs = page.form.inputs

@@ -11,6 +11,7 @@ window.envlab = (() => {
     const axis = (own) => ({gridcolor: grid, zerolinecolor: grid, automargin: true, ...own});
     const isNew = !node.data;
     node.style.height = `${layout.height}px`;
+    // Under Gradio's <base>, Plotly would name its patterns and clips by the page's address, which changes with each tab.
     Plotly.react(node, data, {
       ...layout,
       xaxis: axis(layout.xaxis),
@@ -21,7 +22,7 @@ window.envlab = (() => {
       paper_bgcolor: "transparent",
       plot_bgcolor: "transparent",
       uirevision: "keep the zoom",
-    }, {displayModeBar: false});
+    }, {displayModeBar: false, _baseUrl: ""});
     if (!isNew) return;
     sizes.observe(node);
     node.on("plotly_click", ({points}) => {
