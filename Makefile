@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run setup browser sandbox test lint
+.PHONY: run setup browser sandbox test lint bench
 
 run: .venv/.installed
 	$(BIN)/envlab ui
@@ -10,6 +10,10 @@ setup: .venv/.installed browser sandbox
 
 test: setup
 	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+
+bench: setup
+	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.startup
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -1,6 +1,6 @@
 """How the dashboard's reads scale: a run of 5,000 steps and 100,000 episodes against one a hundredth its size.
 
-Usage: python benchmarks/browse.py. The run is the shipped example's steps and episodes, repeated.
+Usage: python -m benchmarks.browse. The run is the shipped example's steps and episodes, repeated.
 """
 
 import itertools

@@ -1,40 +1,15 @@
 """Whole default runs, as a user starts them: the bundled recipes, and the small servers from their URLs.
 
-Usage: python benchmarks/learning.py [NAME:SEED]...  The runs stay in ENVLAB_HOME.
+Usage: python -m benchmarks.learning [NAME:SEED]...  The runs stay in ENVLAB_HOME.
 """
 
-import socket
-import subprocess
 import sys
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
 
 import training
-from envs import bundled
+from benchmarks.trial import source_of
 
 OTHERS = ("adpolicy", "trading", "review_one_turn", "office", "shop", "gate")
 DEFAULT_RUNS = ("triage:0", "triage:1", "triage:2", *(f"{name}:0" for name in OTHERS))
-
-
-@contextmanager
-def source_of(name: str) -> Iterator[str]:
-    if name in bundled.NAMES:
-        yield name
-        return
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    server = subprocess.Popen([sys.executable, Path(__file__).with_name("small_servers.py"), name, str(port)])
-    try:
-        while server.poll() is None:
-            with socket.socket() as trial:
-                if trial.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.2)
-        yield f"http://127.0.0.1:{port}"
-    finally:
-        server.terminate()
 
 
 def main() -> None:

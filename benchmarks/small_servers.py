@@ -1,8 +1,9 @@
-"""Small OpenEnv servers that envlab does not bundle and has no recipe for, to judge the general defaults on.
+"""Small OpenEnv servers that envlab does not bundle and has no recipe for, to judge defaults and speed on.
 
-Usage: python benchmarks/small_servers.py NAME PORT. Each has OpenEnv's default of one session.
+Usage: python benchmarks/small_servers.py NAME PORT SESSIONS
 """
 
+import asyncio
 import random
 import sys
 from typing import Any, ClassVar, Literal
@@ -20,6 +21,7 @@ GOODS = {
 }
 ASKS = ("Where do you keep the {}?", "I am looking for {}.", "Have you got any {}?", "We ran out of {}.", "I need {}.")
 NAMES = ("Ada", "Bo", "Cy", "Dee", "Eli", "Fay", "Gus", "Hal", "Ivy", "Jo", "Kit", "Lou", "Max", "Nia", "Oz", "Pat")
+ROUND_TRIP = 0.2
 DIGITS = ("one", "two", "three", "four", "five", "six")
 
 
@@ -30,9 +32,10 @@ class Said(Observation):
 class Small(Environment[Any, Said, State]):
     goal: ClassVar[str]
     action: ClassVar[type[Action]]
+    SUPPORTS_CONCURRENT_SESSIONS = True
 
     def reset(self, seed: int | None = None, episode_id: str | None = None, **kwargs: Any) -> Said:
-        self.rng, self.turn = random.Random(seed), 0
+        self.rng, self.turn, self.arguments = random.Random(seed), 0, kwargs
         return Said(text=self.deal())
 
     def deal(self) -> str:
@@ -100,8 +103,49 @@ class Gate(Small):
         return Said(reward=float(action.move == ("admit" if self.valid else "refuse")), done=True)
 
 
-SERVERS: dict[str, Any] = {"shop": Shop, "table": Table, "gate": Gate}
+class Ledger(Shop):
+    """The shop, with as many `turns` and as many `words` of small talk as its reset asks for."""
+
+    def deal(self) -> str:
+        return " ".join([*self.rng.choices(DIGITS, k=self.arguments.get("words", 0)), super().deal()])
+
+    def step(self, action: Direct, timeout_s: float | None = None, **kwargs: Any) -> Said:
+        self.turn, reward = self.turn + 1, float(action.aisle == self.aisle)
+        return Said(text=self.deal(), reward=reward, done=self.turn >= self.arguments.get("turns", 4))
+
+
+class Far(Ledger):
+    """Each reset and each step takes a round trip."""
+
+    async def reset_async(self, seed: int | None = None, episode_id: str | None = None, **kwargs: Any) -> Said:
+        await asyncio.sleep(ROUND_TRIP)
+        return self.reset(seed)
+
+    async def step_async(self, action: Direct, timeout_s: float | None = None, **kwargs: Any) -> Said:
+        await asyncio.sleep(ROUND_TRIP)
+        return self.step(action)
+
+
+class Tell(Action):
+    story: str
+
+
+class Story(Small):
+    """One turn of free text, paid by its variety of words."""
+
+    goal, action = "Write a long bedtime story for the child, about the things named.", Tell
+
+    def deal(self) -> str:
+        things = [self.rng.choice(goods.split()) for goods in GOODS.values()]
+        return f"Tell {self.rng.choice(NAMES)} a story of three hundred words about {', '.join(things)}."
+
+    def step(self, action: Tell, timeout_s: float | None = None, **kwargs: Any) -> Said:
+        return Said(reward=len(set(action.story.split())) / 64, done=True)
+
+
+SERVERS: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Shop, Table, Gate, Ledger, Far, Story)}
 
 if __name__ == "__main__":
     kind = SERVERS[sys.argv[1]]
-    uvicorn.run(create_fastapi_app(kind, kind.action, Said), port=int(sys.argv[2]), log_level="critical")
+    app = create_fastapi_app(kind, kind.action, Said, max_concurrent_envs=int(sys.argv[3]))
+    uvicorn.run(app, port=int(sys.argv[2]), log_level="critical")

@@ -1,0 +1,1 @@
+"""Measurements. Each module with a usage line prints the tables of the manual."""

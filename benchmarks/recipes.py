@@ -1,0 +1,68 @@
+"""How each choice in the default recipe matters, over several seeds.
+
+Usage: python -m benchmarks.recipes [NAME]... Runs are cut to a third of their length, so that slow learning shows.
+"""
+
+import contextlib
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+from unittest import mock
+
+from benchmarks.trial import print_table, source_of, trial
+from envs.connect.pool import MOST_SESSIONS
+from envs.records import mean_score
+from training import make_spec
+from training.actions.grammar import Grammar
+from training.evaluation.held_out import evaluate
+from training.runs.monitor import Monitor
+from training.trainers.session import Session
+
+SEEDS = (100, 101, 102)  # Not those that the results report.
+LINEAR = [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
+EVERY_SPELLING = "every spelling of a choice"
+VARIANTS: dict[str, dict[str, Any]] = {
+    "the defaults": {},
+    "a third of the learning rate": {"train.learning_rate": 2e-4},
+    "three times the learning rate": {"train.learning_rate": 1.8e-3},
+    "a constant learning rate": {"train.options.lr_scheduler_type": "constant_with_warmup"},
+    "advantages not scaled": {"train.options.scale_rewards": "none"},
+    "no exploration": {"train.exploration": 0},
+    "an entropy bonus of 0.2 in its place": {"train.exploration": 0, "train.options.entropy_coef": 0.2},
+    "no exploration, tied groups replaced": {"train.exploration": 0, "train.replace_tied": 1},
+    EVERY_SPELLING: {},
+    "LoRA on the upper half": {"model.lora_targets": [f"{n}.{name}" for n in range(15, 30) for name in LINEAR]},
+}
+
+
+def every_spelling(grammar: Grammar, text: bytes, ids: list[int]) -> dict[int, bytes]:
+    return dict.fromkeys(ids, b"")
+
+
+def learn(settings: dict[str, Any]) -> tuple[float, float]:
+    """The greedy held-out score, and the seconds of training."""
+    with trial(settings) as (environment, store):
+        session, began = Session(environment, store.spec(), store, Monitor(store)), time.perf_counter()
+        session.train()
+        seconds, policy = time.perf_counter() - began, session.policy
+        session.trainer.model.eval()
+        policy.temperature, policy.writer = 0, policy.own
+        return mean_score(evaluate(environment, policy, session.spec, lambda ended: None)) or 0.0, seconds
+
+
+def rows(source: str) -> Iterator[list[str]]:
+    common = {"env.source": source, "train.steps": make_spec({"env.source": source}).train.steps // 3}
+    for name, settings in VARIANTS.items():
+        unmerged = mock.patch.object(Grammar, "_one_spelling_each", every_spelling)
+        with unmerged if name == EVERY_SPELLING else contextlib.nullcontext():
+            scores, seconds = zip(*(learn(common | settings | {"seed": seed}) for seed in SEEDS), strict=True)
+        each = ", ".join(f"{score:.2f}" for score in scores)
+        yield [name, f"{statistics.fmean(scores):.2f}", each, f"{statistics.fmean(seconds):.0f}"]
+
+
+if __name__ == "__main__":
+    for environment in sys.argv[1:] or ("shop", "table"):
+        with source_of(environment, MOST_SESSIONS) as served:
+            print_table([f"`{environment}` with", "Mean", "Seeds", "Seconds"], rows(served))

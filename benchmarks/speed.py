@@ -1,0 +1,123 @@
+"""envlab beside stock TRL, and envlab at ten times the work.
+
+Usage: python -m benchmarks.speed [versus] [remote] [scaling] [tune]. `make bench` runs all but `tune`, which shows
+how stock TRL's settings were chosen.
+"""
+
+import sys
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from benchmarks.contender import Measured, measure
+from benchmarks.small_servers import ROUND_TRIP
+from benchmarks.trial import print_table, source_of
+from envs.connect.pool import MOST_SESSIONS
+
+GB = 2**30
+SIZE = {"train.tasks_per_step": 4, "train.group_size": 8, "train.warmup_steps": 0}
+FREE = {"actions.format": "text", "actions.patterns": {"{story}": {}}, "actions.max_tokens": 64, "env.max_turns": 1}
+# A reply's limit is the longest valid action's, so that stock TRL samples no more than it must.
+WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {
+    "a short choice": ("triage", {"train.steps": 2, "actions.max_tokens": 24}),
+    "multi-turn episodes": ("adpolicy", {"train.steps": 1, "train.credit": "episode", "actions.max_tokens": 16}),
+    "64 tokens of free text": ("story", FREE | {"train.steps": 1}),
+}
+STOCK = {"rows_at_once": 2}
+TRIED: dict[str, dict[str, Any]] = {
+    **{f"{rows} rows at once": {"rows_at_once": rows} for rows in (2, 4, 8)},
+    "continuous batching": STOCK
+    | {
+        "use_transformers_continuous_batching": True,
+        "transformers_continuous_batching_config": {"max_memory_percent": 0.1},
+    },
+}
+PARTS = ("environment", "sampling", "forward", "backward", "rest")
+
+
+def matmul_rate() -> float:
+    """The best of many tries, on a size that suits the machine's caches."""
+    left, right, best = torch.randn(1024, 1024), torch.randn(1024, 1024), float("inf")
+    for _ in range(100):
+        began = time.perf_counter()
+        left @ right
+        best = min(best, time.perf_counter() - began)
+    return 2 * 1024**3 / best
+
+
+def versus() -> None:
+    ours: dict[str, Measured] = {}
+
+    def rows() -> Iterator[list[str]]:
+        for workload, (name, own) in WORKLOADS.items():
+            with source_of(name, MOST_SESSIONS) as source:
+                settings = SIZE | own | {"env.source": source}
+                found = {"envlab": ours.setdefault(workload, measure(settings))}
+                found["TRL, unconstrained"] = measure(settings | {"actions.grammar": False}, STOCK)
+                if "actions.format" not in own:
+                    found["TRL, same grammar"] = measure(settings, STOCK)
+            for trainer, each in found.items():
+                yield [
+                    workload if each is ours[workload] else "",
+                    trainer,
+                    f"{each.seconds:.1f}",
+                    f"{each.seconds / ours[workload].seconds:.1f}",
+                    f"{each.peak_bytes / GB:.1f}",
+                    f"{each.peak_bytes / ours[workload].peak_bytes:.1f}",
+                    f"{each.turns:.1f} × {each.reply_tokens:.0f}",
+                    f"{each.valid:.0%}",
+                ]
+
+    def shares() -> Iterator[list[str]]:
+        for workload, each in ours.items():
+            parts = [f"{each.parts[part] / each.seconds:.0%}" for part in PARTS]
+            yield [workload, f"{each.tokens:.0f}", *parts, f"{each.flops / each.seconds / rate:.0%}"]
+
+    rate = matmul_rate()
+    print_table(
+        ["Workload", "Trainer", "Seconds a step", "Ratio", "Peak GB", "Ratio", "Turns × tokens", "Valid"], rows()
+    )
+    print_table(["Workload", "Distinct tokens", *map(str.title, PARTS), f"Of {rate / 1e9:.0f} GFLOPS"], shares())
+
+
+def remote() -> None:
+    with source_of("far", MOST_SESSIONS) as source:
+        found = measure(SIZE | {"env.source": source, "train.steps": 3})
+    waited = found.parts["environment"]
+    row = [f"{found.longest}", f"{waited:.2f}", f"{waited / ROUND_TRIP / found.longest:.2f}"]
+    print_table(["Turns of 32 episodes", "Seconds waited a step", "Round trips a turn"], iter([row]))
+
+
+def scaling() -> None:
+    def rows(source: str) -> Iterator[list[str]]:
+        def sized(tasks: int = 2, turns: int = 2, words: int = 30) -> Measured:
+            sizes = {"train.tasks_per_step": tasks, "train.group_size": 4, "train.steps": 2}
+            return measure(SIZE | sizes | {"env.source": source, "env.tasks": [{"turns": turns, "words": words}]})
+
+        base = sized()
+        for name, size in {"tasks": {"tasks": 20}, "turns": {"turns": 20}, "observation": {"words": 300}}.items():
+            each = sized(**size)
+            ratios = each.tokens / base.tokens, each.seconds / base.seconds, each.peak_bytes / base.peak_bytes
+            yield [name, *(f"{ratio:.1f}" for ratio in ratios)]
+
+    with source_of("ledger", MOST_SESSIONS) as source:
+        print_table(["Ten times the", "Distinct tokens", "Time", "Peak memory"], rows(source))
+
+
+def tune() -> None:
+    name, own = WORKLOADS["a short choice"]
+    settings = SIZE | own | {"env.source": name, "actions.grammar": False, "train.steps": 1}
+
+    def rows() -> Iterator[list[str]]:
+        for label, options in TRIED.items():
+            each = measure(settings, options)
+            yield [label, f"{each.seconds:.1f}", f"{each.peak_bytes / GB:.1f}"]
+
+    print_table(["Stock TRL with", "Seconds a step", "Peak GB"], rows())
+
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or ("versus", "remote", "scaling"):
+        {"versus": versus, "remote": remote, "scaling": scaling, "tune": tune}[part]()

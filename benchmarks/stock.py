@@ -1,0 +1,107 @@
+"""Stock `GRPOTrainer` on the tasks and prompts that envlab gets.
+
+SmolLM2 has no tool calls, so episodes go through `rollout_func`, as in TRL's own OpenEnv examples. Sampling is the
+trainer's own, and so is all of the update.
+"""
+
+import functools
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from datasets import Dataset
+from llguidance import LLMatcher
+from transformers import LogitsProcessor, LogitsProcessorList, TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from envs.connect.environment import Environment
+from envs.records import Episode
+from training.actions.grammar import Allowed, Grammars
+from training.policies.loading import load_tokenizer, load_trainable
+from training.policies.local import LocalPolicy
+from training.policies.writer import Choice, Request, Written
+from training.runs.store import RunStore
+from training.trainers.config import shared_options
+from training.trainers.rollouts import play_groups, training_rewards
+from training.trainers.scoring import Row
+
+os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
+
+
+class Constrained(LogitsProcessor):
+    def __init__(self, grammars: Grammars, requests: Sequence[Request]) -> None:
+        self.matchers: list[LLMatcher] = [grammars.compiled(r.schema or {}).matcher.deep_copy() for r in requests]
+        self.has_begun = False
+
+    def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        for matcher, row, own in zip(self.matchers, ids, scores, strict=True):
+            if self.has_begun and not matcher.is_stopped():
+                matcher.consume_token(int(row[-1]))
+            own[torch.from_numpy(~Allowed(bits=matcher.compute_bitmask()).mask(len(own)))] = -torch.inf
+        self.has_begun = True
+        return scores
+
+
+class Stock(TrainerCallback):
+    """`options` are TRL's. Those that only cost time on a CPU are off."""
+
+    def __init__(self, environment: Environment, store: RunStore, rows_at_once: int, **options: Any) -> None:
+        spec = self.spec = store.spec()
+        self.environment, self.horizon = environment, store.state().horizon or 1
+        tokenizer, self.model = load_tokenizer(spec.model), load_trainable(spec.model, spec.seed, None)
+        self.policy = LocalPolicy(self.model, tokenizer, environment, spec, spec.train.temperature)
+        self.policy.writer, self.generate = self, self.model.generate
+        self.model.set_attn_implementation("sdpa")
+        self.seconds: list[float] = []
+        self.episodes: list[Episode] = []
+        config = GRPOConfig(
+            output_dir=str(store.checkpoints),
+            max_steps=spec.train.steps,
+            num_generations=spec.train.group_size,
+            per_device_train_batch_size=rows_at_once,
+            gradient_accumulation_steps=spec.train.tasks_per_step * spec.train.group_size // rows_at_once,
+            max_completion_length=spec.actions.max_tokens,
+            learning_rate=spec.train.learning_rate,
+            **shared_options(spec) | {"pad_to_multiple_of": None, "disable_dropout": True} | options,
+        )
+        self.trainer = GRPOTrainer(
+            self.model,
+            args=config,
+            train_dataset=Dataset.from_dict({"prompt": [""] * spec.train.steps * spec.train.tasks_per_step}),
+            processing_class=tokenizer,
+            rollout_func=self.rollout,
+            reward_funcs=self.reward,
+            callbacks=[self],
+        )
+
+    def write(self, requests: Sequence[Request], temperature: float) -> list[Written]:
+        if constrained := requests[0].schema is not None:
+            processors = LogitsProcessorList([Constrained(self.policy.own.grammars, requests)])
+            self.model.generate = functools.partial(self.generate, logits_processor=processors)
+        replies, *_ = self.trainer._generate_single_turn([request.context for request in requests], None, {}, 1)
+        written = []
+        for request, ids in zip(requests, replies, strict=True):
+            has_ended = ids[-1] in request.ends
+            choices = [Choice(len(request.context) + place, Allowed(), 0.0) for place in range(len(ids))]
+            written.append(Written(ids[:-1] if constrained and has_ended else ids, choices, not has_ended))
+        return written
+
+    def rollout(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
+        step, self.began = trainer.state.global_step + 1, time.perf_counter()
+        self.played = play_groups(self.environment, self.policy, self.spec, step, self.horizon, lambda ended: None)
+        self.episodes += self.played
+        rows = [Row.of(episode, self.policy.template.end_of_turn) for episode in self.played]
+        return {
+            "prompt_ids": [row.ids[: row.prompt_length] for row in rows],
+            "completion_ids": [row.ids[row.prompt_length :] for row in rows],
+            "logprobs": [row.per_token([0.0] * len(row.choices)) for row in rows],
+            "env_mask": [row.per_token([1] * len(row.choices)) for row in rows],
+        }
+
+    def reward(self, **columns: Any) -> list[float | None]:
+        return training_rewards(self.played, self.spec)
+
+    def on_step_end(self, *arguments: Any, **kwargs: Any) -> None:
+        self.seconds.append(time.perf_counter() - self.began)

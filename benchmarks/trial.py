@@ -1,0 +1,69 @@
+"""The train phase of a run in this process, without the phases around it."""
+
+import contextlib
+import gc
+import io
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import constants
+
+from envs import bundled
+from envs.connect.environment import Environment
+from envs.health.checks import examine
+from envs.ports import free_port
+from training import make_spec
+from training.probe import workload
+from training.runs.connection import connect_run
+from training.runs.monitor import Monitor
+from training.runs.processes import GC_THRESHOLD
+from training.runs.records import Provenance
+from training.runs.store import RunStore
+
+gc.set_threshold(*GC_THRESHOLD)
+constants.HF_HUB_DISABLE_TELEMETRY = True  # As in a worker.
+
+
+@contextlib.contextmanager
+def source_of(name: str, sessions: int = 1) -> Iterator[str]:
+    """A bundled name as it is, and one of the small servers as the URL that it is served on."""
+    if name in bundled.NAMES:
+        yield name
+        return
+    port = free_port()
+    script = Path(__file__).with_name("small_servers.py")
+    server = subprocess.Popen([sys.executable, script, name, str(port), str(sessions)])
+    try:
+        while server.poll() is None:
+            with socket.socket() as trial:
+                if trial.connect_ex(("127.0.0.1", port)) == 0:
+                    break
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.terminate()
+
+
+@contextlib.contextmanager
+def trial(settings: Mapping[str, Any]) -> Iterator[tuple[Environment, RunStore]]:
+    """A connected environment, and a scratch run that is ready to train. What the run says is dropped."""
+    spec = make_spec(settings)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.redirect_stdout(io.StringIO()):
+        store = RunStore.create(Path(scratch, "trial"), spec, Provenance(), status="done")
+        with connect_run(store, Monitor(store)) as environment:
+            if spec.train.credit == "step":
+                *_, health = examine(environment, workload(spec), cheap=True)
+                store.update(horizon=health.longest_episode)
+            yield environment, store
+
+
+def print_table(header: list[str], rows: Iterator[list[str]]) -> None:
+    print(f"\n| {' | '.join(header)} |\n{'|---' * len(header)}|", flush=True)
+    for row in rows:
+        print(f"| {' | '.join(row)} |", flush=True)
