@@ -9,7 +9,7 @@ import training
 from benchmarks.trial import source_of
 
 OTHERS = ("adpolicy", "trading", "review_one_turn", "office", "shop", "gate")
-DEFAULT_RUNS = ("triage:0", "triage:1", "triage:2", *(f"{name}:0" for name in OTHERS))
+DEFAULT_RUNS = (*(f"triage:{seed}" for seed in range(5)), *(f"{name}:0" for name in OTHERS))
 
 
 def main() -> None:

@@ -24,6 +24,13 @@ from training.distribution import PACKAGES
 BARE = "import gradio as gr; gr.Interface(str, 'text', 'text', flagging_mode='never', analytics_enabled=False).launch()"
 APPS = {"bare": ["-c", BARE], "envlab": [str(PACKAGES / "app.py")]}
 TRIES = 3
+# Timed in the page, from the click to the first frame with another status, so that the driver's own time is left out.
+WATCH = """() => document.addEventListener('click', ({timeStamp}) => {
+  const status = document.querySelector('#status'), shown = status.innerText;
+  const look = () => status.innerText === shown
+    ? requestAnimationFrame(look) : (window.moved = (performance.now() - timeStamp) / 1000);
+  requestAnimationFrame(look);
+}, {capture: true, once: true})"""
 
 
 @contextlib.contextmanager
@@ -54,10 +61,9 @@ def until_it_moves(url: str) -> float:
         page.goto(url)
         expect(page.locator("#charts .js-plotly-plot").first).to_be_visible(timeout=60_000)
         page.wait_for_timeout(3000)  # A newcomer reads first.
-        shown, began = page.locator("#status").inner_text(), time.perf_counter()
+        page.evaluate(WATCH)
         page.get_by_role("button", name="Start", exact=True).click()
-        page.wait_for_function("(shown) => document.querySelector('#status').innerText !== shown", arg=shown)
-        seconds = time.perf_counter() - began
+        seconds = page.wait_for_function("window.moved").json_value()
         while not (runs := training.list_runs()):
             time.sleep(0.1)
         training.wait(training.stop(runs[0].id).id)

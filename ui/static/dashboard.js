@@ -58,6 +58,14 @@ window.envlabLive = (() => {
 
   return {
     restage,
+    // Says something in the status panel until the server has answered, and then gives the panel back.
+    announce(html) {
+      shows.status?.(html);
+    },
+    repaint() {
+      delete panels.status;
+      poll();
+    },
     watch(picked) {
       run = picked ?? "";
       poll();

@@ -1,5 +1,6 @@
 """Train: can a model learn it?"""
 
+import json
 import random
 import threading
 import time
@@ -15,7 +16,7 @@ from training.runs.home import open_run, stores
 from training.settings import command
 from ui import access, form, games
 from ui.page import Page, pick_run
-from ui.panels import listen, panel, render, wire
+from ui.panels import listen, message, panel, render, wire
 
 LIVE_SCRIPT = """
 envlabLive.join(%r, envlab.attach(element.firstElementChild, (picked) => trigger('select', picked)));
@@ -134,7 +135,8 @@ def build(page: Page) -> gr.HTML:
             _live_panel("log")
     inputs = page.form.inputs
 
-    wire([go.click], start, inputs, [page.run], notice)
+    go.click(None, js=f"() => envlabLive.announce({json.dumps(message('Starting the run…'))})")
+    wire([go.click], start, inputs, [page.run], notice).then(None, js="() => envlabLive.repaint()")
     wire([halt.click], stop, [page.run], [], notice, owner="stop a run")
     wire([again.click], resume, [page.run, *inputs], [], notice, owner="resume a run")
     wire([relabel.click, name.submit], rename, [page.run, name], [page.run], notice, owner="rename a run")
