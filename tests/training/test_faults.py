@@ -96,9 +96,13 @@ def test_a_worker_killed_in_each_phase_and_in_mid_checkpoint_ends_as_an_unbroken
 
 
 FILLER = """
-import json, os, pathlib, shutil, sys, training
+import contextlib, json, os, pathlib, shutil, sys, psutil, training
 home = pathlib.Path(os.environ["ENVLAB_HOME"])
 run = training.wait(training.train(training.make_spec(json.loads(sys.argv[1]))).id)
+psutil.wait_procs(psutil.Process().children())
+with contextlib.suppress(OSError):  # The run must still open when the room that it gave back is taken too.
+    (home / "ballast").write_bytes(bytes(2**25))
+run = training.wait(run.id)
 print(json.dumps([run.status, run.error]))
 (home / "ballast").unlink()
 shutil.copytree(home, sys.argv[2])

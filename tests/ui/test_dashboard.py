@@ -146,6 +146,14 @@ def test_a_bad_address_is_a_plain_message_in_every_tab(arrive):
     expect(page.get_by_role("alert")).to_contain_text("Fix this first: Nothing answers at")
 
 
+def test_the_status_is_no_error_before_a_run_is_picked(arrive):
+    page = arrive()
+    page.route("**/queue/join*", lambda route: None)
+    page.reload()
+    page.evaluate("envlabLive.repaint()")
+    expect(page.locator("#status")).to_contain_text("Press Start")
+
+
 def test_each_browser_has_its_own_episode(arrive):
     first, second = arrive("?tab=play"), arrive("?tab=play")
     choose(first, "Task", "scenario=release_week")

@@ -92,15 +92,27 @@ def create(path: Path) -> None:
         connection.executescript(f"PRAGMA journal_mode = WAL; {TABLES} PRAGMA user_version = {FORMAT_VERSION};")
 
 
+def _open(path: Path, locking: str = "NORMAL") -> sqlite3.Connection:
+    """On a full disk, SQLite cannot make the file in which connections share the log's index. One alone needs none."""
+    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=30)
+    try:
+        connection.executescript(f"PRAGMA locking_mode = {locking}; PRAGMA synchronous = NORMAL; PRAGMA user_version;")
+    except sqlite3.DatabaseError as error:
+        connection.close()
+        if locking == "NORMAL" and error.sqlite_errorname.startswith("SQLITE_IOERR_SHM"):
+            return _open(path, "EXCLUSIVE")
+        raise
+    return connection
+
+
 @contextmanager
 def transaction(path: Path) -> Iterator[sqlite3.Connection]:
     run = path.parent.name
     try:
-        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=30)) as connection:
+        with closing(_open(path)) as connection:
             version = connection.execute("PRAGMA user_version").fetchone()[0]
             if version > FORMAT_VERSION:
                 raise DamagedRun(f"The run {run} was stored by a newer envlab (format {version}). Upgrade to open it.")
-            connection.execute("PRAGMA synchronous = NORMAL")
             with connection:
                 yield connection
     except sqlite3.DatabaseError as error:

@@ -36,7 +36,7 @@ window.envlabLive = (() => {
   const POLL_MILLISECONDS = 1000;
   const shows = {};
   const panels = {};
-  let run = null, drawn = "", stage = "", timer, asked = 0;
+  let run = "", drawn = "", stage = "", timer, asked = 0;
   const restage = () => document.getElementById("stage")?.click();
 
   async function poll() {
