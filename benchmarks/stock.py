@@ -19,7 +19,7 @@ from trl import GRPOConfig, GRPOTrainer
 from envs.connect.environment import Environment
 from envs.records import Episode
 from training.actions.grammar import Allowed, Grammars
-from training.policies.loading import load_tokenizer, load_trainable
+from training.policies.loading import load_model, load_tokenizer, with_new_adapter
 from training.policies.local import LocalPolicy
 from training.policies.writer import Choice, Request, Written
 from training.runs.store import RunStore
@@ -50,7 +50,8 @@ class Stock(TrainerCallback):
     def __init__(self, environment: Environment, store: RunStore, rows_at_once: int, **options: Any) -> None:
         spec = self.spec = store.spec()
         self.environment, self.horizon = environment, store.state().horizon or 1
-        tokenizer, self.model = load_tokenizer(spec.model), load_trainable(spec.model, spec.seed, None)
+        tokenizer = load_tokenizer(spec.model)
+        self.model = with_new_adapter(load_model(spec.model, narrow=False), spec.model, spec.seed)
         self.policy = LocalPolicy(self.model, tokenizer, environment, spec, spec.train.temperature)
         self.policy.writer, self.generate = self, self.model.generate
         self.model.set_attn_implementation("sdpa")

@@ -19,6 +19,7 @@ from envs.connect.environment import Environment
 from envs.health.checks import examine
 from envs.ports import free_port
 from training import make_spec
+from training.memory import keep_freed
 from training.probe import workload
 from training.runs.connection import connect_run
 from training.runs.monitor import Monitor
@@ -26,8 +27,10 @@ from training.runs.processes import GC_THRESHOLD
 from training.runs.records import Provenance
 from training.runs.store import RunStore
 
+# As in a worker.
 gc.set_threshold(*GC_THRESHOLD)
-constants.HF_HUB_DISABLE_TELEMETRY = True  # As in a worker.
+keep_freed()
+constants.HF_HUB_DISABLE_TELEMETRY = True
 
 
 @contextlib.contextmanager

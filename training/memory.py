@@ -1,5 +1,6 @@
 """How much memory a run will need, estimated from the model's config before anything is loaded."""
 
+import ctypes
 import gc
 import json
 import sys
@@ -14,6 +15,7 @@ from training.presets import gpu_bytes, installed
 from training.spec import RunSpec
 
 GB = 2**30
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 LIBRARIES = 0.8 * GB
 WAYS_OUT = "Lower `train.batch_tokens`, set `model.gradient_checkpointing`, or set `train.backend` to transformers"
 SMALLER = "set `model.precision` to 4bit, or choose a smaller `model.name`"
@@ -93,6 +95,13 @@ def estimate(spec: RunSpec, job_gpu: int | None = None) -> Estimate | None:
         if gpu
         else Estimate(needed, psutil.virtual_memory().total, "this machine")
     )
+
+
+def keep_freed() -> None:
+    """Has glibc keep freed tensors' memory for the next ones. Taking it back from the system costs a fault a page."""
+    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
+        set_option(M_MMAP_THRESHOLD, 2**25)
+        set_option(M_TRIM_THRESHOLD, 2**30)
 
 
 def release() -> None:

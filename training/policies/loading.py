@@ -1,16 +1,18 @@
 """Loads a model's weights, tokenizer and adapter for the hardware at hand."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, set_seed
 
 from envs.errors import EnvlabError
 from training.policies.hub import model_folder
+from training.policies.products import compute_in_fp32, quicken_adapters
 from training.spec import ModelSpec
 
 transformers.utils.logging.disable_progress_bar()
@@ -28,8 +30,11 @@ def _tokenizer(folder: Path, trust_remote_code: bool) -> Any:
     return AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
 
 
-def load_model(spec: ModelSpec, adapter: Path | None = None, trainable: bool = False) -> Any:
-    """A fresh base, with the adapter beside it and never merged into it."""
+def load_model(spec: ModelSpec, adapter: Path | None = None, trainable: bool = False, narrow: bool = True) -> Any:
+    """A fresh base, with the adapter beside it and never merged into it.
+
+    On a CPU it may be narrow, which suits only those who leave its matrices to its own layers.
+    """
     cuda = torch.cuda.is_available()
     half = spec.precision == "bf16" or (spec.precision != "fp32" and cuda and torch.cuda.is_bf16_supported(False))
     dtype = torch.bfloat16 if half else torch.float32
@@ -47,8 +52,11 @@ def load_model(spec: ModelSpec, adapter: Path | None = None, trainable: bool = F
                 bnb_4bit_compute_dtype=dtype,
             )
         device = torch.cuda.current_device() if cuda else "cpu"
-        model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, device_map={"": device}, **options)
-    except (ImportError, OSError, ValueError) as error:
+        load = partial(AutoModelForCausalLM.from_pretrained, folder, device_map={"": device}, **options)
+        stored = narrow and not cuda and spec.precision in ("auto", "fp32") and _stored_in_16_bits(folder)
+        if not (stored and compute_in_fp32(model := load(dtype=stored))):
+            model = load(dtype=dtype)
+    except (ImportError, OSError, SafetensorError, ValueError) as error:
         raise EnvlabError(f"Cannot load {spec.name} as a causal language model: {error}") from error
     # An adapter's config takes this name, and must not point into one machine's cache.
     model.name_or_path = model.config.name_or_path = spec.name
@@ -58,6 +66,15 @@ def load_model(spec: ModelSpec, adapter: Path | None = None, trainable: bool = F
     return (_with_saved(model, adapter, trainable) if adapter else model).eval()
 
 
+def _stored_in_16_bits(folder: Path) -> torch.dtype | None:
+    """The type that all of the checkpoint's tensors have, if it is one of 16 bits."""
+    types = set()
+    for path in folder.glob("*.safetensors"):
+        with safe_open(path, "pt") as file:
+            types |= {file.get_slice(name).get_dtype() for name in file.offset_keys()}
+    return {"BF16": torch.bfloat16, "F16": torch.float16}.get(types.pop()) if len(types) == 1 else None
+
+
 def _with_saved(model: Any, adapter: Path, trainable: bool) -> Any:
     try:
         adapted = PeftModel.from_pretrained(model, adapter, is_trainable=trainable)
@@ -65,7 +82,7 @@ def _with_saved(model: Any, adapter: Path, trainable: bool) -> Any:
         reason = " ".join(str(error).split())[:200]
         raise EnvlabError(f"The adapter in {adapter} does not fit {model.name_or_path}: {reason}") from error
     adapted.peft_config["default"].base_model_name_or_path = model.name_or_path
-    return adapted
+    return quicken_adapters(adapted)
 
 
 def with_new_adapter(model: Any, spec: ModelSpec, seed: int) -> Any:
@@ -83,9 +100,9 @@ def with_new_adapter(model: Any, spec: ModelSpec, seed: int) -> Any:
         raise EnvlabError(f"`model.lora_targets` does not fit {spec.name}: {error}") from error
 
 
-def load_trainable(spec: ModelSpec, seed: int, adapter: Path | None) -> Any:
-    model = load_model(spec, adapter, trainable=True)
-    model = model if adapter else with_new_adapter(model, spec, seed)
+def load_trainable(spec: ModelSpec, seed: int, adapter: Path | None, narrow: bool) -> Any:
+    model = load_model(spec, adapter, trainable=True, narrow=narrow)
+    model = model if adapter else quicken_adapters(with_new_adapter(model, spec, seed))
     # The head is multiplied by its own rows, and so an adapter on it would be passed over.
     if any(weight.requires_grad for weight in model.get_output_embeddings().parameters()):
         raise EnvlabError("envlab does not train the output layer. Leave it out of `model.lora_targets`.")

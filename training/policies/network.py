@@ -13,6 +13,7 @@ from transformers import DynamicCache
 from envs.errors import EnvlabError
 from training.actions.grammar import Allowed
 from training.policies import attention
+from training.policies.products import NarrowLinear, linear
 from training.policies.tape import Tape
 from training.policies.tree import PrefixTree
 
@@ -27,11 +28,12 @@ class Network:
         self.config = self.causal.config.get_text_config()
         self.head = self.causal.get_output_embeddings()
         self.device = self.head.weight.device
+        self.dtype = torch.float32 if isinstance(self.head, NarrowLinear) else self.head.weight.dtype
         self.softcap = getattr(self.config, "final_logit_softcapping", None)
         self.scale = getattr(self.config, "logit_scale", None) or 1 / (getattr(self.config, "logits_scaling", 0) or 1)
         self.tape: Tape | None = None
         self.in_blocks = False
-        self.tolerance = 1e-3 if self.head.weight.dtype == torch.float32 else 5e-2
+        self.tolerance = 1e-3 if self.dtype == torch.float32 else 5e-2
         self.tree_depth = self._measure_tree_depth()
 
     @property
@@ -61,7 +63,7 @@ class Network:
 
     def run_nodes(self, tree: PrefixTree, nodes: range, cache: Any = None) -> Tensor:
         """Runs tree nodes as one row, each at its depth and seeing only its ancestors. `cache` holds earlier nodes."""
-        like, options = self.head.weight.detach(), {} if cache is None else {"cache": cache}
+        like, options = torch.empty(0, dtype=self.dtype, device=self.device), {} if cache is None else {"cache": cache}
         if self.in_blocks:
             options["tree_blocks"] = attention.Blocks.of(tree, nodes, like)
             mask = like.new_zeros(()).expand(len(nodes), nodes.stop)  # Unread; it keeps the model from making one.
@@ -114,7 +116,8 @@ class Network:
         weight, bias = self.head.weight, self.head.bias
         if tokens is not None:
             weight, bias = weight[tokens], None if bias is None else bias[tokens]
-        logits = torch.nn.functional.linear(hidden.to(weight.dtype), weight, bias).float() * self.scale
+        logits = linear(hidden.to(self.dtype), weight, bias).float()
+        logits = logits if self.scale == 1 else logits * self.scale
         return torch.tanh(logits / self.softcap) * self.softcap if self.softcap else logits
 
     def log_probabilities(
@@ -129,8 +132,11 @@ class Network:
             allowed = np.stack([np.isin(tokens, branch.ids) for branch in branches])
         else:
             allowed = np.stack([branch.mask(self.vocabulary) for branch in branches])
-        logits = self.logits(hidden, tokens) / temperature
-        return logits.masked_fill(torch.from_numpy(~allowed).to(self.device), -math.inf).log_softmax(-1), tokens
+        logits = self.logits(hidden, tokens)
+        logits = logits if temperature == 1 else logits / temperature
+        if not allowed.all():
+            logits = logits.masked_fill(torch.from_numpy(~allowed).to(self.device), -math.inf)
+        return logits.log_softmax(-1), tokens
 
     @torch.no_grad()
     def _measure_tree_depth(self) -> float:

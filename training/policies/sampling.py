@@ -7,6 +7,8 @@ import numpy as np
 from envs.episode import Start
 from envs.seeds import derive
 
+RUN = 256
+
 
 class Draws:
     """Stratified sampling of one reply.
@@ -24,6 +26,13 @@ class Draws:
         self.rng = random.Random(derive("draws", start.seed, start.member, turn))
 
     def pick(self, probabilities: np.ndarray) -> int:
+        if len(probabilities) <= 2 * RUN:
+            return self._pick(probabilities)
+        # First a run of tokens, then one of them: a running sum over a whole vocabulary is slow.
+        start = RUN * self._pick(np.add.reduceat(probabilities, np.arange(0, len(probabilities), RUN)))
+        return start + self._pick(probabilities[start : start + RUN])
+
+    def _pick(self, probabilities: np.ndarray) -> int:
         edges = np.cumsum(probabilities, dtype=np.float64)
         edges /= edges[-1]
         point = min(self.rng.uniform(self.low, self.high), np.nextafter(1.0, 0.0))

@@ -15,21 +15,12 @@ from torch import Tensor
 from torch.nn import Linear, Module
 from transformers import GradientCheckpointingLayer
 
+from training.policies.products import FrozenProduct, NarrowLinear
 from training.policies.tree import PrefixTree
 
 # Layers' outputs are small. For this many batches, a full tape is about the size of one batch's activations.
 TAPED_BATCHES = 8
-
-
-class _KnownProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, look_up: Callable[[Tensor], Tensor]) -> Tensor:
-        context.weight = weight
-        return look_up(inputs)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return gradients[0] @ context.weight, None, None
+WORTH_LOOKING_UP = 0.85  # With a larger share of products missing, sorting them out costs more than it saves.
 
 
 class _KnownLayer(torch.autograd.Function):
@@ -66,13 +57,13 @@ class Tape:
     def __init__(self, model: Module, batch_tokens: int) -> None:
         self.most_nodes = TAPED_BATCHES * batch_tokens
         plain = [module for module in model.modules() if "forward" not in vars(module)]
-        frozen = {module for module in plain if type(module) is Linear and not module.weight.requires_grad}
+        frozen = {each for each in plain if type(each) in (Linear, NarrowLinear) and not each.weight.requires_grad}
         self.linears: dict[Module, list[Module]] = {
             layer: [module for module in layer.modules() if module in frozen]
             for layer in plain
             if isinstance(layer, GradientCheckpointingLayer)
         }
-        self.room = {each: batch_tokens for own in self.linears.values() for each in own}
+        self.room = {each: batch_tokens // 3 for own in self.linears.values() for each in own}
         self.room |= dict.fromkeys(self.linears, self.most_nodes)
         self.outputs: dict[Module, Tensor] = {}
         self.forget()
@@ -111,13 +102,16 @@ class Tape:
         twins = torch.tensor(found, device=device)
 
         def look_up(linear: Module, inputs: Tensor) -> Tensor:
+            beyond = (twins >= self.filled[linear]).nonzero()[:, 0]
+            if len(beyond) > WORTH_LOOKING_UP * len(twins):
+                return type(linear).forward(linear, inputs)
             output = self.outputs[linear].index_select(0, twins.clamp(max=self.filled[linear] - 1))
-            if len(beyond := (twins >= self.filled[linear]).nonzero()[:, 0]):
+            if len(beyond):
                 output[beyond] = type(linear).forward(linear, inputs[0, beyond])
             return output[None]
 
         def multiply(linear: Linear, inputs: Tensor) -> Tensor:
-            return _KnownProduct.apply(inputs, linear.weight, partial(look_up, linear))
+            return FrozenProduct.apply(inputs, linear.weight, partial(look_up, linear))
 
         def forward(layer: Module, hidden: Tensor, *arguments: Any, **options: Any) -> Tensor:
             def run(hidden: Tensor) -> Tensor:

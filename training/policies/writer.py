@@ -88,8 +88,9 @@ class TreeWriter:
 
     def _choose(self, hidden: torch.Tensor, branches: list[tuple[_Draft, Allowed]], temperature: float) -> None:
         table, tokens = self.network.log_probabilities(hidden, [a for _, a in branches], temperature or 1.0)
-        for (draft, allowed), logs in zip(branches, table.cpu(), strict=True):
+        table = table.cpu()
+        for (draft, allowed), logs, chances in zip(branches, table.numpy(), table.exp().numpy(), strict=True):
             draws = draft.request.draws
-            column = draws.pick(logs.exp().numpy()) if temperature and draws else int(logs.argmax())
+            column = draws.pick(chances) if temperature and draws else int(logs.argmax())
             draft.choices.append(Choice(len(draft.ids), allowed, float(logs[column])))
             draft.cursor.choose(tokens[column] if tokens else column)

@@ -39,6 +39,7 @@ STOP_SECONDS = 90
 
 
 def main(folder: str) -> None:
+    memory.keep_freed()
     store = RunStore(Path(folder))
     monitor = Monitor(store)
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -13,6 +13,8 @@ from accelerate.utils import broadcast_object_list, gather_object
 from transformers import PrinterCallback
 
 from envs.errors import EnvlabError
+from training.memory import uses_vllm
+from training.policies.loading import load_trainable
 from training.policies.vllm_writer import VllmWriter
 from training.policies.writer import Request, TreeWriter, Written
 from training.runs.monitor import say
@@ -27,6 +29,11 @@ class Dismissed(Exception):
 
 def from_leader(value: Any = None) -> Any:
     return broadcast_object_list([value])[0]
+
+
+def load_learner(spec: RunSpec, adapter: Path | None) -> Any:
+    """For vLLM, TRL merges the adapter into the weights and out again, which 16 bits would not survive."""
+    return load_trainable(spec.model, spec.seed, adapter, narrow=not uses_vllm(spec))
 
 
 class Learner:

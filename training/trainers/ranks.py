@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 
 from envs.errors import EnvlabError
+from training.memory import keep_freed
 from training.runs.connection import connect_run
 from training.runs.monitor import Monitor, Stopped, failure
 from training.runs.processes import GC_THRESHOLD, STARTER, WAIT_SECONDS
@@ -26,6 +27,7 @@ Files = dict[str, bytes]
 def main(folder: str) -> None:
     """Only process 0 reads the run's folder, which other machines do not have."""
     gc.set_threshold(*GC_THRESHOLD)
+    keep_freed()
     import torch
     from accelerate import PartialState
 
@@ -77,15 +79,15 @@ def _lead(store: RunStore, processes: int) -> None:
 
 
 def _follow(processes: int) -> None:
-    from training.policies.loading import load_tokenizer, load_trainable
+    from training.policies.loading import load_tokenizer
     from training.policies.writer import TreeWriter
-    from training.trainers.learner import Dismissed, Learner, from_leader
+    from training.trainers.learner import Dismissed, Learner, from_leader, load_learner
 
     spec: RunSpec
     spec, first, checkpoint = from_leader()
     with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(Dismissed):
         tokenizer = load_tokenizer(spec.model)
-        model = load_trainable(spec.model, spec.seed, _unpacked(first, Path(scratch, "first")))
+        model = load_learner(spec, _unpacked(first, Path(scratch, "first")))
         learner = Learner(spec, TreeWriter(model, tokenizer, spec.actions), tokenizer, Path(scratch), processes, None)
         resumed = _unpacked(checkpoint, Path(scratch, "checkpoint"))
         learner.trainer.train(resume_from_checkpoint=resumed and str(resumed))

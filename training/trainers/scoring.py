@@ -14,6 +14,7 @@ from training.policies.tree import PrefixTree
 from training.policies.writer import Choice
 
 FREE_BRANCHES_AT_ONCE = 64
+LOG_OF_NOTHING = -1e4  # Finite, so that a token that is not allowed adds 0 to the entropy.
 
 
 @dataclass(frozen=True)
@@ -101,13 +102,13 @@ def _score(
 ) -> list[Tensor]:
     logs, columns = network.log_probabilities(hidden, branches, temperature)
     chosen = [columns.index(token) for token in tokens] if columns else list(tokens)
-    own, allowed = logs[range(len(chosen)), chosen], logs > -torch.inf
-    logs = logs.masked_fill(~allowed, 0)
-    entropy = -(logs.exp() * logs).sum(-1)
+    own = logs[range(len(chosen)), chosen]
+    entropy = -torch.linalg.vecdot(logs.exp(), logs.clamp(min=LOG_OF_NOTHING))
     if not columns:
         return [own, entropy, torch.zeros_like(entropy)]
+    allowed = logs > -torch.inf
     count = allowed.sum(-1)
-    return [own, entropy, logs.sum(-1) / count + count.log()]
+    return [own, entropy, logs.masked_fill(~allowed, 0).sum(-1) / count + count.log()]
 
 
 def micro_batches(network: Network, rows: Sequence[Row], groups: Sequence[range], most_tokens: int) -> list[list[int]]:

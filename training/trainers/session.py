@@ -14,7 +14,7 @@ from envs.records import Episode, mean_score
 from training.evaluation.held_out import evaluate, require_some
 from training.evaluation.steps import Step, summarise
 from training.memory import is_out_of_memory
-from training.policies.loading import load_tokenizer, load_trainable
+from training.policies.loading import load_tokenizer
 from training.policies.local import LocalPolicy
 from training.runs.database import EpisodeFilter
 from training.runs.monitor import Monitor, Stopped, keep_safe, say
@@ -22,7 +22,7 @@ from training.runs.store import RunStore
 from training.runs.trackers import Trackers
 from training.spec import RunSpec
 from training.trainers.grpo import Batch
-from training.trainers.learner import Learner
+from training.trainers.learner import Learner, load_learner
 from training.trainers.rollouts import play_groups, replace_tied, training_rewards
 from training.trainers.scoring import Row
 
@@ -33,7 +33,7 @@ class Session(TrainerCallback):
     ) -> None:
         self.environment, self.spec, self.store, self.monitor = environment, spec, store, monitor
         self.state = store.state()
-        tokenizer, model = load_tokenizer(spec.model), load_trainable(spec.model, spec.seed, store.first_adapter())
+        tokenizer, model = load_tokenizer(spec.model), load_learner(spec, store.first_adapter())
         self.policy = LocalPolicy(model, tokenizer, environment, spec, spec.train.temperature)
         self.policy.writer = self.learner = Learner(
             spec, self.policy.own, tokenizer, store.checkpoints, processes, self._play

@@ -56,7 +56,7 @@ def imitate(
     episodes: list[Episode], environment: Environment, spec: RunSpec, store: RunStore, monitor: Monitor
 ) -> None:
     tokenizer = load_tokenizer(spec.model)
-    model = load_trainable(spec.model, spec.seed, store.start if store.start.exists() else None)
+    model = load_trainable(spec.model, spec.seed, store.start if store.start.exists() else None, narrow=False)
     dialogue = Dialogue(tokenizer, environment, spec.prompt, council(spec, model))
     rows = [row for e in episodes for row in sequences(e, dialogue) if len(row["input_ids"]) <= spec.prompt.max_tokens]
     if not rows:
