@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 from benchmarks.trial import trial
 from envs.records import Episode, valid_rate
@@ -81,17 +82,24 @@ def _envlab(settings: Mapping[str, Any]) -> Measured:
         timed(session.policy, "act", "sampling")
         timed(session.trainer, "_compute_loss", "forward")
         timed(session.trainer.accelerator, "backward", "backward")
-        session.train()
+        network, run_nodes, keys_read = session.policy.own.network, session.policy.own.network.run_nodes, []
+
+        def counting(tree: Any, nodes: range, cache: Any = None) -> Any:
+            keys_read.append(0 if cache is None else sum(tree.depths[nodes.start : nodes.stop]))
+            return run_nodes(tree, nodes, cache)
+
+        with mock.patch.object(network, "run_nodes", counting):
+            session.train()
         steps, episodes = store.steps(), list(store.episodes())
     found = _measured([step.seconds for step in steps], episodes)
     found.parts = {name: seconds / len(steps) for name, seconds in spent.items()}
     found.parts["rest"] = found.seconds - sum(found.parts.values())
     found.tokens = session.policy.own.cache.computed_tokens / len(steps)
 
-    # What no trainer can do without: each distinct token forward and backward, and the same for the head at free ones.
-    network = session.policy.own.network
+    # What no trainer can do without: each distinct token and its attention, and the head at free ones, both ways.
     weights = sum(each.numel() for each in network.causal.base_model.layers.parameters())
     is_free = session.spec.actions.format == "text"
     free = is_free * sum(len(turn.tokens) for episode in episodes for turn in episode.turns) / len(steps)
     found.flops = 4 * (weights * found.tokens + network.head.weight.numel() * free)
+    found.flops += 12 * network.config.num_hidden_layers * network.config.hidden_size * sum(keys_read) / len(steps)
     return found

@@ -64,7 +64,7 @@ def versus() -> None:
                     trainer,
                     f"{each.seconds:.1f}",
                     f"{each.seconds / ours[workload].seconds:.1f}",
-                    f"{each.peak_bytes / GB:.1f}",
+                    f"{each.peak_bytes / GB:.2f}",
                     f"{each.peak_bytes / ours[workload].peak_bytes:.1f}",
                     f"{each.turns:.1f} × {each.reply_tokens:.0f}",
                     f"{each.valid:.0%}",
@@ -99,11 +99,11 @@ def scaling() -> None:
         base = sized()
         for name, size in {"tasks": {"tasks": 20}, "turns": {"turns": 20}, "observation": {"words": 300}}.items():
             each = sized(**size)
-            ratios = each.tokens / base.tokens, each.seconds / base.seconds, each.peak_bytes / base.peak_bytes
-            yield [name, *(f"{ratio:.1f}" for ratio in ratios)]
+            figures = ("tokens", "flops", "seconds", "peak_bytes")
+            yield [name, *(f"{getattr(each, figure) / getattr(base, figure):.1f}" for figure in figures)]
 
     with source_of("ledger", MOST_SESSIONS) as source:
-        print_table(["Ten times the", "Distinct tokens", "Time", "Peak memory"], rows(source))
+        print_table(["Ten times the", "Distinct tokens", "Needed work", "Time", "Peak memory"], rows(source))
 
 
 def tune() -> None:

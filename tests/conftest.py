@@ -75,11 +75,11 @@ def tokenizer():
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory, tokenizer):
-    """The folder of a small random model with SmolLM2's tokenizer."""
+    """The folder of a small random model with SmolLM2's tokenizer, stored in 16 bits as real ones are."""
     from tests.models import random_model
 
     folder = tmp_path_factory.mktemp("tiny")
-    random_model().save_pretrained(folder)
+    random_model().bfloat16().save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)
 

@@ -62,6 +62,7 @@ def estimate(spec: RunSpec, job_gpu: int | None = None) -> Estimate | None:
     """For full batches, on this machine or on a job's GPU. None for a config that is not of the usual shape."""
     try:
         config = _config(spec)
+        is_16_bit = (config.get("dtype") or config.get("torch_dtype")) in ("bfloat16", "float16")
         quantised = spec.model.precision == "4bit" or "quantization_config" in config
         config = config.get("text_config", config)
         width, inner, layers, heads, words = (
@@ -77,9 +78,9 @@ def estimate(spec: RunSpec, job_gpu: int | None = None) -> Estimate | None:
     gpu, tokens = job_gpu or gpu_bytes(), spec.train.batch_tokens
     size = 2 if spec.model.precision == "bf16" or (gpu and spec.model.precision != "fp32") else 4
     linear = layers * width * (2 * heads * head + keys + 3 * expert * experts)
-    weights = linear * (0.55 if quantised else size) + words * width * size * (
-        1 if config.get("tie_word_embeddings") else 2
-    )
+    stored = 2 if is_16_bit and not (gpu or spec.sft.teacher or uses_vllm(spec, job_gpu)) else size
+    embeddings = words * width * (1 if config.get("tie_word_embeddings") else 2)
+    weights = linear * (0.55 if quantised else stored) + embeddings * stored
     adapter = 16 * spec.model.lora_rank * layers * (11 * width + 3 * inner)  # With its gradient and Adam's moments.
     layer = tokens * size * (10 * width + 4 * inner)
     recomputes = bool(gpu) if spec.model.gradient_checkpointing is None else spec.model.gradient_checkpointing

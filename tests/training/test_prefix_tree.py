@@ -25,6 +25,7 @@ EVEN = Allowed(bits=np.packbits(np.arange(VOCABULARY) % 2 == 0, bitorder="little
 MODELS = {
     "llama": {},
     "qwen3": {},
+    "olmo2": {},
     "gpt2": {},
     "mixtral": {"num_local_experts": 2},
     "mistral": {"sliding_window": 4},
@@ -91,13 +92,13 @@ def assert_equal_to_plain(net, rows, ours):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setitem(attention.SLACK, "cpu", 2)
+    monkeypatch.setitem(attention.SLACK, "cpu", 0.1)
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_log_probabilities_and_gradients_equal_the_plain_padded_computation(kind):
     net, rows = network(kind), branching_rows()
-    assert net.shares_prefixes([row.ids for row in rows]) == (kind in ("llama", "qwen3", "granite", "gpt2", "mixtral"))
+    assert net.shares_prefixes([row.ids for row in rows]) == (kind not in ("mistral", "gemma2", "lfm2"))
     assert_equal_to_plain(net, rows, our_scores(net, rows))
 
 
@@ -111,22 +112,23 @@ def test_a_model_that_cannot_attend_in_blocks_still_shares_prefixes():
 
 def test_attention_grows_with_the_tree_and_not_with_its_square():
     def pairs(branches):
-        tree = PrefixTree()
-        for branch in range(branches):
-            tree.add([*range(100), *[branch] * 50])
-        return sum(len(nodes) * len(keys) for nodes, keys in tree.blocks(range(len(tree)), 192))
+        tree = PrefixTree.of([*range(100), *[branch] * 50] for branch in range(branches))
+        return sum(len(nodes) * len(keys) for nodes, keys in tree.blocks(range(len(tree)), 20))
 
     assert pairs(200) <= 10.5 * pairs(20)
+    chain = PrefixTree.of([range(2000)])
+    assert sum(len(nodes) * len(keys) for nodes, keys in chain.blocks(range(2000), 20)) < 0.6 * 2000**2
 
 
 @pytest.mark.parametrize(
     ("kind", "batch_tokens", "sampled", "multiplied"),
     [
         ("llama", 1000, 8, "none"),
-        ("llama", 30, 8, "some"),  # Past its room, the tape holds only the layers' outputs.
+        ("llama", 90, 8, "some"),  # Past its room, the tape holds only the layers' outputs.
         ("llama", 2, 8, "all"),
         ("llama", 1000, 5, "all"),  # Another process sampled the rest.
         ("qwen3", 1000, 8, "none"),
+        ("olmo2", 1000, 8, "none"),  # A norm reads each layer's last product.
         ("mixtral", 1000, 8, "none"),
     ],
 )
@@ -194,12 +196,13 @@ def test_micro_batches_keep_groups_whole_unless_one_alone_is_too_large():
     assert len(split) > 2 and sorted(row for batch in split for row in batch) == list(range(8))
 
 
-def test_each_member_samples_the_policy_and_a_group_covers_every_likely_choice():
-    first, second = np.array([0.7, 0.0, 0.3]), np.array([0.2, 0.8])
-    counts = np.zeros((3, 2))
+@pytest.mark.parametrize("last", [2, 1000])
+def test_each_member_samples_the_policy_and_a_group_covers_every_likely_choice(last):
+    first, second = np.array([0.3, 0.4, *[0.0] * (last - 2), 0.3]), np.array([0.2, 0.8])
+    counts = np.zeros((last + 1, 2))
     for seed in range(2000):
         draws = [Draws(Start(Task(), seed=seed, member=member, group_size=8), 0) for member in range(8)]
         picks = [(each.pick(first), each.pick(second)) for each in draws]
-        assert {pick for pick, _ in picks} == {0, 2}
+        assert {pick for pick, _ in picks} == {0, 1, last}
         counts[picks[3]] += 1
     np.testing.assert_allclose(counts / 2000, np.outer(first, second), atol=0.03)

@@ -106,7 +106,7 @@ def test_only_chosen_tokens_carry_loss_in_a_multi_turn_episode(step, tokenizer):
 )
 def test_micro_batches_do_not_change_the_gradient(step, options):
     settings = {"env.action_schema": WITH_TEXT, "train.options": options}
-    whole, parts = (step(socket(turns=3), settings | {"train.batch_tokens": n}) for n in (9999, 150))
+    whole, parts = (step(socket(turns=3), settings | {"train.batch_tokens": n}) for n in (9999, 50))
     assert (len(whole.inputs), len(parts.inputs) > 2) == (1, True)
     assert max(gradient.abs().max() for gradient in whole.gradients) > 1e-3
     torch.testing.assert_close(whole.gradients, parts.gradients, atol=1e-5, rtol=1e-3)

@@ -15,9 +15,9 @@ from transformers.masking_utils import sdpa_mask
 from training.policies.tree import PrefixTree
 
 NAME = "prefix_tree"
-# Keys of other branches that a block may hold. A GPU would rather mask many than start another kernel.
-SLACK = {"cpu": 192}
-SLACK_ELSEWHERE = 4096
+# What a block's key costs to fetch, in masked pairs. A GPU would rather mask many than start another kernel.
+SLACK = {"cpu": 20}
+SLACK_ELSEWHERE = 20_000
 
 
 def additive_mask(tree: PrefixTree, nodes: range, keys: list[int] | range, like: Tensor) -> Tensor:

@@ -106,6 +106,8 @@ def load_trainable(spec: ModelSpec, seed: int, adapter: Path | None, narrow: boo
     # The head is multiplied by its own rows, and so an adapter on it would be passed over.
     if any(weight.requires_grad for weight in model.get_output_embeddings().parameters()):
         raise EnvlabError("envlab does not train the output layer. Leave it out of `model.lora_targets`.")
+    # Left to decide, PEFT asks the Hub at every checkpoint whether the vocabulary has changed.
+    model.save_pretrained = partial(model.save_pretrained, save_embedding_layers=False)
     return model
 
 

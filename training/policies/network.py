@@ -32,9 +32,9 @@ class Network:
         self.softcap = getattr(self.config, "final_logit_softcapping", None)
         self.scale = getattr(self.config, "logit_scale", None) or 1 / (getattr(self.config, "logits_scaling", 0) or 1)
         self.tape: Tape | None = None
-        self.in_blocks = False
         self.tolerance = 1e-3 if self.dtype == torch.float32 else 5e-2
-        self.tree_depth = self._measure_tree_depth()
+        self.in_blocks, self.tree_depth = False, 0.0
+        self._try_tree()
 
     @property
     def vocabulary(self) -> int:
@@ -92,10 +92,8 @@ class Network:
 
     def new_tape(self, batch_tokens: int) -> Tape | None:
         """None if a trial shows that replay changes the gradient, as where layers pass on more than their output."""
-        tape, tree = Tape(self.causal.base_model, batch_tokens), PrefixTree()
+        tree = PrefixTree.of(TRIAL)
         weights = [weight for weight in self.model.parameters() if weight.requires_grad]
-        for ids in TRIAL:
-            tree.add(ids)
 
         def gradient() -> Tensor:
             total = self.run_nodes(tree, range(len(tree))).float().sin().sum()
@@ -104,12 +102,14 @@ class Network:
         if not self.tree_depth:
             return None
         expected = gradient()
-        with self.taped(tape), suppress(KeyError, RuntimeError, TypeError):
-            with torch.no_grad():
-                self.run_nodes(tree, range(len(tree)), DynamicCache())
-            if (gradient() - expected).norm() <= self.tolerance * expected.norm():
-                tape.forget()
-                return tape
+        for ends_in_sum in (True, False):
+            tape = Tape(self.causal.base_model, batch_tokens, ends_in_sum)
+            with self.taped(tape), suppress(KeyError, RuntimeError, TypeError):
+                with torch.no_grad():
+                    self.run_nodes(tree, range(len(tree)), DynamicCache())
+                if (gradient() - expected).norm() <= self.tolerance * expected.norm():
+                    tape.forget()
+                    return tape
         return None
 
     def logits(self, hidden: Tensor, tokens: list[int] | None = None) -> Tensor:
@@ -139,10 +139,10 @@ class Network:
         return logits.log_softmax(-1), tokens
 
     @torch.no_grad()
-    def _measure_tree_depth(self) -> float:
-        """The longest sequence for which a tree mask is right, found by trying one.
+    def _try_tree(self) -> None:
+        """Finds whether attention can run `in_blocks`, and `tree_depth`: the longest sequence that a tree is right for.
 
-        It is wrong past a sliding window, and always for recurrent layers and for positions that do not
+        A tree is wrong past a sliding window, and always for recurrent layers and for positions that do not
         come from position ids.
         """
         sequences, places = TRIAL, [[3], [3]]
@@ -155,7 +155,7 @@ class Network:
                 raise EnvlabError(f"envlab cannot read the output layer of {self.config.model_type} models.")
             layers = set(getattr(self.config, "layer_types", None) or ())
             if layers - {"full_attention", "sliding_attention"} or getattr(self.causal, "_is_stateful", False):
-                return 0
+                return
             if self.causal.config._attn_implementation == "sdpa" and self.causal.is_backend_compatible():
                 self.causal.set_attn_implementation(attention.NAME)
             for self.in_blocks in (True, False):
@@ -163,8 +163,8 @@ class Network:
                     if (self.logits(self.tree_hidden(sequences, places)) - expected).abs().max() <= tolerance:
                         break
             else:
-                return 0
+                return
         finally:
             self.model.train(training)
         window = getattr(self.config, "sliding_window", None) or getattr(self.config, "window_size", None)
-        return window if window and layers != {"full_attention"} else math.inf
+        self.tree_depth = window if window and layers != {"full_attention"} else math.inf

@@ -14,6 +14,7 @@ from peft.tuners import lora
 from torch import Tensor
 from torch.nn import Embedding, Identity, Linear, Module
 
+MANY_ROWS = 700  # From here, one product is as quick as a batch.
 BLOCK_WEIGHTS = 2**20  # Widened, a block still fits in the processor's cache.
 
 
@@ -32,7 +33,7 @@ class _Scratch(threading.local):
 
     def times(self, rows: Tensor, narrow: Tensor, transposed: bool) -> Tensor:
         """As a batch, with some columns for each thread: BLAS shares out one product of few rows badly."""
-        block, shares = self.views(narrow.shape, transposed, torch.get_num_threads())
+        block, shares = self.views(narrow.shape, transposed, torch.get_num_threads() if len(rows) < MANY_ROWS else 1)
         block.copy_(narrow)
         return torch.bmm(rows.expand(shares.shape[0], -1, -1), shares).transpose(0, 1).flatten(1)
 
@@ -124,12 +125,12 @@ class _QuickLora(lora.Linear):
         down, up = self.lora_A[name].weight, self.lora_B[name].weight
         if inputs.dtype != down.dtype or (self.training and type(self.lora_dropout[name]) is not Identity):
             return super().forward(inputs)
-        base, low = self.base_layer(inputs), torch.nn.functional.linear(inputs.flatten(0, -2), down)
+        base, low = self.get_base_layer()(inputs), torch.nn.functional.linear(inputs.flatten(0, -2), down)
         add = Tensor.addmm if torch.is_grad_enabled() else Tensor.addmm_
         return add(base.flatten(0, -2), low, up.T, alpha=self.scaling[name]).view(base.shape)
 
 
-def quicken_adapters(model: Module) -> Module:
+def quicken_adapters(model: Any) -> Any:
     for module in model.modules():
         if type(module) is lora.Linear and not module.lora_variant and not any(module.lora_bias.values()):
             module.__class__ = _QuickLora

@@ -18,25 +18,28 @@ from transformers import GradientCheckpointingLayer
 from training.policies.products import FrozenProduct, NarrowLinear
 from training.policies.tree import PrefixTree
 
-# Layers' outputs are small. For this many batches, a full tape is about the size of one batch's activations.
-TAPED_BATCHES = 8
-WORTH_LOOKING_UP = 0.85  # With a larger share of products missing, sorting them out costs more than it saves.
+# In batches of `train.batch_tokens`. Together they take less memory than one batch's activations in every layer.
+PRODUCT_BATCHES = 1 / 3
+LAYER_BATCHES = 8
+REPLAYED_BATCHES = 3
+
+Lookup = Callable[[], Tensor]
 
 
 class _KnownLayer(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, known: Callable[[], Tensor], run: Callable[[Tensor], Tensor], *inputs: Tensor) -> Tensor:
-        """`inputs` are the hidden states, and then the layer's trainable weights."""
-        context.run, context.weights = run, inputs[1:]
-        context.save_for_backward(inputs[0])
+    def forward(context: Any, given: Lookup, known: Lookup, run: Callable[[Tensor], Tensor], *inputs: Tensor) -> Tensor:
+        """`inputs` are the hidden states, which `given` gives again, and then the layer's trainable weights."""
+        context.given, context.run, context.weights = given, run, inputs[1:]
         return known()
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         with torch.enable_grad():
-            hidden = context.saved_tensors[0].detach().requires_grad_()
+            hidden = context.given().requires_grad_()
             output = context.run(hidden)
-        return None, None, *torch.autograd.grad(output, [hidden, *context.weights], gradients, allow_unused=True)
+        found = torch.autograd.grad(output, [hidden, *context.weights], gradients, allow_unused=True)
+        return None, None, None, *found
 
 
 @contextmanager
@@ -52,10 +55,13 @@ def _in_place_of_forward(modules: Iterable[Module], forward: Callable[..., Any])
 
 
 class Tape:
-    """Holds products for the first `batch_tokens` nodes of the sampler's tree, and layers' outputs for more."""
+    """Holds products for the first nodes of the sampler's tree, and layers' outputs for more.
 
-    def __init__(self, model: Module, batch_tokens: int) -> None:
-        self.most_nodes = TAPED_BATCHES * batch_tokens
+    With `ends_in_sum`, each layer's last product is only added to its output, and so no gradient needs its value.
+    """
+
+    def __init__(self, model: Module, batch_tokens: int, ends_in_sum: bool) -> None:
+        self.most_nodes = LAYER_BATCHES * batch_tokens
         plain = [module for module in model.modules() if "forward" not in vars(module)]
         frozen = {each for each in plain if type(each) in (Linear, NarrowLinear) and not each.weight.requires_grad}
         self.linears: dict[Module, list[Module]] = {
@@ -63,7 +69,9 @@ class Tape:
             for layer in plain
             if isinstance(layer, GradientCheckpointingLayer)
         }
-        self.room = {each: batch_tokens // 3 for own in self.linears.values() for each in own}
+        self.unread = {own[-1] for own in self.linears.values() if own and ends_in_sum}
+        read = [each for own in self.linears.values() for each in own if each not in self.unread]
+        self.room = dict.fromkeys(read, int(PRODUCT_BATCHES * batch_tokens))
         self.room |= dict.fromkeys(self.linears, self.most_nodes)
         self.outputs: dict[Module, Tensor] = {}
         self.forget()
@@ -94,31 +102,47 @@ class Tape:
 
         return _in_place_of_forward([module for module, room in self.room.items() if nodes.start < room], forward)
 
+    def places(self, tree: PrefixTree) -> list[int] | None:
+        """Where each of the tree's nodes was recorded, if all of them were."""
+        recorded = min((self.filled[layer] for layer in self.linears), default=0)
+        found = [twin for twin in self.tree.twins(tree) if twin is not None and twin < recorded]
+        return found if len(found) == len(tree) else None
+
     def replaying(self, tree: PrefixTree, device: torch.device) -> AbstractContextManager[None]:
         """For a pass over the whole of `tree`. Unless every node of it was recorded, the pass is an ordinary one."""
-        found = self.tree.twins(tree)
-        if None in found or any(self.filled[layer] <= max(filter(None, found), default=0) for layer in self.linears):
+        if (found := self.places(tree)) is None:
             return nullcontext()
-        twins = torch.tensor(found, device=device)
-
-        def look_up(linear: Module, inputs: Tensor) -> Tensor:
-            beyond = (twins >= self.filled[linear]).nonzero()[:, 0]
-            if len(beyond) > WORTH_LOOKING_UP * len(twins):
-                return type(linear).forward(linear, inputs)
-            output = self.outputs[linear].index_select(0, twins.clamp(max=self.filled[linear] - 1))
-            if len(beyond):
-                output[beyond] = type(linear).forward(linear, inputs[0, beyond])
-            return output[None]
+        places = torch.tensor(found, device=device)
+        latest: dict[int, tuple[Tensor, Lookup]] = {}
 
         def multiply(linear: Linear, inputs: Tensor) -> Tensor:
-            return FrozenProduct.apply(inputs, linear.weight, partial(look_up, linear))
+            return FrozenProduct.apply(inputs, linear.weight, partial(self._product, places, linear))
 
         def forward(layer: Module, hidden: Tensor, *arguments: Any, **options: Any) -> Tensor:
             def run(hidden: Tensor) -> Tensor:
-                with _in_place_of_forward(filter(self.filled.get, self.linears[layer]), multiply):
+                taped = [each for each in self.linears[layer] if each in self.unread or self.filled[each]]
+                with _in_place_of_forward(taped, multiply):
                     return type(layer).forward(layer, hidden, *arguments, **options)
 
+            def known() -> Tensor:
+                return self.outputs[layer].index_select(0, places)[None]
+
+            # The last layer's output is on the tape already, and need not be kept twice.
+            _, given = latest.pop(id(hidden), (hidden, hidden.detach))
             weights = [weight for weight in layer.parameters() if weight.requires_grad]
-            return _KnownLayer.apply(lambda: self.outputs[layer].index_select(0, twins)[None], run, hidden, *weights)
+            output = _KnownLayer.apply(given, known, run, hidden, *weights)
+            latest[id(output)] = output, known
+            return output
 
         return _in_place_of_forward(self.linears, forward)
+
+    def _product(self, places: Tensor, linear: Linear, inputs: Tensor) -> Tensor:
+        if linear in self.unread:
+            return inputs.new_full((*inputs.shape[:-1], linear.out_features), torch.nan)  # Shows if it is read.
+        beyond = (places >= self.filled[linear]).nonzero()[:, 0]
+        if len(beyond) > 0.85 * len(places):  # Sorting out the few that are known would cost more than it saves.
+            return type(linear).forward(linear, inputs)
+        output = self.outputs[linear].index_select(0, places.clamp(max=self.filled[linear] - 1))
+        if len(beyond):
+            output[beyond] = type(linear).forward(linear, inputs[0, beyond])
+        return output[None]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 ROOT = -1
+KEYS_A_CALL = 128  # Starting a run costs as much as fetching this many keys for it.
 
 
 class PrefixTree:
@@ -15,6 +16,13 @@ class PrefixTree:
         self.parents: list[int] = []
         self.depths: list[int] = []
         self._children: dict[tuple[int, int], int] = {}
+
+    @classmethod
+    def of(cls, sequences: Iterable[Sequence[int]]) -> "PrefixTree":
+        tree = cls()
+        for ids in sequences:
+            tree.add(ids)
+        return tree
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -48,14 +56,18 @@ class PrefixTree:
         return list(found.values())[1:]
 
     def blocks(self, nodes: range, slack: int) -> list[tuple[range, list[int]]]:
-        """Cuts the nodes into runs, each with its lineage. A run ends where that is mostly of other branches."""
-        blocks, start, seen = [], nodes.start, {ROOT}
+        """Cuts the nodes into runs, each with its lineage.
+
+        A run ends once its masked pairs of node and key cost more than a new run would: `slack` pairs for each key.
+        """
+        blocks, start, seen, needed = [], nodes.start, {ROOT}, 0
         for node in nodes:
-            depth = self.depths[node]
-            if len(seen) - depth > max(slack, depth):
-                blocks.append(range(start, node))
-                start, seen = node, {ROOT}
             self._climb(node, seen)
+            needed += (depth := self.depths[node]) + 2
+            if (node + 1 - start) * len(seen) - needed > slack * (depth + KEYS_A_CALL):
+                blocks.append(range(start, node))
+                start, seen, needed = node, {ROOT}, depth + 2
+                self._climb(node, seen)
         return [(block, self.lineage(block)) for block in (*blocks, range(start, nodes.stop))]
 
     def _climb(self, node: int, seen: set[int]) -> None:

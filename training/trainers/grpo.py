@@ -16,6 +16,8 @@ from torch import Tensor
 from trl import GRPOConfig, GRPOTrainer
 
 from training.policies.network import Network
+from training.policies.tape import REPLAYED_BATCHES
+from training.policies.tree import PrefixTree
 from training.trainers.scoring import Row, Scores, micro_batches, score_rows
 
 os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
@@ -125,7 +127,10 @@ class TreeGRPOTrainer(GRPOTrainer):
 
     def _micro_batches(self, rows: Container[int]) -> list[list[int]]:
         groups = [group for group in self._groups() if group[0] in rows]
-        return micro_batches(self.network, self.batch.rows, groups, self.batch_tokens)
+        needed = PrefixTree.of(self.batch.rows[row].needed for group in groups for row in group)
+        # From the tape, only one layer's activations are held at a time, and larger batches repeat fewer prefixes.
+        batches = REPLAYED_BATCHES if self.tape and self.tape.places(needed) else 1
+        return micro_batches(self.network, self.batch.rows, groups, batches * self.batch_tokens)
 
     def _share_of(self, part: dict[str, Tensor], whole: dict[str, Tensor]) -> float:
         """The weight of a micro-batch, where TRL's loss is a mean over it and not a sum."""

@@ -119,10 +119,7 @@ def micro_batches(network: Network, rows: Sequence[Row], groups: Sequence[range]
         sequences = {tuple(rows[index].needed) for index in batch}
         if not shared:
             return len(sequences) * max(map(len, sequences))
-        tree = PrefixTree()
-        for ids in sequences:
-            tree.add(ids)
-        return len(tree)
+        return len(PrefixTree.of(sequences))
 
     batches: list[list[int]] = [[]]
     for group in map(list, groups):

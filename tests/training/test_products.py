@@ -1,0 +1,86 @@
+"""A model that keeps its weights in 16 bits must compute what it would in fp32."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from peft import LoraConfig, PeftModel, get_peft_model
+
+from tests.models import random_model
+from training.policies import products
+from training.policies.cache import PrefixCache
+from training.policies.loading import load_model, load_trainable
+from training.policies.network import Network
+from training.spec import ModelSpec
+
+IDS = torch.arange(3, 27).view(2, 12)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """The spec of a checkpoint, and the folder of a trained adapter for it."""
+
+    def save(kind="llama", dtype=torch.bfloat16, **adapter):
+        model = random_model(kind, vocab_size=500).to(dtype)
+        model.save_pretrained(tmp_path / "base")
+        config = LoraConfig(target_modules="all-linear", lora_alpha=20, init_lora_weights=False, **adapter)
+        get_peft_model(model.float(), config).save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
+        return ModelSpec(name=str(tmp_path / "base")), tmp_path / "adapter"
+
+    return save
+
+
+def as_peft_loads_it(spec, adapter):
+
+    return PeftModel.from_pretrained(load_model(spec, narrow=False), adapter, is_trainable=True).eval()
+
+
+def with_gradient(model, output):
+    return output, torch.autograd.grad(output.sin().sum(), [w for w in model.parameters() if w.requires_grad])
+
+
+def is_narrow(model):
+    return model.get_output_embeddings().weight.element_size() == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "adapter", "narrow"),
+    [
+        ("llama", torch.bfloat16, {}, True),
+        ("llama", torch.bfloat16, {"use_dora": True}, True),
+        ("qwen2", torch.float16, {"use_rslora": True}, True),  # It has biases.
+        ("gemma2", torch.bfloat16, {}, False),  # Its scale of embeddings would be rounded.
+        ("llama", torch.float32, {}, False),
+    ],
+)
+@pytest.mark.parametrize("threads", [1, 2])
+def test_logits_and_gradients_equal_those_of_plain_fp32(stored, monkeypatch, kind, dtype, adapter, narrow, threads):
+    monkeypatch.setattr(products, "BLOCK_WEIGHTS", 64 * 32)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    spec, folder = stored(kind, dtype, **adapter)
+    ours, plain = load_trainable(spec, 0, folder, narrow=True), as_peft_loads_it(spec, folder)
+    assert is_narrow(ours) == narrow and not is_narrow(plain)
+    torch.testing.assert_close(*(with_gradient(m, m(IDS).logits) for m in (ours, plain)), atol=2e-3, rtol=1e-4)
+    with torch.no_grad():
+        torch.testing.assert_close(ours(IDS).logits, plain(IDS).logits, atol=2e-5, rtol=0)
+        with ours.disable_adapter(), plain.disable_adapter():
+            torch.testing.assert_close(ours(IDS).logits, plain(IDS).logits, atol=2e-5, rtol=0)
+
+
+def test_a_narrow_update_from_the_tape_equals_plain_fp32(stored):
+    spec, folder = stored()
+    net, plain = Network(load_trainable(spec, 0, folder, narrow=True)), as_peft_loads_it(spec, folder)
+    with net.taped(tape := net.new_tape(30)):
+        with torch.no_grad():
+            PrefixCache(net).last_hidden(IDS.tolist())
+        ours = net.logits(net.hidden(IDS.tolist(), [range(12)] * 2)).view(2, 12, -1)
+    assert tape.unread and len(tape.tree) == 24
+    expected = with_gradient(plain, plain(IDS).logits)
+    torch.testing.assert_close(with_gradient(net.model, ours), expected, atol=2e-3, rtol=1e-4)
+
+
+def test_threads_do_not_share_the_room_in_which_weights_are_widened():
+    inputs, weights = torch.randn(8, 256), [torch.randn(256, 256).bfloat16() for _ in range(4)] * 100
+    with ThreadPoolExecutor(4) as threads:
+        found = list(threads.map(lambda weight: products.linear(inputs, weight, None), weights))
+    torch.testing.assert_close(found, [inputs @ weight.float().T for weight in weights], atol=1e-4, rtol=0)
