@@ -97,7 +97,7 @@ class TrainSpec(Section):
     temperature: float = Field(default=1.0, gt=0, description="Sampling temperature in training.")
     checkpoint_every: int = Field(default=10, ge=1, description="Steps between checkpoints.")
     keep_checkpoints: int = Field(default=3, ge=1, description="How many of the latest checkpoints stay on disk.")
-    batch_tokens: int = Field(default=1536, ge=1, description="Distinct tokens in one backward pass; sets memory.")
+    batch_tokens: int = Field(default=1536, ge=1, description="Distinct tokens whose activations are held at once.")
     backend: Literal["auto", "transformers", "vllm"] = Field(
         default="auto", description="What samples in training. Auto is vLLM on a GPU where it is installed."
     )

@@ -51,6 +51,15 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_loaded(tmp_path, monkey
     assert 6 * GB < memory.estimate(training.make_spec(settings, {"model.precision": "4bit"})).needed < 10 * GB
 
 
+def test_a_cpu_needs_half_the_room_for_weights_stored_in_16_bits(tmp_path):
+    shape = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 24, "num_attention_heads": 32}
+    needed = {}
+    for dtype in ("float32", "bfloat16"):
+        (tmp_path / "config.json").write_text(json.dumps(shape | {"vocab_size": 49152, "dtype": dtype}))
+        needed[dtype] = memory.estimate(training.make_spec({"model.name": str(tmp_path)})).needed
+    assert needed["float32"] - needed["bfloat16"] == pytest.approx(2 * 1.81e9, rel=0.01)
+
+
 def test_out_of_memory_keeps_the_last_step_and_a_resume_takes_a_smaller_batch(quick, serve, monkeypatch):
     score, calls = grpo.score_rows, []
 
@@ -122,7 +131,8 @@ def test_two_processes_learn_what_one_does_through_a_stop_and_a_second_machine(s
         "train.tasks_per_step": 2,
         "train.group_size": 4,
     }
-    settings |= {"eval.episodes": 8, "train.learning_rate": 0.01, "train.batch_tokens": 110, "train.exploration": 0.01}
+    settings |= {"eval.episodes": 8, "train.learning_rate": 0.01, "train.batch_tokens": 40, "train.exploration": 0.01}
+    settings |= {"train.replace_tied": 1}
     with monkeypatch.context() as detached:
         detached.setattr(training.runs.launch, "spawn", quick.spawn)
         run = training.train(training.make_spec(settings, {"train.accelerate_config": config()}))
@@ -138,6 +148,7 @@ def test_two_processes_learn_what_one_does_through_a_stop_and_a_second_machine(s
         assert (run.status, other.wait(60)) == ("done", 0), open_run(run.id).log_tail()
     assert re.search(r"digests (\w+), \1\.", open_run(run.id).log_path.read_text())
     assert [step.step for step in run.steps] == list(range(1, 11)) and app.state.most_open <= 4
+    assert any(episode.group >= 2 for episode in training.episodes(run.id, "train"))
     assert run.report.after.mean == 2 > run.report.before.mean
     alone = quick(settings["env.source"], settings)
     together, single = (load_file(open_run(each.id).adapter / "adapter_model.safetensors") for each in (run, alone))

@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -33,7 +34,7 @@ def open_example(home: Path) -> RunStore:
     return RunStore(shelf / EXAMPLE_ID)
 
 
-def _load(recorded: dict, folder: Path) -> RunStore:
+def _load(recorded: dict[str, Any], folder: Path) -> RunStore:
     spec, provenance = (RunSpec.model_validate(recorded["spec"]), Provenance.model_validate(recorded["provenance"]))
     store = RunStore.create(folder, spec, provenance, example=True, health=recorded["health"], **recorded["state"])
     store.update(name="Example run")

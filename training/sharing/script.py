@@ -86,8 +86,9 @@ def tool_calling_warning(spec: RunSpec) -> str | None:
 def script(spec: RunSpec) -> str:
     model, train, warning = spec.model, spec.train, tool_calling_warning(spec)
     settings = {key: value for key, value in overrides(spec).items() if key.startswith(KEPT)}
+    in_docstring = (warning or "").replace("\\", "/").replace('"', "")
     return SCRIPT.format(
-        warning=f"\n\n{textwrap.fill(warning.replace(chr(92), '/').replace(chr(34), ''), 110)}" if warning else "",
+        warning=in_docstring and f"\n\n{textwrap.fill(in_docstring, 110)}",
         model=model.name,
         steps=train.steps,
         tasks=train.tasks_per_step,
