@@ -78,7 +78,8 @@ def test_out_of_memory_keeps_the_last_step_and_a_resume_takes_a_smaller_batch(qu
 
 
 @pytest.mark.parametrize("kind", ["bf16", "4bit", "quantised already"])
-def test_a_run_in_lower_precision(quick, serve, tiny, tokenizer, tmp_path, kind):
+def test_a_run_in_lower_precision(quick, serve, tiny, tokenizer, tmp_path, kind, monkeypatch):
+    monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
     settings = {"model.precision": kind, "model.gradient_checkpointing": True}
     if kind == "quantised already":
         load_model(ModelSpec(name=tiny, precision="4bit")).save_pretrained(tmp_path / "small")

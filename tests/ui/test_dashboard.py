@@ -150,6 +150,7 @@ def test_the_status_is_no_error_before_a_run_is_picked(arrive):
     page = arrive()
     page.route("**/queue/join*", lambda route: None)
     page.reload()
+    page.wait_for_function("window.envlabLive")
     page.evaluate("envlabLive.repaint()")
     expect(page.locator("#status")).to_contain_text("Press Start")
 

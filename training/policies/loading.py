@@ -63,6 +63,9 @@ def load_model(spec: ModelSpec, adapter: Path | None = None, trainable: bool = F
     for module in model.modules():
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0  # The update must score the policy that played.
+        if hasattr(module, "support_avx512bf16_for_cpu"):
+            # Else bitsandbytes repacks its weights in sampling, for a kernel that has no gradient.
+            vars(module)["support_avx512bf16_for_cpu"] = False
     return (_with_saved(model, adapter, trainable) if adapter else model).eval()
 
 
