@@ -6,7 +6,7 @@ how stock TRL's settings were chosen.
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from benchmarks.contender import Measured, measure
 from benchmarks.small_servers import ROUND_TRIP
 from benchmarks.trial import print_table, source_of
 from envs.connect.pool import MOST_SESSIONS
+from training.policies.products import USE_ONEDNN, onednn_linear
 
 GB = 2**30
 SIZE = {"train.tasks_per_step": 4, "train.group_size": 8, "train.warmup_steps": 0}
@@ -37,14 +38,19 @@ TRIED: dict[str, dict[str, Any]] = {
 PARTS = ("environment", "sampling", "forward", "backward", "rest")
 
 
-def matmul_rate() -> float:
-    """The best of many tries, on a size that suits the machine's caches."""
-    left, right, best = torch.randn(1024, 1024), torch.randn(1024, 1024), float("inf")
-    for _ in range(100):
-        began = time.perf_counter()
-        left @ right
+def matmul_rate(multiply: Callable[..., torch.Tensor] = torch.mm, dtype: torch.dtype = torch.float32) -> float:
+    """The best of two seconds' tries, on a size that suits the machine's caches."""
+    left, right = torch.randn(2, 1024, 1024, dtype=dtype)
+    best, end = float("inf"), time.perf_counter() + 2
+    while (began := time.perf_counter()) < end:
+        multiply(left, right)
         best = min(best, time.perf_counter() - began)
     return 2 * 1024**3 / best
+
+
+def stock_precision() -> str:
+    """The one in which this processor multiplies more quickly. envlab stays with its default, fp32."""
+    return "bf16" if matmul_rate(dtype=torch.bfloat16) > matmul_rate() else "fp32"
 
 
 def versus() -> None:
@@ -55,9 +61,10 @@ def versus() -> None:
             with source_of(name, MOST_SESSIONS) as source:
                 settings = SIZE | own | {"env.source": source}
                 found = {"envlab": ours.setdefault(workload, measure(settings))}
-                found["TRL, unconstrained"] = measure(settings | {"actions.grammar": False}, STOCK)
+                settings["model.precision"] = precision
+                found[f"TRL in {precision}, unconstrained"] = measure(settings | {"actions.grammar": False}, STOCK)
                 if "actions.format" not in own:
-                    found["TRL, same grammar"] = measure(settings, STOCK)
+                    found[f"TRL in {precision}, same grammar"] = measure(settings, STOCK)
             for trainer, each in found.items():
                 yield [
                     workload if each is ours[workload] else "",
@@ -75,7 +82,7 @@ def versus() -> None:
             parts = [f"{each.parts[part] / each.seconds:.0%}" for part in PARTS]
             yield [workload, f"{each.tokens:.0f}", *parts, f"{each.flops / each.seconds / rate:.0%}"]
 
-    rate = matmul_rate()
+    precision, rate = stock_precision(), max(matmul_rate(), matmul_rate(onednn_linear) if USE_ONEDNN else 0)
     print_table(
         ["Workload", "Trainer", "Seconds a step", "Ratio", "Peak GB", "Ratio", "Turns × tokens", "Valid"], rows()
     )
@@ -111,9 +118,10 @@ def tune() -> None:
     settings = SIZE | own | {"env.source": name, "actions.grammar": False, "train.steps": 1}
 
     def rows() -> Iterator[list[str]]:
-        for label, options in TRIED.items():
-            each = measure(settings, options)
-            yield [label, f"{each.seconds:.1f}", f"{each.peak_bytes / GB:.1f}"]
+        for precision in dict.fromkeys(("fp32", stock_precision())):
+            for label, options in TRIED.items():
+                each = measure(settings | {"model.precision": precision}, options)
+                yield [f"{precision}, {label}", f"{each.seconds:.1f}", f"{each.peak_bytes / GB:.1f}"]
 
     print_table(["Stock TRL with", "Seconds a step", "Peak GB"], rows())
 

@@ -30,8 +30,16 @@ def stored(tmp_path):
     return save
 
 
-def as_peft_loads_it(spec, adapter):
+@pytest.fixture(params=[(False, 1), (False, 2), (True, 2)], ids=["one thread", "two threads", "oneDNN"])
+def each_kernel(request, monkeypatch):
+    onednn, threads = request.param
+    if onednn and not torch.backends.mkldnn.is_available():
+        pytest.skip("This build of PyTorch has no oneDNN.")
+    monkeypatch.setattr(products, "USE_ONEDNN", onednn)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
 
+
+def as_peft_loads_it(spec, adapter):
     return PeftModel.from_pretrained(load_model(spec, narrow=False), adapter, is_trainable=True).eval()
 
 
@@ -53,10 +61,8 @@ def is_narrow(model):
         ("llama", torch.float32, {}, False),
     ],
 )
-@pytest.mark.parametrize("threads", [1, 2])
-def test_logits_and_gradients_equal_those_of_plain_fp32(stored, monkeypatch, kind, dtype, adapter, narrow, threads):
+def test_logits_and_gradients_equal_those_of_plain_fp32(stored, monkeypatch, each_kernel, kind, dtype, adapter, narrow):
     monkeypatch.setattr(products, "BLOCK_WEIGHTS", 64 * 32)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     spec, folder = stored(kind, dtype, **adapter)
     ours, plain = load_trainable(spec, 0, folder, narrow=True), as_peft_loads_it(spec, folder)
     assert is_narrow(ours) == narrow and not is_narrow(plain)
@@ -67,7 +73,7 @@ def test_logits_and_gradients_equal_those_of_plain_fp32(stored, monkeypatch, kin
             torch.testing.assert_close(ours(IDS).logits, plain(IDS).logits, atol=2e-5, rtol=0)
 
 
-def test_a_narrow_update_from_the_tape_equals_plain_fp32(stored):
+def test_a_narrow_update_from_the_tape_equals_plain_fp32(stored, each_kernel):
     spec, folder = stored()
     net, plain = Network(load_trainable(spec, 0, folder, narrow=True)), as_peft_loads_it(spec, folder)
     with net.taped(tape := net.new_tape(30)):
@@ -79,7 +85,7 @@ def test_a_narrow_update_from_the_tape_equals_plain_fp32(stored):
     torch.testing.assert_close(with_gradient(net.model, ours), expected, atol=2e-3, rtol=1e-4)
 
 
-def test_threads_do_not_share_the_room_in_which_weights_are_widened():
+def test_threads_do_not_share_the_room_in_which_weights_are_widened(each_kernel):
     inputs, weights = torch.randn(8, 256), [torch.randn(256, 256).bfloat16() for _ in range(4)] * 100
     with ThreadPoolExecutor(4) as threads:
         found = list(threads.map(lambda weight: products.linear(inputs, weight, None), weights))

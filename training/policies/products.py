@@ -16,6 +16,14 @@ from torch.nn import Embedding, Identity, Linear, Module
 
 MANY_ROWS = 700  # From here, one product is as quick as a batch.
 BLOCK_WEIGHTS = 2**20  # Widened, a block still fits in the processor's cache.
+# PyTorch's BLAS leaves AVX-512 unused on AMD's processors, and oneDNN does not. The choice is by the processor and
+# never by timing, so that a run repeats exactly.
+USE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+FEW_ROWS = 8  # Below this, calling oneDNN costs more than it saves.
+
+
+def onednn_linear(rows: Tensor, weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
 
 
 class _Scratch(threading.local):
@@ -35,6 +43,8 @@ class _Scratch(threading.local):
         """As a batch, with some columns for each thread: BLAS shares out one product of few rows badly."""
         block, shares = self.views(narrow.shape, transposed, torch.get_num_threads() if len(rows) < MANY_ROWS else 1)
         block.copy_(narrow)
+        if USE_ONEDNN and len(rows) >= FEW_ROWS:
+            return onednn_linear(rows, block if transposed else block.T)
         return torch.bmm(rows.expand(shares.shape[0], -1, -1), shares).transpose(0, 1).flatten(1)
 
 
