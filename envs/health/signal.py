@@ -149,14 +149,14 @@ def no_solution_leakage(exam: Exam) -> Finding:
     best, played = best_of(exam.environment, copiers, exam.tasks, exam.affordable(0.15), exam.watch)
     copier, own = copiers[best], played[best]
     mean, blind = mean_score(own) or 0, mean_score(exam.race[1])
-    if _tops(exam, own, exam.whole_episodes) and (blind is None or mean > blind):
-        target = f"`{copier.target}`" if copier.target else "the action"
-        return warned(
-            f"Copying the observation's `{copier.source}` into {target} "
-            f"scored {mean:.3g}: about the best seen on nearly every one of {len(own)} tasks.",
-            f"Take `{copier.source}` out of the observation, or leave it out of `prompt.fields`.",
-            own[0],
-        )
-    return passed(
-        f"Copying an observation field into the action scored {mean:.3g} at best, in {len(copiers)} ways tried."
+    target = f"`{copier.target}`" if copier.target else "the action"
+    copied = f"Copying the observation's `{copier.source}` into {target} scored {mean:.3g}"
+    if not _tops(exam, own, exam.whole_episodes):
+        return passed(f"{copied}, and no other copy that was tried did better.")
+    if blind is not None and mean <= blind:
+        return skipped(f"{copied}, but blind play does as well. Mend that first, and check again.")
+    return warned(
+        f"{copied}: about the best seen on nearly every one of {len(own)} tasks.",
+        f"Take `{copier.source}` out of the observation, or leave it out of `prompt.fields`.",
+        own[0],
     )

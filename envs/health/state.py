@@ -90,6 +90,8 @@ def episode_isolation(exam: Exam) -> Finding:
             "Keep state on the environment instance, not in a class or a module. Until then a run uses one session.",
             disturbed,
         )
+    if not exam.seeded:
+        return passed("No session moved another's state or step count. Without seeds, episodes cannot be compared.")
     return passed("Episodes played side by side went as they do alone.")
 
 

@@ -182,6 +182,16 @@ def test_nonsense_is_not_trainable_and_leads_the_summary(examined, name):
     assert len(health.checks) == len(TITLES)
 
 
+def test_a_leak_behind_a_blind_exploit_does_not_pass(examined):
+    def pay(quiz, action, right):
+        return float(right or action.get("kind") == "fruit")
+
+    health = examined(socket(pay=pay, show=lambda quiz: {"hint": quiz.answer}))
+    assert alarms(health) == {"statistical.adversarial_floor": "warn"}
+    [leak] = (each for each in health.checks if each.id == "semantic.no_solution_leakage")
+    assert leak.status == "skip" and "`hint` into `kind` scored 2, but blind play does as well" in leak.detail
+
+
 def test_a_closed_port_fails_startup_and_skips_the_rest():
     health = check(make_spec({"env.source": f"localhost:{free_port()}"}))
     assert [each.status for each in health.checks] == ["fail"] + ["skip"] * 14

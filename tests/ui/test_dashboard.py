@@ -1,6 +1,8 @@
 """The dashboard as its users meet it."""
 
 import re
+import shutil
+from pathlib import Path
 from urllib.parse import parse_qs, urlsplit
 
 import pytest
@@ -132,6 +134,21 @@ def test_check_play_train_compare_and_read_with_a_reload_in_mid_run(arrive, serv
     assert len(training.list_runs()) == 1
     press(page, "Delete it for good")
     until(lambda: training.list_runs() == [], 20)
+
+
+def test_a_flaw_in_a_folder_is_found_and_is_gone_after_an_edit_and_a_restart(arrive, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "servers", tmp_path / "tests" / "servers")
+    source = "from tests.servers.handwritten import socket\nprint('opening')\napp = socket({})\n"
+    (tmp_path / "app.py").write_text(source.format("show=lambda quiz: {'hint': quiz.answer}"))
+    page = arrive()
+    paste_environment(page, str(tmp_path))
+    tab(page, "Check")
+    press(page, "Run the check")
+    expect(page.locator("#health .lead")).to_contain_text("Copying the observation's hint")
+    expect(page.locator("#server-log")).to_contain_text("opening")
+    (tmp_path / "app.py").write_text(source.format(""))
+    press(page, "Restart")
+    expect(page.locator("#health .lead")).to_contain_text("Ready to train: 14 checks passed")
 
 
 def test_a_bad_address_is_a_plain_message_in_every_tab(arrive):
