@@ -6,6 +6,7 @@ from training.evaluation.comparison import Evaluation, compare_evaluations
 from training.evaluation.diagnoses import diagnose
 from training.evaluation.steps import Step
 from training.runs.home import get_run
+from ui.panels import render
 
 
 def side(scores, policy="p", seen=lambda n: n, invalid=lambda n: False, first=0, **options):
@@ -86,6 +87,16 @@ def test_three_tasks_played_many_times_are_too_few_to_tell():
     assert "too small to tell" in cautions(report) and "(3 distinct)" in report.sentence
 
 
+def test_repeats_of_a_row_are_shown_as_episodes_and_add_no_evidence():
+    before = side([0.0] * 36, "base", seen=lambda n: n % 12)
+    after = side(([1.0] * 7 + [0.0] * 5) * 3, seen=lambda n: n % 12)
+    for episode in (*before.episodes, *after.episodes):
+        episode.reset["row"] = episode.group % 12
+    report = compared(before, after)
+    assert "changed on only 7 of the tasks" in cautions(report)
+    assert "36 episodes of 12 tasks: 21 wins, 15 ties" in render("verdict.html", report=report, listed=[], price=0)
+
+
 def test_tasks_that_only_look_alike_are_not_repeats():
     report = compared(side([0.0, 0.0, 1.0] * 10, "base", seen=lambda n: 0), side([1.0] * 30, seen=lambda n: 0))
     assert (report.distinct, report.verdict) == (30, "improved")
@@ -98,7 +109,7 @@ def test_few_differing_pairs_overlap_and_blind_play_are_each_named():
     )
     assert report.verdict == "improved"
     for words in (
-        "Only 7 of the pairs differ",
+        "changed on only 7 of the tasks",
         "4 of 30 held-out episodes start exactly like",
         "not detectably beat blind",
     ):

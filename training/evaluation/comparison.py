@@ -159,7 +159,8 @@ def _cautions(
     report: Report, before: Evaluation | None, after: Evaluation, cluster: Callable[[Episode], Hashable]
 ) -> list[str]:
     cautions = []
-    differing = report.wins + report.losses
+    pairs = _pairs(before, after) if before else []
+    differing = len({cluster(b) for a, b in pairs if abs((b.score or 0) - (a.score or 0)) > TIE})
     if before and report.distinct < FEWEST_TO_TELL:
         cautions.append(
             f"The sample is too small to tell: {report.distinct} distinct tasks, and a verdict needs {FEWEST_TO_TELL}. "
@@ -167,7 +168,7 @@ def _cautions(
         )
     elif report.paired and 0 < differing < FEW_DIFFER:
         cautions.append(
-            f"Only {differing} of the pairs differ, so the interval rests on few tasks. Raise `eval.episodes`."
+            f"The score changed on only {differing} of the tasks, which is little to go on. Raise `eval.episodes`."
         )
     if report.seen_in_training:
         cautions.append(
