@@ -8,8 +8,8 @@ import sys
 import training
 from benchmarks.trial import source_of
 
-OTHERS = ("adpolicy", "trading", "review_one_turn", "office", "shop", "gate")
-DEFAULT_RUNS = (*(f"triage:{seed}" for seed in range(5)), *(f"{name}:0" for name in OTHERS))
+SEEDS = {"triage": 5, "adpolicy": 1, "trading": 1, "review_one_turn": 1, "office": 1, "shop": 1, "gate": 1, "table": 3}
+DEFAULT_RUNS = [f"{name}:{seed}" for name, count in SEEDS.items() for seed in range(count)]
 
 
 def main() -> None:
