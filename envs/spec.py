@@ -46,11 +46,21 @@ class EnvSpec(Section):
         default={}, description="For a column that is wanted of `env.data` or `env.tasks`, its name in the file."
     )
     rows: int | None = Field(default=None, ge=2, description="The most rows to use of `env.data` or `env.tasks`.")
+    text_columns: list[str] = Field(
+        default=[], description="Columns of `env.tasks` that stay text, even if they read as numbers, flags or JSON."
+    )
+    encoding: str | None = Field(default=None, description="The encoding of a table, such as cp1251. Unset: detected.")
+    unlabelled: Literal["skip", "refuse"] = Field(
+        default="skip", description="What to do with a row of `env.data` that has no label. Skipped rows are counted."
+    )
     judge: str | None = Field(
         default=None, description="An OpenAI-compatible endpoint, for a bundled environment that can use a judge."
     )
     task_argument: str | None = Field(default=None, description="The reset argument that takes a task id.")
     max_turns: int = Field(default=20, ge=1, le=1000, description="Turns after which an episode is cut short.")
+    noisy_fields: list[str] | None = Field(
+        default=None, description="Observation fields to ignore when telling tasks apart. Unset: measured."
+    )
     dialect: Dialect | None = Field(default=None, description="The server's protocol, if the guess is wrong.")
     step_body: Literal["wrapped", "bare"] | None = Field(
         default=None, description="Whether an HTTP step sends the action under `action`, or bare."
@@ -92,6 +102,10 @@ class ActionSpec(Section):
 
 class RewardSpec(Section):
     reduce: Reduce = Field(default="sum", description="How the turns' rewards become the episode's score.")
+    cut_short: Literal["capped", "earned"] = Field(
+        default="capped",
+        description="An episode cut at `env.max_turns` scores at most the worst finished one, or what it earned.",
+    )
     weights: dict[str, float] = Field(default={}, description="Weights of reward parts and functions, by name; else 1.")
     functions: list[str] = Field(
         default=[], description="Your own task rewards, as file.py:name, with the signature of TRL's reward functions."
@@ -107,3 +121,8 @@ class PlaySpec(Section):
     env: EnvSpec = Field(default_factory=EnvSpec)
     actions: ActionSpec = Field(default_factory=ActionSpec)
     reward: RewardSpec = Field(default_factory=RewardSpec)
+
+    @property
+    def named_fields(self) -> list[str]:
+        """Dotted paths of the observation that the user has asked for. They are never withheld."""
+        return []

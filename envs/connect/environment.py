@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Self
 
+from envs.assumptions import Assumption
 from envs.connect.pool import Pool
 from envs.errors import EnvlabError, Fatal, Rejected
 from envs.records import Action, Task
@@ -28,6 +29,7 @@ class Environment:
     has_oracle: bool = False
     runs_code: bool = False
     copies: int = 1
+    assumptions: list[Assumption] = field(default_factory=list)
     last_accepted: Action | None = None
     resources: ExitStack = field(default_factory=ExitStack)
 

@@ -1,0 +1,12 @@
+"""What envlab decided without being told. Check lists each decision, and a run stores the list."""
+
+from typing import Literal
+
+from pydantic import BaseModel
+
+
+class Assumption(BaseModel, frozen=True):
+    kind: Literal["field", "choices", "tasks", "column", "limit", "reward"]
+    subject: str  # the field, column or setting that it is about
+    detail: str  # one sentence: what envlab does, and on what evidence
+    undo: str  # one sentence that names the setting to change
