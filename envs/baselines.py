@@ -11,6 +11,7 @@ from envs.records import Action, Decision, Episode, Task, canonical, mean_score
 from envs.schema.normalise import Schema
 from envs.schema.sample import fit_text, listed_values
 from envs.schema.space import words_in
+from envs.scoring import set_scores
 from envs.seeds import derive
 
 MOST_CONSTANTS = 48
@@ -82,9 +83,10 @@ def play_each(
     policies: Sequence[Policy],
     tasks: Sequence[Task],
     watch: Callable[[int], None] = lambda ended: None,
+    max_turns: int | None = None,
 ) -> list[list[Episode]]:
     """For each policy, its episodes on all the tasks."""
-    starts = [Start(task, group=number) for number in range(len(policies)) for task in tasks]
+    starts = [Start(task, group=number, max_turns=max_turns) for number in range(len(policies)) for task in tasks]
     episodes = play(environment, _ByGroup(policies), starts, watch)
     return [episodes[number * len(tasks) : (number + 1) * len(tasks)] for number in range(len(policies))]
 
@@ -131,6 +133,7 @@ def best_of(
         for number, result in zip(racing, results, strict=True):
             played[number] += result
         done, episodes = done + len(round_tasks), episodes - len(racing) * len(round_tasks)
+        set_scores([e for episodes in played for e in episodes], environment.spec.reward, environment.floors)
         racing.sort(key=lambda number: _rank(played[number]))
         racing = racing[: max(FINALISTS, len(racing) // 2)] if episodes > 0 and not last else racing[:1]
         if len(racing) == 1:
@@ -139,5 +142,6 @@ def best_of(
 
 
 def _rank(episodes: list[Episode]) -> tuple[bool, float]:
-    mean = mean_score(episodes)
-    return mean is None, -(mean or 0)
+    """A policy whose episodes mostly go unscored comes last: its mean speaks only of the rest."""
+    scored = sum(episode.score is not None for episode in episodes)
+    return 2 * scored <= len(episodes), -(mean_score(episodes) or 0)

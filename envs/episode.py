@@ -1,34 +1,24 @@
 """The one episode loop. Checks, training, evaluation and Play all go through it."""
 
-import random
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from envs.blame import another_gets_through, other_actions
 from envs.connect.environment import Environment
 from envs.connect.session import Session
-from envs.errors import Dropped, Fatal, Full, Outage, Rejected, Unreachable
-from envs.records import (
-    UNSCORED,
-    Action,
-    Decision,
-    EndReason,
-    Episode,
-    Observation,
-    Reply,
-    Task,
-    Turn,
-    canonical,
-    score,
-)
-from envs.reward_functions import weighted, with_task_rewards
+from envs.errors import Dropped, Failed, Fatal, Full, Outage, Rejected, Unreachable
+from envs.records import Action, Decision, EndReason, Episode, Observation, Reply, Task, Turn, canonical
+from envs.reward_functions import add_task_rewards, weighted
+from envs.scoring import Floors, set_scores
+from envs.visibility import observed, reward_parts
 
 MOST_REPLAYS = 3
 MOST_INVALID_IN_A_ROW = 3
 ENDS_THE_SESSION = "This action makes the server close the session."
-CUT_SHORT: tuple[EndReason, ...] = ("max_turns", "context_full")
+REFUSES_EVERYTHING = "The server refused every action that was tried, saying:"
 
 
 @dataclass(frozen=True)
@@ -53,10 +43,12 @@ class LiveEpisode:
         self.turns: list[Turn] = []
         self.observation: Observation = {}
         self.replies: list[Reply] = []
+        self._reset = Reply({})
         self.end_reason: EndReason | None = None
         self.detail: str | None = None
         self.replays = 0
         self._last_actions: list[str] = []
+        self._refused: Turn | None = None  # the server refused this turn, and has accepted none since
 
     @property
     def history(self) -> list[Turn]:
@@ -64,12 +56,14 @@ class LiveEpisode:
 
     def begin(self, snapshots: dict[str, Any] | None = None) -> None:
         """Resets, and restores the state after the lead-in by snapshot, or else by replay."""
-        self.turns, self.end_reason = [], None
-        self.session, reply = self.environment.pool.reset(self.start.task.reset)
+        self.turns, self.end_reason, self._refused = [], None, None
+        self.session, self._reset = self.environment.pool.reset(self.start.task.reset)
+        reply = self._reset
         actions = [turn.action for turn in self.start.lead_in if turn.action is not None and not turn.error]
         if actions:
             reply = self._restore(self.session, actions, {} if snapshots is None else snapshots)
-        self.observation, self.replies = reply.observation, [reply]
+        self.observation = observed(reply, self._reset, self.environment.spec.named_fields)
+        self.replies = [reply]
         if reply.done:
             self.end("done_at_reset")
 
@@ -90,7 +84,7 @@ class LiveEpisode:
         if self.session is None:
             raise Rejected("This episode is over. Reset to play another.")
         if decision is None:
-            return self.end("context_full")
+            return self._end_unfinished("context_full")
         turn = Turn(**dict(decision), observation=self.observation)
         self.turns.append(turn)
         if turn.action is not None and not turn.error:
@@ -101,25 +95,38 @@ class LiveEpisode:
                 if isinstance(rejection, Fatal):
                     self.release(broken=True)
                     self.end("invalid_action", ENDS_THE_SESSION)
+                elif self.environment.actions.problem(turn.action) is None:
+                    self._refused = turn
             else:
                 self._accept(turn, reply)
         recent = self.turns[-MOST_INVALID_IN_A_ROW:]
         last = len(self.turns) >= (self.start.max_turns or self.environment.spec.env.max_turns)
         if self.end_reason is None and len(recent) == MOST_INVALID_IN_A_ROW and all(t.error for t in recent):
-            self.end("invalid_action", turn.error)
+            self._end_unfinished("invalid_action", turn.error)
         elif self.end_reason is None and last:
-            self.end("max_turns")
+            self._end_unfinished("max_turns")
         return None
 
     def _accept(self, turn: Turn, reply: Reply) -> None:
-        turn.reward, turn.parts = weighted(reply, self.environment.spec.reward.weights)
-        self.observation = reply.observation
+        spec = self.environment.spec
+        turn.reward, turn.parts = weighted(reply.reward, reward_parts(reply, self._reset), spec.reward.weights)
+        self.observation = observed(reply, self._reset, spec.named_fields)
         self.replies.append(reply)
-        self.environment.last_accepted = turn.action
+        self._refused = None
+        self.environment.accepted.append(turn.action or {})
         if reply.reward_fault:
             self.end("bad_reward", reply.reward_fault)
         elif reply.done:
             self.end("done")
+
+    def _end_unfinished(self, reason: EndReason, detail: str | None = None) -> None:
+        """A refusal is the policy's mistake only if another action gets through from the same state."""
+        if self._refused is not None and self.session is not None:
+            session, self.session = self.session, None
+            accepted = [turn.action for turn in self.history if turn.action is not None and not turn.error]
+            if not another_gets_through(self.environment, session, self.start.task, accepted, self._refused):
+                raise Failed(f"{REFUSES_EVERYTHING} {self._refused.error}")
+        self.end(reason, detail)
 
     def end(self, reason: EndReason, detail: str | None = None) -> None:
         self.end_reason, self.detail = reason, detail
@@ -137,7 +144,7 @@ class LiveEpisode:
             del self.turns[culprit + 1 :]
             self.turns[-1].error = self.turns[-1].error or ENDS_THE_SESSION
             self.end("invalid_action", ENDS_THE_SESSION)
-        elif self.replays < MOST_REPLAYS:
+        elif self.replays < (1 if isinstance(error, Failed) else MOST_REPLAYS):
             self.replays += 1
         else:
             self.end("lost", str(error))
@@ -160,29 +167,27 @@ class LiveEpisode:
             return None
         culprit = len(self.turns) - 1 - refused_before
         before = sent[: len(self.start.lead_in) + culprit]
-        rng, seen = random.Random(0), self.turns[culprit].observation
-        others = [environment.last_accepted, *(environment.actions.random(seen, rng) for _ in range(3))]
-        tries = ([*before, *[other] * (1 + refused_before)] for other in others if other is not None)
+        others = other_actions(environment, self.turns[culprit])[:4]
+        tries = ([*before, *[other] * (1 + refused_before)] for other in others)
         return culprit if any(environment.survives(task, actions) for actions in tries) else None
 
     def record(self) -> Episode:
-        task, reason = self.start.task, self.end_reason or "max_turns"
-        earned = None if reason in UNSCORED else score(self.turns, self.environment.spec.reward.reduce)
-        if earned is None and self.turns and reason in CUT_SHORT:
-            earned = 0.0  # It stopped before the pay-out; leaving it out would count only the finishers.
-        return Episode(
+        """The episode so far, scored by its own rewards alone."""
+        task = self.start.task
+        episode = Episode(
             group=self.start.group,
             task=task.name,
             family=task.family,
             reset=task.reset,
-            score=earned,
-            end_reason=reason,
+            end_reason=self.end_reason or "max_turns",
             detail=self.detail,
             replays=self.replays,
             lead_in=list(self.start.lead_in),
             turns=list(self.turns),
             final_observation=self.observation,
         )
+        set_scores([episode], self.environment.spec.reward, Floors())
+        return episode
 
 
 class Policy(Protocol):
@@ -216,7 +221,14 @@ def play(
     finally:
         for episode in episodes:
             episode.release()
-    return with_task_rewards([episode.record() for episode in episodes], environment.spec.reward)
+    return scored([episode.record() for episode in episodes], environment)
+
+
+def scored(episodes: list[Episode], environment: Environment) -> list[Episode]:
+    """Ended episodes, with the user's task rewards added and their final scores set."""
+    add_task_rewards(episodes, environment.spec.reward)
+    set_scores(episodes, environment.spec.reward, environment.floors)
+    return episodes
 
 
 def _settle(

@@ -53,6 +53,10 @@ class Dropped(Lost):
     """The server closed the session in answer to a step, which the action may have caused."""
 
 
+class Failed(Lost):
+    """The server refused an action and every other that was tried, so the fault is its own."""
+
+
 class Rejected(EnvlabError):
     """The server refused a request, and the session lives on."""
 

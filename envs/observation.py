@@ -1,6 +1,5 @@
-"""Reading observations: paths into them, and the part of them that a policy should see."""
+"""Reading observations: paths into them, and the binary data that a model cannot read."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -18,7 +17,6 @@ UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 BASE64 = re.compile(r"(data:[\w/+.-]+;base64,)?[A-Za-z0-9+/\r\n]+={0,2}\s*")
 IMAGE_STARTS = {"iVBORw0KGgo": "png", "/9j/": "jpeg", "R0lGOD": "gif", "UklGR": "webp"}
 MOST_NUMBERS = 1000
-LONG_FIELD_CHARS = 80
 
 
 def lookup(value: Any, path: str) -> Any:
@@ -38,6 +36,32 @@ def leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
             yield from leaves(item, f"{path}.{key}" if path else str(key))
     else:
         yield path, value
+
+
+def paths_in(value: Any, path: str = "") -> Iterator[str]:
+    """Every dotted path that `lookup` finds something at, or an empty field."""
+    if isinstance(value, list):
+        for item in value:
+            yield from paths_in(item, path)
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            inner = f"{path}.{key}" if path else str(key)
+            yield inner
+            yield from paths_in(item, inner)
+
+
+def texts_by_path(value: Any, path: str = "", found: dict[str, list[str]] | None = None) -> dict[str, list[str]]:
+    """Every value as text, by its dotted path. The items of a list share one."""
+    found = {} if found is None else found
+    if isinstance(value, dict):
+        for key, item in value.items():
+            texts_by_path(item, f"{path}.{key}" if path else str(key), found)
+    elif isinstance(value, list) and any(isinstance(item, dict | str) for item in value):
+        for item in value:
+            texts_by_path(item, path, found)
+    else:
+        found.setdefault(path, []).append(str(value))
+    return found
 
 
 def image_address(value: Any) -> str | None:
@@ -61,13 +85,9 @@ def is_binary(value: Any) -> bool:
 
 
 def readable(value: Any) -> Any:
-    """The value without binary data and volatile fields."""
+    """The value without binary data."""
     if isinstance(value, dict):
-        return {
-            key: readable(item)
-            for key, item in value.items()
-            if not (is_binary(item) or VOLATILE_KEY.fullmatch(key) or UUID.fullmatch(str(item)[:40]))
-        }
+        return {key: readable(item) for key, item in value.items() if not is_binary(item)}
     if isinstance(value, list):
         return [readable(item) for item in value if not is_binary(item)]
     return value
@@ -84,25 +104,3 @@ def _steady(value: Any) -> Any:
 def fingerprint(observation: Observation) -> int:
     """Equal for two observations that differ at most in ids and clocks."""
     return derive(canonical(_steady(observation)))
-
-
-def render(observation: Observation, fields: list[str], most_chars: int, earlier: Observation | None = None) -> str:
-    """One line a field. Every token costs time, so empty fields are left out, and so are long ones just seen."""
-
-    def lines(seen: Observation) -> list[str]:
-        shown = readable({path: lookup(seen, path) for path in fields} or seen)
-        return [
-            f"{name}: {clip(value, most_chars)}" for name, value in shown.items() if value not in (None, "", [], {})
-        ]
-
-    every = lines(observation)
-    repeated = {line for line in lines(earlier or {}) if len(line) > LONG_FIELD_CHARS}
-    return "\n".join(line for line in every if line not in repeated) or ("(no change)" if every else "(no observation)")
-
-
-def clip(value: Any, most: int) -> str:
-    if isinstance(value, dict) and all(isinstance(item, str) and item.isalnum() for item in value.values()):
-        value = ", ".join(f"{name} {item}" for name, item in value.items())  # Half the tokens of JSON.
-    text = value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    extra, half = len(text) - most, most // 2
-    return text if extra <= 0 else f"{text[:half]} [{extra} characters clipped] {text[-half:]}"

@@ -16,6 +16,7 @@ EndReason = Literal[
     "done", "max_turns", "one_turn", "invalid_action", "context_full", "bad_reward", "done_at_reset", "lost"
 ]
 UNSCORED: tuple[EndReason, ...] = ("lost", "bad_reward", "done_at_reset")
+ROUNDING = 1e-12  # the relative error that a sum of rewards may carry
 
 
 def canonical(value: Any) -> str:
@@ -52,6 +53,7 @@ class Reply:
     reward_fault: str | None = None
     reward_note: str | None = None
     raw: dict[str, Any] = field(default_factory=dict)
+    withheld: dict[str, Any] = field(default_factory=dict)  # left out of the observation, by dotted path
 
 
 class Token(BaseModel):
@@ -91,6 +93,7 @@ class Episode(BaseModel):
     family: str = "all"
     reset: dict[str, Any] = {}
     score: float | None = None
+    capped_from: float | None = None  # what an unfinished episode earned, if that is above its score
     extra: dict[str, float] = {}  # what the user's reward functions added to the score
     shaping: dict[str, float] = {}  # what training added beside it
     advantage: float | None = None
@@ -107,6 +110,11 @@ class Episode(BaseModel):
         return played[0].observation if played else self.final_observation
 
     @property
+    def observations(self) -> list[Observation]:
+        """The one before each turn, and then the last."""
+        return [*(turn.observation for turn in self.turns), self.final_observation]
+
+    @property
     def actions(self) -> list[Action]:
         return [turn.action for turn in self.turns if turn.action is not None]
 
@@ -116,7 +124,10 @@ def reduce_rewards(rewards: list[float], reduce: Reduce) -> float | None:
         return None
     if reduce == "last":
         return rewards[-1]
-    return sum(rewards) / (len(rewards) if reduce == "mean" else 1)
+    total = sum(rewards)
+    if abs(total) < ROUNDING * max(map(abs, rewards)):
+        total = 0.0  # Rewards that cancel must tie with 0, since training rescales any difference.
+    return total / len(rewards) if reduce == "mean" else total
 
 
 def score(turns: list[Turn], reduce: Reduce, invalid: float = 0.0) -> float | None:

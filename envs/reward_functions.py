@@ -5,31 +5,47 @@ import importlib
 import importlib.util
 import inspect
 import math
+import re
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from envs.errors import EnvlabError
-from envs.observation import render
-from envs.records import UNSCORED, Episode, Reply
+from envs.records import UNSCORED, Episode
+from envs.rendering import render
 from envs.seeds import derive
 from envs.spec import RewardSpec
 
 MOST_FIELD_CHARS = 100_000
+_held: dict[str, Callable[..., Any]] = {}
 
 
-def weighted(reply: Reply, weights: dict[str, float]) -> tuple[float | None, dict[str, float]]:
+def weighted(
+    reward: float | None, parts: dict[str, float], weights: dict[str, float]
+) -> tuple[float | None, dict[str, float]]:
     """The reward and its parts. What the parts do not explain of the reward stays as it is."""
-    parts = {name: weights.get(name, 1.0) * value for name, value in reply.parts.items()}
-    if reply.reward is None or not weights:
-        return reply.reward, parts
-    return reply.reward + sum(parts.values()) - sum(reply.parts.values()), parts
+    scaled = {name: weights.get(name, 1.0) * value for name, value in parts.items()}
+    if reward is None or not weights:
+        return reward, scaled
+    return reward + sum(scaled.values()) - sum(parts.values()), scaled
 
 
 def name_of(reference: str) -> str:
     return reference.rpartition(":")[2]
+
+
+def labels(references: Sequence[str]) -> list[str]:
+    """What each function's reward is called: its name, with as much of its path as tells it from the others."""
+    spellings = [re.split(r"[/\\.:]", reference.replace(".py:", ":")) for reference in references]
+    found = []
+    for words in spellings:
+        others = [other for other in spellings if other != words]
+        count = next(n for n in range(1, len(words) + 2) if all(other[-n:] != words[-n:] for other in others))
+        found.append(".".join(words[-count:]))
+    return found
 
 
 def file_of(reference: str) -> Path | None:
@@ -39,6 +55,8 @@ def file_of(reference: str) -> Path | None:
 
 def load(reference: str) -> Callable[..., Any]:
     """`file.py:name`, or `package.module:name`."""
+    if reference in _held:
+        return _held[reference]
     place, _, name = reference.rpartition(":")
     if not place:
         raise EnvlabError(f"Name the reward function {reference} as file.py:name.")
@@ -50,6 +68,16 @@ def load(reference: str) -> Callable[..., Any]:
     if not callable(function):
         raise EnvlabError(f"{reference} is not a function.")
     return function
+
+
+@contextmanager
+def held(references: Sequence[str]) -> Iterator[None]:
+    """Keeps the functions as they are now, so that an edit to their files does not reach a run in progress."""
+    _held.update({reference: load(reference) for reference in references})
+    try:
+        yield
+    finally:
+        _held.clear()
 
 
 @lru_cache(32)
@@ -65,8 +93,9 @@ def call(references: Sequence[str], episodes: Sequence[Episode], weights: dict[s
     """For each episode, what each function paid it, weighted. A function that answers None pays nothing."""
     paid: list[dict[str, float]] = [{} for _ in episodes]
     arguments = _arguments(episodes) if references else {}
-    for reference in references if episodes else ():
-        function, name = load(reference), name_of(reference)
+    for reference, label in zip(references if episodes else (), labels(references), strict=False):
+        function = load(reference)
+        weight = weights.get(label, weights.get(name_of(reference), 1.0))
         try:
             parameters = inspect.signature(function).parameters
             takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
@@ -80,7 +109,8 @@ def call(references: Sequence[str], episodes: Sequence[Episode], weights: dict[s
                 f"The reward function {reference} gave {len(numbers)} rewards for {len(episodes)} episodes."
             )
         for parts, number in zip(paid, numbers, strict=True):
-            parts |= {} if number is None else {name: weights.get(name, 1.0) * number}
+            if number is not None:
+                parts[label] = parts.get(label, 0.0) + weight * number
     return paid
 
 
@@ -108,13 +138,12 @@ def _arguments(episodes: Sequence[Episode]) -> dict[str, Any]:
     }
 
 
-def with_task_rewards(episodes: list[Episode], spec: RewardSpec) -> list[Episode]:
-    """Adds the user's task rewards to the scores, of every policy and in every phase."""
+def add_task_rewards(episodes: list[Episode], spec: RewardSpec) -> None:
+    """Notes in each episode what the user's task rewards pay it, for every policy and in every phase."""
     played = [episode for episode in episodes if episode.turns and episode.end_reason not in UNSCORED]
     for episode, extra in zip(played, call(spec.functions, played, spec.weights), strict=True):
         if broken := [name for name, value in extra.items() if not math.isfinite(value)]:
-            episode.score, episode.end_reason = None, "bad_reward"
+            episode.end_reason = "bad_reward"
             episode.detail = f"The reward function {broken[0]} gave {extra[broken[0]]}."
-        elif extra:
-            episode.score, episode.extra = (episode.score or 0.0) + sum(extra.values()), extra
-    return episodes
+        else:
+            episode.extra = extra

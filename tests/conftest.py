@@ -105,6 +105,13 @@ def quick(tiny, monkeypatch):
         assert ended.status == status, open_run(ended.id).log_tail()
         return ended
 
+    def evaluate(policy, source, settings=None):
+        """A real evaluation, in which `policy` plays in the place of a model."""
+        with monkeypatch.context() as patch:
+            patch.setattr(worker, "make_policy", lambda *_: policy)
+            return training.evaluate("random", {"env.source": source, "eval.episodes": 24}, settings or {})
+
+    run.evaluate = evaluate
     gc.freeze()  # A run collects garbage between its phases, and need not search the libraries for it.
     run.spawn = launch.spawn
     monkeypatch.setattr(launch, "spawn", work)

@@ -22,3 +22,11 @@ def play_held_out(environment, policy=None, count=6):
 
 def scores(environment, policy=None, count=6):
     return [episode.score for episode in play_held_out(environment, policy, count)]
+
+
+class Apologising(Rule):
+    """Writes no action where `choose(observation)` is None."""
+
+    def act(self, episodes):
+        sorry = Decision(completion="I am sorry.", error="The reply holds no JSON object.", fault="unparsed")
+        return [Decision.of(action) if (action := self.choose(each.observation)) else sorry for each in episodes]

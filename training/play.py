@@ -1,6 +1,7 @@
 """One person's episode, played a turn at a time by hand or by a policy."""
 
 import contextlib
+import functools
 import json
 import re
 import threading
@@ -11,17 +12,19 @@ from envs.connect.discovery import LATE_SLOT_SECONDS, connect
 from envs.connect.environment import Environment
 from envs.connect.replies import clean
 from envs.connect.session import Session
-from envs.episode import MOST_REPLAYS, LiveEpisode, Policy, Start
+from envs.episode import MOST_REPLAYS, LiveEpisode, Policy, Start, scored
 from envs.errors import EnvlabError, Full, Lost, Unreachable
-from envs.observation import fingerprint, lookup
+from envs.health.prompt import misspelt_field
+from envs.noise import Noise
+from envs.observation import lookup
 from envs.records import Decision, Episode, Task, Turn
-from envs.reward_functions import with_task_rewards
 from envs.seeds import derive
 from training.actions.dialogue import Dialogue
 from training.actions.formats import make_format
 from training.actions.prompt import Prompter
 from training.policies.advisors import council
 from training.policies.choice import PolicyName, make_policy, policy_spec
+from training.probe import workload
 from training.spec import RunSpec
 
 BASE64_FILE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")
@@ -44,6 +47,8 @@ class Game:
                 raise EnvlabError("Choose one of the tasks that are offered.")
             self.start = Start(self.environment.tasks.task(arguments, seed), seed=derive("play", seed))
             self._replay([])
+            if mistake := misspelt_field(self.environment, workload(spec).prompt, [self.live.observation]):
+                raise EnvlabError(mistake)
         except BaseException:
             self.release()
             raise
@@ -62,7 +67,7 @@ class Game:
     @property
     def episode(self) -> Episode:
         episode = self.live.record()
-        return with_task_rewards([episode], self.spec.reward)[0] if self.is_over else episode
+        return scored([episode], self.environment)[0] if self.is_over else episode
 
     @property
     def is_over(self) -> bool:
@@ -94,6 +99,7 @@ class Game:
         except EnvlabError:
             live.release(broken=True)
             raise
+        fingerprint = functools.partial(Noise().fingerprint, without_ids=True)
         before, after = ([fingerprint(turn.observation) for turn in each] for each in (turns, live.turns))
         seen = self.live.turns[len(turns)].observation if len(self.live.turns) > len(turns) else self.live.observation
         same = before == after and (not self.live.replies or fingerprint(seen) == fingerprint(live.observation))

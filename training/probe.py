@@ -8,9 +8,10 @@ from pydantic import BaseModel
 
 from envs.connect.discovery import Notify, connect
 from envs.health import checks
-from envs.health.exam import Exam, Workload
+from envs.health.exam import Exam, PromptView, Workload
 from envs.health.report import Health
 from envs.records import Episode, mean_score
+from training.evaluation.held_out import require_some
 from training.evaluation.steps import summarise
 from training.policies.choice import make_policy
 from training.policies.hub import find_model
@@ -39,8 +40,15 @@ class Probe(BaseModel):
 
 
 def workload(spec: RunSpec) -> Workload:
-    train = spec.train
-    return Workload(train.group_size, train.tasks_per_step, train.steps, single_turns=train.credit == "step")
+    train, prompt = spec.train, spec.prompt
+    view = PromptView(
+        has_own_goal=bool(prompt.goal or prompt.system),
+        setting="prompt.fields" if prompt.template is None else "prompt.template",
+        paths=tuple(prompt.paths),
+        added=(spec.advisors.field,) if spec.advisors.model else (),
+        field_chars=prompt.field_chars,
+    )
+    return Workload(train.group_size, train.tasks_per_step, train.steps, train.credit == "step", view)
 
 
 def check_stream(
@@ -65,7 +73,7 @@ def probe(spec: RunSpec) -> Probe:
         turns = statistics.mean(len(episode.turns) for episode in solos)
         policy = make_policy(small.model.name, environment, small, spec.train.temperature)
         began = time.perf_counter()
-        episodes = play_groups(environment, policy, small, 1, max(1, round(turns)), lambda ended: None)
+        episodes = require_some(play_groups(environment, policy, small, 1, max(1, round(turns)), lambda ended: None))
         group_seconds = (time.perf_counter() - began) / PROBED_GROUPS
         step = summarise(1, episodes, training_rewards(episodes, small), environment.actions)
     groups = [episodes[start : start + few.group_size] for start in range(0, len(episodes), few.group_size)]

@@ -1,11 +1,14 @@
 """RunSpec: every setting of a run, once, with its default and its help text."""
 
+import re
 from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from envs.spec import BASIC, PlaySpec, Section
 from training.trl_options import objection
+
+PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.]*)\}")
 
 
 class ModelSpec(Section):
@@ -49,6 +52,11 @@ class PromptSpec(Section):
     )
     field_chars: int = Field(default=2000, ge=20, description="Characters after which a field is clipped.")
     max_tokens: int = Field(default=4096, ge=16, description="Tokens of context at which an episode is ended.")
+
+    @property
+    def paths(self) -> list[str]:
+        """The observation fields that the prompt is limited to. Empty: all."""
+        return PLACEHOLDER.findall(self.template) if self.template is not None else self.fields
 
 
 class AdvisorSpec(Section):
@@ -149,7 +157,10 @@ class EvalSpec(Section):
     episodes: int = Field(
         default=48, ge=1, le=100_000, description="Held-out episodes, before and after.", json_schema_extra=BASIC
     )
-    success: float = Field(default=1.0, description="The score from which an episode counts as a success.")
+    success: float | None = Field(
+        default=None,
+        description="The score from which an episode is a success. Unset: 1, if scores are marks out of 1.",
+    )
     temperature: float = Field(default=0.0, ge=0, description="Sampling temperature in evaluation; 0 is greedy.")
     every: int = Field(default=0, ge=0, description="Steps between held-out evaluations in training; 0 is none.")
     baselines: dict[str, list[dict[str, Any]]] = Field(
@@ -192,6 +203,10 @@ class RunSpec(PlaySpec):
     vllm: VllmSpec = Field(default_factory=VllmSpec)
     job: JobSpec = Field(default_factory=JobSpec)
     trackers: TrackerSpec = Field(default_factory=TrackerSpec)
+
+    @property
+    def named_fields(self) -> list[str]:
+        return [*self.prompt.paths, *self.advisors.fields]
 
     @model_validator(mode="after")
     def _fit_together(self) -> Self:

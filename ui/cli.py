@@ -101,7 +101,11 @@ def check(env: Annotated[str, typer.Argument(help=ENV_HELP)], sets: Sets = None,
         for row in [] if as_json else latest.checks[len(health.checks) :]:
             terminal.print_check(row)
         health = latest
-    _emit(health) if as_json else terminal.out.print(health.summary, style="bold")
+    if as_json:
+        _emit(health)
+    else:
+        terminal.print_assumptions(health)
+        terminal.out.print(health.summary, style="bold")
     raise typer.Exit(int(health.failed))
 
 

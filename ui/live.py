@@ -23,7 +23,7 @@ def view(run_id: str, drawn: str = "") -> dict[str, Any]:
         made_by = command(store.spec(), state.policy) if state.example else ""
         report = store.report() if state.status == "done" else None
         panels = {
-            "status": render("status.html", state=state, report=report, made_by=made_by),
+            "status": render("status.html", state=state, report=report, health=store.health(), made_by=made_by),
             "log": render("log.html", log=store.log_tail()),
         }
         if (version := f"{run_id} {state.revision}") != drawn:

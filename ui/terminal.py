@@ -7,9 +7,9 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
 import training
-from envs.health.report import Check
+from envs.health.report import Check, Health
 from envs.records import Episode
-from training.display.words import duration, number, percent, progress_line
+from training.display.words import duration, figures, headings, number, progress_line
 from training.evaluation.report import Report
 from training.runs.home import open_run
 from training.runs.records import Run
@@ -53,15 +53,22 @@ def print_check(check: Check) -> None:
     out.print(f"{check.id}: {check.detail}" + (f"\n     Fix: {check.fix}" if check.fix else ""))
 
 
+def print_assumptions(health: Health) -> None:
+    if health.assumptions:
+        out.print("What envlab assumed:", style="bold")
+    for assumption in health.assumptions:
+        out.print(f"  - {assumption.detail} {assumption.undo}")
+
+
 def print_report(report: Report) -> None:
     out.print(report.sentence, style="bold")
     for stage in report.stages:
         if stage.delta and stage.verdict:
             interval = f"{number(stage.delta.low, True)} to {number(stage.delta.high, True)}"
             out.print(f"{stage.name}: {number(stage.delta.mean, True)} ({interval}), {stage.verdict.replace('_', ' ')}")
-    table = Table("Policy", "Mean score", f"Success (≥ {report.success_threshold:g})", "Valid actions", box=None)
+    table = Table("Policy", *headings(report.success_threshold), box=None)
     for side in filter(None, (report.before, *(s.after for s in report.stages[:-1]), report.after, *report.baselines)):
-        table.add_row(side.policy, number(side.mean), percent(side.success_rate), percent(side.valid_rate))
+        table.add_row(side.policy, *figures(side, report.success_threshold))
     out.print(table)
     for caution in report.cautions:
         out.print(f"Caution: {caution}", style="yellow")
@@ -75,6 +82,8 @@ def print_run(run: Run) -> None:
         err.print(run.error, style="red")
     if run.job and run.status not in ("queued", "running"):
         err.print(f"Its job may still be running. `envlab stop {run.id}` cancels it.", style="yellow")
+    if run.health:
+        print_assumptions(run.health)
     if run.steps:
         first, last, seconds = run.steps[0], run.steps[-1], sum(step.seconds for step in run.steps)
         out.print(

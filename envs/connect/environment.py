@@ -1,6 +1,7 @@
 """A connected environment: what is known of it, and its sessions."""
 
 import os
+from collections import deque
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Self
@@ -11,6 +12,7 @@ from envs.errors import EnvlabError, Fatal, Rejected
 from envs.records import Action, Task
 from envs.schema.normalise import Schema
 from envs.schema.space import ActionSpace
+from envs.scoring import Floors
 from envs.spec import PlaySpec
 from envs.tasks import Tasks
 
@@ -30,7 +32,8 @@ class Environment:
     runs_code: bool = False
     copies: int = 1
     assumptions: list[Assumption] = field(default_factory=list)
-    last_accepted: Action | None = None
+    floors: Floors = field(default_factory=Floors)  # what the check's random play has shown
+    accepted: deque[Action] = field(default_factory=lambda: deque(maxlen=64))  # the latest actions that got through
     resources: ExitStack = field(default_factory=ExitStack)
 
     @property

@@ -7,15 +7,14 @@ from typing import Any
 from envs.errors import Garbled
 from envs.observation import leaves
 from envs.records import Reply
+from envs.visibility import PARTS_KEY, REWARD_KEY, divide
 
 MOST_REPLY_BYTES = 16 * 2**20
 MOST_LEVELS = 100
-MOST_REWARD = 1e15  # Squared, it still fits the 32 bits in which advantages are computed.
+MOST_REWARD = 1e15  # Beyond this, a float no longer holds every whole number.
 TOTAL_KEYS = ("value", "score", "total", "reward", "total_reward")
-DONE_KEYS = ("done", "terminated", "truncated")
+GYM_DONE_KEYS = ("terminated", "truncated")
 SIDE_KEYS = ("info", "metadata")
-PARTS_KEY = re.compile(r"(reward|score)s?_?(parts|breakdown|components|details|signals|info)|rewards|breakdown")
-REWARD_KEY = re.compile(r"\w+_reward|reward_\w+")
 RUNNING_TOTAL = re.compile(r"total|cumulative|episode|last|prev|max|min|best|so_far")
 SESSION_GONE = re.compile(
     r"session.{0,60}(expired|not found|timed out|closed|unknown|does not exist)"
@@ -36,12 +35,23 @@ def read_reply(payload: Any) -> Reply:
     reward, parts, fault, note = _read_reward(given)
     for place in (payload, body, *sides):
         parts = _parts_in(place) | parts
-    observation = _for_policy(body)
+    is_wrapped = body is payload.get("observation")
+    is_stated = "done" in payload or "done" in body or (is_wrapped and "terminated" in payload)
+    done_keys = ("done",) if is_stated else GYM_DONE_KEYS
+    # Beside `done`, a `truncated` inside the observation speaks of something else, such as clipped output.
+    flags = [body.get(key) for key in done_keys]
+    if is_wrapped:
+        flags += [payload.get(key) for key in ("done", *GYM_DONE_KEYS)]
+    observation, withheld = divide({key: value for key, value in body.items() if key not in ("reward", *done_keys)})
     if not observation:
         # MCP environments have no observation fields of their own, and put the task in `metadata`.
-        observation = _for_policy({key: value for side in sides for key, value in side.items()})
-    done = any(side.get(key) in (True, "true", "True") for side in (payload, body) for key in DONE_KEYS)
-    return Reply(observation, reward, done, parts, fault, note, payload)
+        beside = {key: value for side in sides for key, value in side.items()}
+        observation, withheld = divide({key: value for key, value in beside.items() if key not in ("reward", "done")})
+    else:
+        # What stands beside the observation is, by Gym's convention, not for the agent.
+        withheld = {key: payload[key] for key in SIDE_KEYS if key in payload and key not in body} | withheld
+    done = any(flag in (True, "true", "True") for flag in flags)
+    return Reply(observation, reward, done, parts, fault, note, payload, withheld)
 
 
 def clean(value: Any, depth: int = 0) -> Any:
@@ -78,19 +88,6 @@ def error_text(body: Any) -> str:
         key = next((key for key in ("errors", "detail", "message", "error") if body.get(key)), None)
         return error_text(body[key]) if key else str(body)[:300]
     return str(body)[:300]
-
-
-def _for_policy(body: dict[str, Any]) -> dict[str, Any]:
-    """Leaves out rewards: a model must not read its score, and will not have one after training."""
-    envelope = ("reward", "session_id", *DONE_KEYS)
-    return {
-        key: value
-        for key, value in body.items()
-        if key not in envelope
-        and not (key in SIDE_KEYS and not isinstance(value, str))
-        and not (PARTS_KEY.fullmatch(key) and (value is None or isinstance(value, dict)))
-        and not (REWARD_KEY.fullmatch(key) and (value is None or _is_number(value)))
-    }
 
 
 def _is_number(value: Any) -> bool:

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from envs.connect.discovery import Notify, connect
 from envs.connect.environment import Environment
 from envs.errors import EnvlabError, Outage, SchemaError
-from envs.health import protocol, rewards, signal, state
+from envs.health import actions, prompt, protocol, rewards, signal, state, termination, variety
+from envs.health.assumed import assumptions
 from envs.health.exam import MOST_REQUESTS, Exam, OverBudget, Workload
 from envs.health.report import TITLES, Check, Finding, Health, failed, passed, skipped
 from envs.records import Episode
@@ -15,22 +16,23 @@ from envs.spec import PlaySpec
 NOTICE = f"The check takes real actions in the environment: at most {MOST_REQUESTS} resets and steps, and no model."
 CHECKS: dict[str, Callable[[Exam], Finding]] = {
     "runtime.startup": protocol.startup,
-    "envlab.action_schema": protocol.action_schema,
+    "envlab.action_schema": actions.action_schema,
     "runtime.observation_schema": protocol.observation_schema,
+    "envlab.prompt": prompt.task_is_told,
     "envlab.state_persists": state.state_persists,
     "runtime.episode_isolation": state.episode_isolation,
     "envlab.capacity": protocol.capacity,
     "runtime.seed_control": state.seed_control,
     "runtime.reward_well_formed": rewards.reward_well_formed,
-    "envlab.termination": rewards.termination,
-    "envlab.invalid_action": rewards.invalid_action,
+    "envlab.termination": termination.episodes_end,
+    "envlab.invalid_action": actions.invalid_action,
     "statistical.training_signal": signal.training_signal,
     "statistical.adversarial_floor": signal.adversarial_floor,
     "semantic.no_solution_leakage": signal.no_solution_leakage,
-    "envlab.task_variety": state.task_variety,
+    "envlab.task_variety": variety.task_variety,
     "envlab.latency": protocol.latency,
 }
-COSTLY = (rewards.invalid_action, signal.training_signal, signal.adversarial_floor, signal.no_solution_leakage)
+COSTLY = (actions.invalid_action, signal.training_signal, signal.adversarial_floor, signal.no_solution_leakage)
 
 
 def check(
@@ -85,15 +87,19 @@ def examine(
             if cheap:
                 raise
             finding, halted = failed(str(error), "See the server's log."), "The server has gone away."
-        if finding.status == "fail" and run in (protocol.startup, protocol.action_schema):
+        if finding.status == "fail" and run in (protocol.startup, actions.action_schema):
             halted = "There is no episode to judge."
         health = health.model_copy(
             update={
                 "checks": [*health.checks, Check(id=name, **dict(finding))],
                 "capacity": environment.pool.capacity,
                 "requests": environment.pool.requests,
-                "seeded": exam.seeded if exam.played and "solos" in vars(exam) else None,
+                "seeded": exam.seeded if "irreproducible" in vars(exam) else None,
                 "longest_episode": max([1, *(len(episode.turns) for episode in exam.played)]),
             }
         )
+        if name == list(CHECKS)[-1]:
+            health.assumptions = assumptions(exam)
+            health.noise = vars(exam).get("noise", health.noise)
+            health.probes = vars(exam).get("probes", [])
         yield health

@@ -2,20 +2,23 @@
 
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from envs.baselines import Oracle, RandomPolicy, Script, best_of, blind_candidates
 from envs.connect.environment import Environment
 from envs.episode import LiveEpisode, Policy, Start, play
-from envs.records import Decision, Episode, Reply, Task
-from envs.variety import trace
+from envs.identity import TaskIdentity
+from envs.noise import Noise, measure_ids, measure_noise, reward_range
+from envs.records import Decision, Episode, Reply, Task, canonical
+from envs.scoring import set_scores
 
 MOST_REQUESTS = 4000
 FEWEST_REQUESTS = 400
 TARGET_SECONDS = 8.0
 TASKS = 16
 SOLO_TURNS = 5
+MAX_PROBE_SCRIPTS = 6
 
 
 class OverBudget(Exception):
@@ -23,13 +26,25 @@ class OverBudget(Exception):
 
 
 @dataclass(frozen=True)
+class PromptView:
+    """What the run's prompt shows of an observation."""
+
+    has_own_goal: bool = False
+    setting: str = "prompt.fields"  # the one that names the `paths`
+    paths: tuple[str, ...] = ()  # empty: all
+    added: tuple[str, ...] = ()  # fields that the prompt adds itself
+    field_chars: int = 2000
+
+
+@dataclass(frozen=True)
 class Workload:
-    """The run that capacity and latency are judged against."""
+    """The run that the prompt, capacity and latency are judged against."""
 
     group_size: int
     tasks_per_step: int
     steps: int
     single_turns: bool = False
+    prompt: PromptView = field(default_factory=PromptView)
 
 
 class _Watched(RandomPolicy):
@@ -82,9 +97,57 @@ class Exam:
         return pairs
 
     @cached_property
+    def noise(self) -> Noise:
+        """Episodes that were played side by side may have disturbed each other, so they show only ids."""
+        alone = [episode for pair in self.solos for episode in pair]
+        named = self.environment.spec.env.noisy_fields
+        noise = measure_noise(alone, named, reward_range(self.sample))
+        return noise.joined(measure_ids(self.sample)) if named is None and noise.reward_is_slight else noise
+
+    @cached_property
     def irreproducible(self) -> tuple[Episode, Episode] | None:
-        whole = (pair for pair in self.solos if all(episode.end_reason != "lost" for episode in pair))
-        return next((pair for pair in whole if trace(pair[0]) != trace(pair[1])), None)
+        return TaskIdentity(self.noise).irreproducible(episode for pair in self.solos for episode in pair)
+
+    @property
+    def tolerance(self) -> float:
+        return TaskIdentity(self.noise).tolerance(self.sample)
+
+    @cached_property
+    def across_tasks(self) -> tuple[list[Episode], list[Episode]]:
+        """One short script on many training tasks, and on some held-out ones."""
+        tasks = self.environment.tasks
+        script = Script(tuple(next(first.actions for first, _ in self.solos if first.actions)))
+        count = min(16, max(5, self.affordable(0.1, turns=2) // 4))
+        chosen = [*(tasks.training("check", index) for index in range(3 * count)), *tasks.held_out(count)]
+        episodes = self.play(script, [Start(task, group=n, max_turns=2) for n, task in enumerate(chosen)])
+        return episodes[: 3 * count], episodes[3 * count :]
+
+    @cached_property
+    def behind_equal_openings(self) -> list[Episode]:
+        """Where tasks open alike, several scripts on each, since few actions may show that they differ."""
+        identity, episodes = TaskIdentity(self.noise), self.across_tasks[0]
+        if 2 * identity.count(episodes) > len(episodes):
+            return []
+        usual = statistics.mode(map(identity.opening, episodes))
+        tasks = [self.task_of(episode) for episode in episodes if identity.opening(episode) == usual][:6]
+        best_first = sorted((e for e in self.sample if e.actions), key=lambda e: -(e.score or 0))
+        scripts = {canonical(e.actions[0]): Script(tuple(e.actions[:SOLO_TURNS])) for e in reversed(best_first)}
+        count = max(2, min(MAX_PROBE_SCRIPTS, self.affordable(0.05, turns=2) // len(tasks)))
+        return [
+            episode
+            for script in list(scripts.values())[-count:]
+            for episode in self.play(script, [Start(task, max_turns=len(script.actions)) for task in tasks])
+        ]
+
+    @cached_property
+    def probes(self) -> list[Episode]:
+        """The play from which a run knows its environment: its noise, its tasks and the worst that it pays."""
+        alone = [episode for pair in self.solos for episode in pair]
+        return [*alone, *self.sample, *self.across_tasks[0], *self.behind_equal_openings]
+
+    @cached_property
+    def identity(self) -> TaskIdentity:
+        return TaskIdentity.measure(self.probes, self.noise)
 
     @property
     def seeded(self) -> bool:
@@ -129,8 +192,9 @@ class Exam:
 
     @property
     def whole_episodes(self) -> list[Episode]:
-        """Every scored episode that was played to its end, by any policy."""
+        """Every scored episode that was played to its end by any policy, each scored against the others."""
         episodes = [*self.sample, *self.race[2], *self.oracle, *filter(None, [self.example])]
+        set_scores(episodes, self.environment.spec.reward, self.environment.floors)
         return [episode for episode in episodes if episode.score is not None]
 
     def task_of(self, episode: Episode) -> Task:

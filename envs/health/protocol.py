@@ -9,10 +9,9 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from envs.episode import REFUSES_EVERYTHING
 from envs.health.exam import Exam
-from envs.health.report import Finding, failed, passed, skipped, warned
-from envs.records import canonical
-from envs.schema.normalise import variants
+from envs.health.report import Finding, counted, failed, passed, skipped, warned
 
 DIALECTS = {
     "in_process": "in process",
@@ -26,44 +25,22 @@ SLOW_RUN_SECONDS = 1800
 
 def startup(exam: Exam) -> Finding:
     environment, episodes = exam.environment, [episode for pair in exam.solos for episode in pair]
-    lost = [episode for episode in episodes if episode.end_reason == "lost"]
-    played = [episode for episode in episodes if episode.turns and episode.end_reason != "lost"]
+    # A server that refuses every action does answer. The checks of actions and of termination report it.
+    answered = [episode for episode in episodes if REFUSES_EVERYTHING in (episode.detail or "")]
+    lost = [episode for episode in episodes if episode.end_reason == "lost" and episode not in answered]
+    played = [episode for episode in episodes if episode.turns and episode not in lost]
     if len(lost) == len(episodes):
         return failed(f"Every episode was lost: {lost[0].detail}", "See the server's log.", lost[0])
     if not played:
         return failed("Every reset returns `done`.", "Return `done: false` from reset.", episodes[0])
     detail = f"{environment.name} resets and steps {DIALECTS[environment.dialect]}."
-    if replayed := sum(episode.replays > 0 for episode in episodes):
+    if replayed := sum(episode.replays > 0 for episode in episodes if episode not in answered):
         return warned(
             f"{detail} {replayed} of {len(episodes)} episodes were interrupted and had to be replayed.",
             "A run replays such episodes too, at the cost of time. See the server's log.",
             (lost or played)[0],
         )
     return passed(detail, played[0])
-
-
-def action_schema(exam: Exam) -> Finding:
-    actions = exam.environment.actions
-    episodes = [first for first, _ in exam.solos]
-    if all(turn.error for episode in episodes for turn in episode.turns):
-        episodes += exam.sample
-    turns = [turn for episode in episodes for turn in episode.turns]
-    if turns and all(turn.error for turn in turns):
-        return failed(
-            f"The server refused all {len(turns)} actions made from its schema, saying: {turns[0].error}",
-            "Give `env.action_schema`, narrow the fields with `actions.choices`, or set `env.step_body`.",
-            episodes[0],
-        )
-    kinds = len(variants(actions.schema))
-    notes = [f"{kinds} kind{'s' * (kinds > 1)} of action, from {exam.environment.schema_origin}."]
-    for path, guess in actions.guessed.items():
-        origin = f"the observation's `{guess}`" if isinstance(guess, str) else f"its description: {canonical(guess)}"
-        notes.append(f"`{path}` takes its choices from {origin}; `actions.choices` overrides that.")
-    if actions.dropped_keywords:
-        notes.append(f"The grammar cannot enforce {', '.join(actions.dropped_keywords)}; actions are checked after.")
-    if refused := sum(turn.error is not None for turn in turns):
-        notes.append(f"The server refused {refused} of {len(turns)} random actions, by rules outside the schema.")
-    return passed(" ".join(notes))
 
 
 def observation_schema(exam: Exam) -> Finding:
@@ -98,13 +75,17 @@ def capacity(exam: Exam) -> Finding:
     environment, needed = exam.environment, exam.workload.group_size
     sessions = environment.pool.capacity
     if sessions >= needed:
-        return passed(f"{sessions} sessions were open at once, and a group needs {needed}.")
-    fix = "Set SUPPORTS_CONCURRENT_SESSIONS = True, and pass `max_concurrent_envs` to `create_app`."
+        return passed(f"{sessions} sessions can be open at once, and a group needs {needed}.")
+    if environment.spec.env.capacity == sessions:
+        detail = f"`env.capacity` allows {counted(sessions, 'episode')} at once, and a group has {needed}."
+        return warned(detail, "Unset `env.capacity`, or raise it.")
+    # Whether the class is marked as concurrent cannot be seen from outside, and OpenEnv says so itself if it is not.
+    fix = f"Raise `max_concurrent_envs` in the server's `create_app` to {needed} or more."
     if environment.dialect.startswith("http"):
         fix = "Keep an environment for each `session_id`, or serve it with OpenEnv's `create_app`."
     return warned(
-        f"The server plays {sessions} episode{'s' * (sessions > 1)} at once, and a group has {needed}, so they queue.",
-        f"{fix} Given the server's folder, a run starts several copies instead.",
+        f"The server plays {counted(sessions, 'episode')} at once, and a group has {needed}, so they queue.",
+        f"{fix} Given the server's folder, a run starts several copies instead." if sessions == 1 else fix,
     )
 
 

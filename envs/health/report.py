@@ -2,8 +2,10 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, computed_field
+from pydantic import BaseModel, Field, computed_field
 
+from envs.assumptions import Assumption
+from envs.noise import Noise
 from envs.records import Episode
 
 Status = Literal["pass", "warn", "fail", "skip"]
@@ -12,6 +14,7 @@ TITLES = {
     "runtime.startup": "Reachable",
     "envlab.action_schema": "Action schema",
     "runtime.observation_schema": "Observation schema",
+    "envlab.prompt": "The model is told the task",
     "envlab.state_persists": "State persists",
     "runtime.episode_isolation": "Sessions are isolated",
     "envlab.capacity": "Capacity",
@@ -26,7 +29,13 @@ TITLES = {
     "envlab.latency": "Latency",
 }
 # With one of these failed, a model would learn from nonsense.
-BLOCKING = ("runtime.startup", "envlab.action_schema", "envlab.state_persists", "runtime.reward_well_formed")
+BLOCKING = (
+    "runtime.startup",
+    "envlab.action_schema",
+    "envlab.prompt",
+    "envlab.state_persists",
+    "runtime.reward_well_formed",
+)
 
 
 class Finding(BaseModel):
@@ -54,6 +63,9 @@ class Health(BaseModel):
     seconds: float = 0.0
     action_schema: dict[str, Any] | None = None
     checks: list[Check] = []
+    assumptions: list[Assumption] = []
+    noise: Noise = Field(default=Noise(), exclude=True)
+    probes: list[Episode] = Field(default=[], exclude=True)  # random and scripted play, which a run logs
 
     @property
     def blocker(self) -> Check | None:
@@ -79,6 +91,10 @@ class Health(BaseModel):
             count = "a warning" if len(warnings) == 1 else f"{len(warnings)} warnings, first"
             return f"Ready to train, with {count}: {first.detail}"
         return f"Ready to train: {sum(check.status == 'pass' for check in self.checks)} checks passed."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def passed(detail: str, episode: Episode | None = None) -> Finding:

@@ -12,15 +12,17 @@ from typing import Any
 from envs.baselines import best_of
 from envs.episode import LiveEpisode
 from envs.health.exam import Exam
-from envs.health.report import Finding, passed, skipped, warned
+from envs.health.report import Finding, counted, passed, skipped, warned
 from envs.observation import leaves, lookup, readable
 from envs.records import Action, Decision, Episode, canonical, mean_score
 from envs.schema.normalise import accepts, variants
 from envs.schema.sample import fit_text, listed_values
 from envs.schema.space import ActionSpace
+from envs.scoring import set_scores
 
 NEARLY_EVERY = 0.85
 MOST_COPIERS = 24
+FAINT = 0.01
 SHOW_GOOD_PLAY = "If good play earns more, play an episode well in Play, and check again with it as the example."
 
 
@@ -35,17 +37,26 @@ def training_signal(exam: Exam) -> Finding:
     episodes = exam.whole_episodes
     if not episodes:
         return skipped("No episode was scored.")
-    groups = [scores for scores in _by_task(episodes).values() if len(scores) > 1]
-    varied = sum(max(scores) - min(scores) > 1e-9 for scores in groups)
+    spreads = {task: max(scores) - min(scores) for task, scores in _by_task(episodes).items() if len(scores) > 1}
+    tried = [episode for episode in episodes if episode.task in spreads]
+    varied = [episode for episode in tried if spreads[episode.task] > exam.tolerance]
+    # Without seeds, each reset is a task of its own, so only the tries as a whole can be judged.
+    tasks = counted(exam.identity.count(tried), "task")
+    share = f"On {exam.identity.count(varied)} of {tasks}" if exam.seeded else f"In {len(tried)} episodes"
     best = max(episodes, key=lambda episode: episode.score or 0)
+    if varied and max(spreads.values()) >= FAINT:
+        return passed(f"{share}, different play earned different scores, up to {best.score:g}.", best)
     if varied:
-        return passed(
-            f"On {varied} of {len(groups)} tasks, different play earned different scores, up to {best.score:g}.", best
+        return warned(
+            f"Tries at one task differed by at most {max(spreads.values()):.2g} in score. Training rescales any "
+            "difference, so it would learn whatever causes this one, noise included.",
+            f"If rewards are meant to be so small, nothing needs mending. {SHOW_GOOD_PLAY}",
+            best,
         )
     if best is exam.example and all((e.score or 0) < (best.score or 0) for e in episodes if e is not best):
         return passed(f"Random and blind play always tied, and the example of good play scored {best.score:g}.", best)
     return warned(
-        f"On each of {len(groups)} tasks, every try earned the same, so groups of such play would tie. "
+        f"On {tasks}, every try earned the same, so groups of such play would tie. "
         "The reward may ignore the action, or the task may only be too hard for random play.",
         f"{SHOW_GOOD_PLAY} If it is only hard, probe with a model, or pay for partial progress.",
         episodes[0],
@@ -65,23 +76,29 @@ def _tops(exam: Exam, own: list[Episode], others: list[Episode]) -> bool:
     gaps = [(max(scores[e.task]) if exam.seeded else best, e.score or 0.0) for e in scored]
     near = sum(top - score <= 0.1 * max(top - worst, 0) for top, score in gaps)
     above_worst = sum(score - worst for _, score in gaps)
-    varied = any(max(each) > min(each) for each in scores.values())
+    varied = any(max(each) - min(each) > exam.tolerance for each in scores.values())
     enough = above_worst >= 0.8 * sum(top - worst for top, _ in gaps) and above_worst > 0
     return varied and enough and near >= NEARLY_EVERY * len(gaps) and mean_score(scored) != 0
 
 
+def _on_its_tasks(exam: Exam, episodes: list[Episode]) -> str:
+    count = exam.identity.count(episodes)
+    return "on the one task that was met" if count == 1 else f"on nearly every one of {count} tasks"
+
+
 def adversarial_floor(exam: Exam) -> Finding:
     blind, own, _ = exam.race
+    scores = [episode.score or 0 for episode in exam.whole_episodes]
     mean = mean_score(own)
     if blind is None or mean is None:
         return skipped("No blind policy was scored.")
-    best = max(episode.score or 0 for episode in exam.whole_episodes)
+    best = max(scores)
     most = max(episode.score or 0 for episode in own if episode.score is not None)
     outdone = exam.example is not None and (exam.example.score or 0) > most + 0.1 * abs(most)
     if not outdone and _tops(exam, own, exam.whole_episodes):
         return warned(
             f"A policy that ignores the observation, {blind}, scored {mean:.3g}: "
-            f"about the best seen on nearly every one of {len(own)} tasks.",
+            f"about the best seen {_on_its_tasks(exam, own)}.",
             f"Make the right action depend on the task, and charge for guessing. {SHOW_GOOD_PLAY}",
             own[0],
         )
@@ -148,6 +165,7 @@ def no_solution_leakage(exam: Exam) -> Finding:
         return passed("No observation field that varies with the task fits a field of the action.")
     best, played = best_of(exam.environment, copiers, exam.tasks, exam.affordable(0.15), exam.watch)
     copier, own = copiers[best], played[best]
+    set_scores([*own, *exam.whole_episodes], exam.environment.spec.reward, exam.environment.floors)
     mean, blind = mean_score(own) or 0, mean_score(exam.race[1])
     target = f"`{copier.target}`" if copier.target else "the action"
     copied = f"Copying the observation's `{copier.source}` into {target} scored {mean:.3g}"
@@ -156,7 +174,7 @@ def no_solution_leakage(exam: Exam) -> Finding:
     if blind is not None and mean <= blind:
         return skipped(f"{copied}, but blind play does as well. Mend that first, and check again.")
     return warned(
-        f"{copied}: about the best seen on nearly every one of {len(own)} tasks.",
+        f"{copied}: about the best seen {_on_its_tasks(exam, own)}.",
         f"Take `{copier.source}` out of the observation, or leave it out of `prompt.fields`.",
         own[0],
     )

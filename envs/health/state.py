@@ -1,7 +1,6 @@
-"""Checks of an episode's state: that it lasts, is its own, follows its seed, and varies by task."""
+"""Checks of an episode's state: that it lasts, is its own, and follows its seed."""
 
 import contextlib
-import itertools
 import re
 from typing import Any
 
@@ -9,44 +8,56 @@ from envs.baselines import Script
 from envs.episode import Start
 from envs.errors import Lost, Rejected, Unreachable
 from envs.health.exam import SOLO_TURNS, Exam
-from envs.health.report import Finding, failed, passed, skipped, warned
-from envs.observation import fingerprint, leaves, lookup
-from envs.records import Episode, Reply, canonical
-from envs.variety import arguments_of, has_hidden_state, opening, trace
+from envs.health.report import Finding, counted, failed, passed, skipped, warned
+from envs.identity import TaskIdentity
+from envs.observation import leaves, lookup
+from envs.records import Episode, Reply
 
 COUNTER = re.compile(r"(.*[._])?(step|turn|round|move)s?(_?(count|number|num|index|taken|left|remaining))?")
 KEEP_STATE = "Keep one environment for the whole episode: serve OpenEnv's /ws, or return a `session_id` from /reset."
-FEWEST_TASKS = 5
 
 
 def state_persists(exam: Exam) -> Finding:
-    shown = next(first for first, _ in exam.solos if first.turns)
+    """Blocks only on proof. A counter that stands still is none, since it may count only the moves that were legal."""
+    long = [replies for replies in exam.replies if len(replies) > 2]
+    counters = [_counters(replies) for replies in long]
+    if name := next((n for each in counters for n, values in each.items() if len(set(values[1:])) > 1), None):
+        return passed(f"`{name}` advances from step to step.")
+    if any(replies[-1].done for replies in long) and not any(replies[-1].done for replies in _single_steps(exam)):
+        return passed("Episodes last several turns and then end.")
+    stepped = next((e for e, _ in exam.solos if e.turns and not e.turns[0].error), None)
+    before, again, after = _states_around_a_step(exam, stepped) if stepped else ({}, {}, {})
+    counts = [(value, lookup(after, path)) for path, value in leaves(before) if COUNTER.fullmatch(path)]
+    if any(first != second for first, second in counts):
+        return passed("The server's state counts the steps of an episode.")
+    # Over a socket, or with a session id, the protocol itself holds on to one environment.
+    if exam.environment.dialect == "http_global":
+        if _episode_id(before) != _episode_id(again):
+            return failed("Each request meets a new episode: /state never gives one id twice.", KEEP_STATE, stepped)
+        if finding := _restarts_at_each_step(exam, long, counters):
+            return finding
+    return passed("Nothing in the replies shows a step meeting a new episode.")
+
+
+def _single_steps(exam: Exam) -> list[list[Reply]]:
+    return [replies for replies in exam.replies if len(replies) == 2]
+
+
+def _restarts_at_each_step(exam: Exam, long: list[list[Reply]], counters: list[dict[str, list[Any]]]) -> Finding | None:
     for replies in exam.replies:
         ids = [_episode_id(reply.raw) for reply in replies if not reply.done or len(replies) == 2]
         if len(set(filter(None, ids))) > 1:
             return failed("Each step answers with a new `episode_id`.", KEEP_STATE, exam.episode_with(replies))
-    long = [replies for replies in exam.replies if len(replies) > 3]
-    counters = [_counters(replies) for replies in long]
-    if name := next((n for each in counters for n, values in each.items() if len(set(values[1:])) > 1), None):
-        return passed(f"`{name}` advances from step to step.")
-    ends_later = any(replies[-1].done for replies in exam.replies if len(replies) > 2)
-    stuck = [name for each in counters[:1] for name, values in each.items() if values[0] != values[1]]
-    if stuck and not ends_later:
-        detail = f"`{stuck[0]}` stays at {counters[0][stuck[0]][1]} however many steps are taken."
-        return failed(f"Each step meets a new episode: {detail}", KEEP_STATE, exam.episode_with(long[0]))
-    before, after = _states_around_a_step(
-        exam, next((e for e, _ in exam.solos if e.turns and not e.turns[0].error), shown)
-    )
-    counts = [(value, lookup(after, path)) for path, value in leaves(before) if COUNTER.fullmatch(path)]
-    if any(first != second for first, second in counts):
-        return passed("The server's state counts the steps of an episode.")
-    if exam.environment.dialect == "http_global" and not ends_later:
-        if counts and all(value == 0 for value, _ in counts):
-            return failed("Each step meets a new episode: /state counts 0 steps after a step.", KEEP_STATE, shown)
-        if (pair := exam.irreproducible) and all(opening(a) == opening(b) for a, b in exam.solos):
-            detail = "A reset repeats itself but the step after it does not, as when each request gets a new episode."
-            return warned(detail, KEEP_STATE, pair[0])
-    return passed("Nothing in the replies shows a step meeting a new episode.")
+    # A new environment for each request counts its first step every time, whatever the action.
+    for name in counters[0] if counters else ():
+        if all(None not in (values := each.get(name, [None])) and values[0] != values[1] for each in counters):
+            detail = f"`{name}` goes from {counters[0][name][0]} to {counters[0][name][1]}, and no step moves it on."
+            return failed(f"Each step meets a new episode: {detail}", KEEP_STATE, exam.episode_with(long[0]))
+    pair = exam.irreproducible
+    if pair and all(TaskIdentity(exam.noise).divergence(*solo) != 0 for solo in exam.solos):
+        detail = "A reset repeats itself but the step after it does not, as when each request gets a new episode."
+        return warned(detail, KEEP_STATE, pair[0])
+    return None
 
 
 def _episode_id(payload: Any) -> str | None:
@@ -54,21 +65,24 @@ def _episode_id(payload: Any) -> str | None:
 
 
 def _counters(replies: list[Reply]) -> dict[str, list[Any]]:
-    paths = [path for path, value in leaves(replies[1].raw) if COUNTER.fullmatch(path) and type(value) is int]
-    return {path.removeprefix("observation."): [lookup(reply.raw, path) for reply in replies] for path in paths}
+    """The value of each step counter in each reply. A reset may be bare where a step is wrapped."""
+    flat = [{path.removeprefix("observation."): value for path, value in leaves(reply.raw)} for reply in replies]
+    names = [name for name, value in flat[1].items() if COUNTER.fullmatch(name) and type(value) is int]
+    return {name: [values.get(name) for values in flat] for name in names}
 
 
-def _states_around_a_step(exam: Exam, episode: Episode) -> tuple[dict[str, Any], dict[str, Any]]:
+def _states_around_a_step(exam: Exam, episode: Episode) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+    """The server's state twice after a reset, and once after a step."""
     pool = exam.environment.pool
     with contextlib.suppress(Lost, Rejected, Unreachable):
         session, _ = pool.reset(episode.reset)
         try:
-            before = session.state()
+            before, again = session.state(), session.state()
             session.step(episode.actions[0])
-            return before or {}, session.state() or {}
+            return before or {}, again or {}, session.state() or {}
         finally:
             pool.release(session, broken=exam.environment.pool.capacity > 1)
-    return {}, {}
+    return {}, {}, {}
 
 
 def episode_isolation(exam: Exam) -> Finding:
@@ -106,12 +120,13 @@ def _disturbed_episode(exam: Exam) -> Episode | None:
                 if len(alone) > 3 and len(usual) == 1 and len(set(*usual)) == 3 and tuple(values[:3]) not in usual:
                     return exam.episode_with(replies)
         return None
+    identity = TaskIdentity(exam.noise)
     for episode in together[: 8 if exam.mean_turns < 3 else 3]:
         start = Start(exam.task_of(episode), max_turns=min(SOLO_TURNS, len(episode.turns)))
         replays = (exam.play(Script(tuple(episode.actions)), [start])[0] for _ in range(2))
         first = next(replays)
-        differs = first.score is not None and trace(first) != trace(episode)[: len(first.turns) + 1]
-        if differs and trace(next(replays)) == trace(first):
+        differs = first.score is not None and identity.divergence(first, episode) is not None
+        if differs and identity.divergence(first, next(replays)) is None:
             return episode
     return None
 
@@ -126,15 +141,18 @@ def _reset_moves_another_state(exam: Exam) -> bool:
         after = first.state() or {}
         # Over HTTP, /state may ignore the session and speak of the latest episode.
         own = exam.environment.dialect != "http_session" and before == again
-        return own and (_episode_id(before), fingerprint(before)) != (_episode_id(after), fingerprint(after))
+        prints = [(_episode_id(state), exam.noise.fingerprint(state, without_ids=True)) for state in (before, after)]
+        return own and prints[0] != prints[1]
     return False
 
 
 def seed_control(exam: Exam) -> Finding:
     if not (pair := exam.irreproducible):
         note = "" if exam.environment.tasks.takes_seed else " The server refuses a `seed`, so none is sent."
-        return passed(f"{len(exam.solos)} episodes went the same way when played again.{note}")
-    turn = next(n for n, (a, b) in enumerate(itertools.zip_longest(*map(trace, pair))) if a != b)
+        if exam.noise.spots or exam.noise.reward:
+            note = f" Only noise differed.{note}"
+        return passed(f"{counted(len(exam.solos), 'episode')} went the same way when played again.{note}")
+    turn = TaskIdentity(exam.noise).divergence(*pair)
     cause = (
         "The same seed and actions" if exam.environment.tasks.takes_seed else "`seed` is refused, and the same actions"
     )
@@ -144,45 +162,3 @@ def seed_control(exam: Exam) -> Finding:
         "Take `seed` in reset, and draw everything from `random.Random(seed)`.",
         pair[0],
     )
-
-
-def task_variety(exam: Exam) -> Finding:
-    tasks = exam.environment.tasks
-    script = Script(tuple(next(first.actions for first, _ in exam.solos if first.actions)))
-    count = min(16, max(5, exam.affordable(0.1, turns=2) // 4))
-    chosen = [*(tasks.training("check", index) for index in range(3 * count)), *tasks.held_out(count)]
-    episodes = exam.play(script, [Start(task, max_turns=2) for task in chosen])
-    train, test = episodes[: 3 * count], episodes[3 * count :]
-    seen = {opening(episode) for episode in train}
-    repeats = sum(opening(episode) in seen for episode in test)
-    detail = f"{len(train)} training tasks had {len(seen)} distinct first observations."
-    if ignored := _ignored_arguments(exam, script):
-        return warned(
-            f"The tasks {ignored} start alike on one seed, so the server may be ignoring the argument. {detail}",
-            "Name the argument that reset reads in `env.task_argument`.",
-            train[0],
-        )
-    if len(seen) == 1 and has_hidden_state([*episodes, *exam.sample]):
-        return passed("Every task starts alike, but the same actions have different outcomes: the task is hidden.")
-    fix = "Generate tasks from the seed, or list separate ones in `env.tasks` and `env.eval_tasks`."
-    if repeats >= 0.9 * len(test):
-        return warned(
-            f"Nothing is really held out: {repeats} of {len(test)} held-out tasks also occur in training. {detail}",
-            fix,
-            test[0],
-        )
-    if len(seen) < FEWEST_TASKS:
-        return warned(f"{detail} A model can learn so few by heart.", fix, train[0])
-    return passed(f"{detail} {len(test) - repeats} of {len(test)} held-out tasks were not among them.")
-
-
-def _ignored_arguments(exam: Exam, script: Script) -> str | None:
-    tasks = exam.environment.tasks
-    rows = tasks.train_rows[:4]
-    if len(rows) < 2 or not exam.seeded:
-        return None
-    starts = [Start(tasks.task(row, seed), max_turns=2) for seed in (1, 2, 3) for row in rows]
-    episodes = exam.play(script, starts)
-    by_seed = (episodes[start : start + len(rows)] for start in range(0, len(episodes), len(rows)))
-    alike = all(len({canonical(trace(episode)) for episode in same_seed}) == 1 for same_seed in by_seed)
-    return " and ".join(map(arguments_of, episodes[:2])) if alike else None

@@ -10,8 +10,8 @@ import training
 from envs import bundled
 from envs.baselines import Oracle, RandomPolicy
 from envs.bundled.base import create_app
+from envs.identity import TaskIdentity
 from envs.spec import EnvSpec
-from envs.variety import opening, trace
 from tests.policies import play_held_out
 
 
@@ -41,7 +41,8 @@ def test_it_is_sound_in_process_and_served_and_openenv_agrees(serve, connected, 
     assert validate.returncode == 0, validate.stdout
     recipe = {key: value for key, value in bundled.recipe(name).items() if key != "train"} | {"prompt.history": None}
     here, there = (play_held_out(each, RandomPolicy()) for each in (connected(name), connected(url, recipe)))
-    assert [(e.task, e.family, trace(e)) for e in here] == [(e.task, e.family, trace(e)) for e in there]
+    assert [(e.task, e.family, e.actions) for e in here] == [(e.task, e.family, e.actions) for e in there]
+    assert {TaskIdentity().divergence(*pair) for pair in zip(here, there, strict=True)} == {None}
 
 
 def test_a_seed_gives_other_content_in_the_held_out_split(connected, name):
@@ -49,7 +50,7 @@ def test_a_seed_gives_other_content_in_the_held_out_split(connected, name):
     openings = []
     for split in ("train", "test"):
         environment.tasks.test_rows = [row | {"split": split} for row in environment.tasks.train_rows]
-        openings.append(set(map(opening, play_held_out(environment, RandomPolicy(), 12))))
+        openings.append(set(map(TaskIdentity().opening, play_held_out(environment, RandomPolicy(), 12))))
     assert not openings[0] & openings[1]
 
 

@@ -9,6 +9,7 @@ import random
 import pyarrow
 import pyarrow.parquet
 import pytest
+from envs.variety import opening
 
 import training
 from envs import bundled
@@ -17,7 +18,6 @@ from envs.bundled.base import create_app
 from envs.data.task_rows import with_task_rows
 from envs.errors import EnvlabError
 from envs.spec import EnvSpec
-from envs.variety import opening
 from tests.policies import play_held_out
 from tests.servers.chat import chat
 

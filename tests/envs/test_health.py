@@ -194,7 +194,7 @@ def test_a_leak_behind_a_blind_exploit_does_not_pass(examined):
 
 def test_a_closed_port_fails_startup_and_skips_the_rest():
     health = check(make_spec({"env.source": f"localhost:{free_port()}"}))
-    assert [each.status for each in health.checks] == ["fail"] + ["skip"] * 14
+    assert [each.status for each in health.checks] == ["fail"] + ["skip"] * (len(TITLES) - 1)
 
 
 def test_an_ignored_task_argument_is_noticed(examined):
@@ -222,6 +222,79 @@ def test_a_hard_environment_is_only_warned_of_and_good_play_clears_it(serve, con
 def test_rows_arrive_one_at_a_time_and_the_server_sees_no_more_than_the_budget(serve):
     app = socket(turns=20)
     assert [len(health.checks) for health in check_stream(make_spec({"env.source": serve(app).url}))] == list(
-        range(1, 16)
+        range(1, len(TITLES) + 1)
     )
     assert sum(app.state.seen.values()) <= MOST_REQUESTS
+
+
+def row(health, name):
+    return next(each for each in health.checks if each.id.endswith(name))
+
+
+def test_a_counter_of_accepted_moves_behind_a_bare_reset_does_not_block(examined):
+    def shape(seen, reward=None, done=None):
+        counted = seen | {"turn": 0, "step": 0}
+        return counted if done is None else {"observation": counted, "reward": reward, "done": done}
+
+    health = examined(http(turns=float("inf"), shape=shape, documents=SCHEMA | {"/state": {"step_count": 0}}))
+    assert health.trainable and row(health, "state_persists").status == "pass"
+
+
+@pytest.mark.parametrize(("limit", "stated"), [(41, {"max_steps": 41}), (100, {"status": "Turn 0/100"})])
+def test_a_limit_that_the_observation_states_is_set_against_max_turns(examined, limit, stated):
+    health = examined(socket(turns=limit, show=lambda quiz: stated))
+    found = row(health, "termination")
+    assert found.status == "warn" and "`env.max_turns` cuts episodes short" in found.detail
+    assert f"ended after {limit}" in found.detail and found.fix == f"Set `env.max_turns` to {limit}."
+    assert "env.max_turns" in [each.subject for each in health.assumptions]
+
+
+def test_a_task_of_lasting_is_told_which_setting_it_needs(examined):
+    def pay(quiz, action, right):
+        quiz.turns = 0 if quiz.rng.random() < 0.02 else float("inf")
+        return float(right)
+
+    assert "`reward.cut_short`" in row(examined(socket(pay=pay)), "termination").fix
+
+
+def test_an_episode_that_ends_without_done_is_named(examined):
+    def pay(quiz, action, right):
+        if quiz.turn == 3:
+            raise RuntimeError("The episode is over.")
+        return float(right)
+
+    found = row(examined(standard.standard(turns=float("inf"), pay=pay)), "termination")
+    assert found.status == "warn" and "after as few as 3 turns" in found.detail and "is over" in found.detail
+
+
+def test_the_same_complaint_on_most_turns_is_a_warning(examined):
+    def pay(quiz, action, right):
+        quiz.said = action.get("command")
+        return 0.0
+
+    def show(quiz):
+        return {"message": f"Unknown command '{quiz.said}'." if quiz.turn else "Welcome."}
+
+    found = row(examined(socket(pay=pay, show=show, documents=schema(command={"type": "string"}))), "action_schema")
+    assert found.status == "warn" and "drew the same complaint" in found.detail and "Unknown command" in found.detail
+
+
+def test_a_simulated_outage_is_no_paid_invalid_action(examined):
+    def pay(quiz, action, right):
+        quiz.was_right = right
+        return float(right)
+
+    def show(quiz):
+        return {"upstream_error": "503 from the payment service" if quiz.turn and quiz.was_right else None}
+
+    assert alarms(examined(socket(pay=pay, show=show))) == {}
+
+
+def test_a_faint_spread_is_not_passed_as_a_signal(examined):
+    found = row(examined(socket(turns=1, pay=lambda quiz, action, right: 0.5 + 0.0008 * right)), "training_signal")
+    assert found.status == "warn" and "0.0008" in found.detail
+
+
+def test_the_fix_for_capacity_names_only_what_is_known_to_be_wrong(examined):
+    assert "SUPPORTS_CONCURRENT" not in row(examined(standard.standard(sessions=2)), "capacity").fix
+    assert "`env.capacity`" in row(examined(standard.standard(), **{"env.capacity": 2}), "capacity").fix

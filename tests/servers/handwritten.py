@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from tests.servers.quiz import ACTION_SCHEMA, Quiz
 
+ABOUT = {"/metadata": {"name": "quiz", "description": "Name the kind of each word."}}
 SCHEMA = {"/schema": {"action": ACTION_SCHEMA}}
 
 
@@ -19,7 +20,7 @@ def with_documents(app, documents):
     def answer(document):
         return lambda: document
 
-    for path, document in documents.items():
+    for path, document in (ABOUT | documents).items():
         app.get(path)(answer(document))
     return app
 

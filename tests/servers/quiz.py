@@ -45,3 +45,12 @@ class Quiz:
 
 def best_action(observation):
     return {"kind": next(kind for kind, words in KINDS.items() if observation["word"] in words)}
+
+
+def wrong_action(observation):
+    return {"kind": next(kind for kind, words in KINDS.items() if observation["word"] not in words)}
+
+
+def one_question(quiz):
+    """As a `start`: every seed deals the same words."""
+    quiz.rng.seed(0)

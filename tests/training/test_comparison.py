@@ -1,8 +1,7 @@
 import pytest
 
 from envs.records import Episode, Turn
-from envs.variety import opening
-from training.evaluation.comparison import Evaluation, compare_evaluations
+from training.evaluation.comparison import Evaluation, Ground, compare_evaluations
 from training.evaluation.diagnoses import diagnose
 from training.evaluation.steps import Step
 from training.runs.home import get_run
@@ -19,12 +18,8 @@ def side(scores, policy="p", seen=lambda n: n, invalid=lambda n: False, first=0,
             score=score,
             end_reason="done" if score is not None else "lost",
             turns=[
-                Turn(
-                    observation={"n": seen(first + n)},
-                    action={"a": policy},
-                    reward=score,
-                    error="No." if invalid(n) else None,
-                )
+                *[Turn(observation={"n": seen(first + n)}, error="No.", fault="unparsed")] * invalid(n),
+                Turn(observation={"n": seen(first + n)}, action={"a": policy}, reward=score),
             ],
         )
         for n, score in enumerate(scores)
@@ -32,8 +27,8 @@ def side(scores, policy="p", seen=lambda n: n, invalid=lambda n: False, first=0,
     return Evaluation(policy, episodes, **options)
 
 
-def compared(before, after, *baselines):
-    return compare_evaluations(before, after, list(baselines), threshold=0.75)
+def compared(before, after, *baselines, **ground):
+    return compare_evaluations(before, after, list(baselines), Ground(**{"success": 0.75} | ground))
 
 
 def cautions(report):
@@ -60,6 +55,40 @@ def test_any_positive_score_is_not_a_success():
     assert compared(None, side([0.1, 0.74, 0.75, 2.0])).after.success_rate == 0.5
 
 
+@pytest.mark.parametrize(
+    ("scores", "rate"),
+    [([0.0, 1.0], 0.5), ([0.0, 0.5], 0.0), ([-1.0, 1.0], 0.5), ([0.5, 1.5], None), ([-9.0, -10.0], None)],
+)
+def test_with_no_threshold_set_only_marks_out_of_one_have_a_success_rate(scores, rate):
+    assert compared(None, side(scores), success=None).after.success_rate == rate
+
+
+def test_small_rewards_that_add_up_have_no_success_rate():
+    after = side([0.25] * 4)
+    for episode in after.episodes:
+        episode.turns *= 4
+    report = compared(None, after, success=None)
+    assert (report.after.mean, report.after.success_rate, report.success_threshold) == (1.0, None, None)
+    assert "Success" not in render("verdict.html", report=report, listed=[], price=0)
+
+
+def test_a_verdict_is_withheld_when_the_unscored_tasks_could_undo_it():
+    report = compared(side([0.0] * 12 + [1.0] * 12, "base"), side([1.0] * 12 + [None] * 12))
+    assert (report.verdict, report.before.unscored_share, report.after.unscored_share) == (None, 0, 0.5)
+    assert report.sentence.startswith("No verdict: 0 of 24 episodes before and 12 of 24 after could not be scored")
+    assert compared(side([0.0] * 24, "base"), side([1.0] * 12 + [None] * 12)).verdict == "improved"
+
+
+def test_only_tasks_that_both_sides_played_are_compared():
+    before, after = side([0.0] * 10, "base"), side([0.0] * 10 + [1.0] * 30)
+    report = compared(before, after)
+    assert (report.verdict, report.paired, report.n, report.after.mean) == ("no_detectable_change", True, 10, 0)
+    assert "Only the tasks that both played" in cautions(report)
+    for episode in after.episodes:
+        episode.reset["level"], episode.task = "easy", f"level=easy {episode.task}"
+    assert compared(before, after).sentence == "Not comparable: the two were evaluated on different tasks."
+
+
 def test_unscored_episodes_are_counted_and_left_out():
     report = compared(side([0.0] * 10, "base"), side([1.0] * 8 + [None] * 2))
     assert (report.n, report.after.mean, report.after.unscored, report.delta.mean) == (8, 1.0, 2, 1.0)
@@ -68,15 +97,15 @@ def test_unscored_episodes_are_counted_and_left_out():
 
 
 @pytest.mark.parametrize(
-    ("after", "reason"),
+    ("after", "is_seeded", "reason"),
     [
-        (side([1.0] * 12, seeded=False), "does not reproduce"),
-        (side([1.0] * 12, first=50), "different tasks"),
-        (side([1.0] * 12, seen=lambda n: -n), "did not start the same way"),
+        (side([1.0] * 12), False, "does not reproduce"),
+        (side([1.0] * 12, first=50), True, "different tasks"),
+        (side([1.0] * 12, seen=lambda n: -n), True, "did not start the same way"),
     ],
 )
-def test_what_cannot_be_paired_gets_the_unpaired_test_and_says_so(after, reason):
-    report = compared(side([0.0] * 12, "base"), after)
+def test_what_cannot_be_paired_gets_the_unpaired_test_and_says_so(after, is_seeded, reason):
+    report = compared(side([0.0] * 12, "base"), after, is_seeded=is_seeded)
     assert (report.paired, report.verdict) == (False, "improved")
     assert reason in cautions(report) and "unpaired interval" in report.sentence
 
@@ -84,7 +113,7 @@ def test_what_cannot_be_paired_gets_the_unpaired_test_and_says_so(after, reason)
 def test_three_tasks_played_many_times_are_too_few_to_tell():
     report = compared(side([0.0] * 60, "base", seen=lambda n: n % 3), side([1.0] * 60, seen=lambda n: n % 3))
     assert (report.distinct, report.verdict) == (3, "no_detectable_change")
-    assert "too small to tell" in cautions(report) and "(3 distinct)" in report.sentence
+    assert "too small to tell" in cautions(report) and "on 3 held-out tasks (60 episodes)" in report.sentence
 
 
 def test_repeats_of_a_row_are_shown_as_episodes_and_add_no_evidence():
@@ -103,7 +132,7 @@ def test_tasks_that_only_look_alike_are_not_repeats():
 
 
 def test_few_differing_pairs_overlap_and_blind_play_are_each_named():
-    met = {opening(episode) for episode in side([0] * 4).episodes}
+    met = set(range(4))
     report = compared(
         side([0.0] * 30, "base"), side([1.0] * 7 + [0.0] * 23, trained_on=met), side([0.0] * 23 + [1.0] * 7, "blind")
     )
@@ -142,6 +171,7 @@ def steps(*stretches):
         (steps({"tied_share": 1.0, "reward": 0.0, "best_reward": 0.0}), "too_hard"),
         (steps({}, {"tied_share": 1.0, "reward": 0.25, "entropy": 0.0, "actions": {"a": 1.0}}), "collapsed"),
         (steps({"unparsed_share": 0.9}), "invalid_actions"),
+        (steps({"complaint_share": 0.9}), "complaints"),
         (steps({"cut_off_share": 0.5}), "cut_off"),
         (steps({"shaping": -0.3}, {"shaping": 0.0, "reward": 0.2}), "shaping"),
         (steps({"logprob_gap": 2.0}), "logprob_gap"),

@@ -65,20 +65,12 @@ def test_an_invalid_action_is_answered_with_its_reason():
 
 def test_binary_data_stays_out_clipping_is_visible_and_fields_can_be_picked():
     picture = base64.b64encode(random.Random(0).randbytes(900)).decode()
-    seen = {
-        "rules": "ab " * 20 + "end",
-        "shot": picture,
-        "pixels": [[0] * 64] * 64,
-        "episode_id": "7",
-        "page": {"title": "Hi", "n": 0},
-    }
+    seen = {"rules": "ab " * 20 + "end", "shot": picture, "pixels": [[0] * 64] * 64, "page": {"title": "Hi", "n": 0}}
     assert Prompter("Sort {words}.", "Reply in JSON.", PromptSpec(field_chars=30)).render(seen) == (
         'rules: ab ab ab ab ab  [33 characters clipped] ab ab ab ab end\npage: {"title": "Hi", "n": 0}'
     )
-    assert (
-        Prompter("Sort {words}.", "Reply in JSON.", PromptSpec(fields=["page.title", "shot"])).render(seen)
-        == "page.title: Hi"
-    )
+    named = Prompter("", "", PromptSpec(fields=["page.title", "shot"])).render(seen)
+    assert named == f"page.title: Hi\nshot: {picture}"
 
 
 def test_the_user_writes_the_system_prompt_and_the_observation():

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import pytest
 
 import training
@@ -42,6 +45,30 @@ def test_a_task_reward_gets_the_tasks_columns_and_scores_an_environment_that_pay
     assert scores(connected(socket(), {"reward.functions": own("nonsense")}), count=2) == [None, None]
     with pytest.raises(training.EnvlabError, match="gave 1 rewards for 6 episodes"):
         scores(connected(socket(), {"reward.functions": own("broken")}))
+
+
+def test_functions_of_one_name_in_two_files_both_pay(connected, tmp_path):
+    for name, paid in (("acc", 10), ("fmt", 0.5)):
+        (tmp_path / f"{name}.py").write_text(
+            f"def reward(completions, **kwargs):\n    return [{paid}] * len(completions)\n"
+        )
+    both = {"reward.functions": [f"{tmp_path}/acc.py:reward", f"{tmp_path}/fmt.py:reward"]}
+    [episode] = play_held_out(connected(socket(pay=lambda *_: None), both), count=1)
+    assert (episode.score, episode.extra) == (10.5, {"acc.reward": 10, "fmt.reward": 0.5})
+    weighted = both | {"reward.weights": {"reward": 2, "fmt.reward": 4}}
+    assert scores(connected(socket(pay=lambda *_: None), weighted), count=1) == [22]
+
+
+def test_the_manuals_example_pays_the_answer_and_nothing_else(connected, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "own-environment.md").read_text("utf-8")
+    (tmp_path / "rewards.py").write_text(re.search(r"```python\n(import json.*?)```", manual, re.DOTALL)[1])
+    (tmp_path / "tasks.csv").write_text("question,answer\n6 times 7,42\n")
+    schema = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
+    app = socket(turns=1, pay=lambda *_: None, documents={"/schema": {"action": schema}})
+    settings = {"env.tasks": str(tmp_path / "tasks.csv"), "reward.functions": f"{tmp_path}/rewards.py:exact"}
+    environment = connected(app, settings)
+    said = ("42", " 42 ", "41 42 43", "420", "")
+    assert [scores(environment, Script(({"answer": text},)), 1)[0] for text in said] == [1, 1, 0, 0, 0]
 
 
 def test_shaping_is_logged_apart_and_never_enters_evaluation(quick, serve, own):

@@ -6,7 +6,7 @@ from envs.records import Episode, Token, Turn
 from training import make_spec
 from training.evaluation.steps import Step
 from training.runs.records import Provenance
-from training.runs.reports import run_report
+from training.runs.reports import final_report
 from training.runs.store import RunStore
 
 HOSTILE = (
@@ -31,5 +31,5 @@ def hostile_run(home):
     episodes = [Episode(phase=phase, score=-1.0, end_reason="done", **shared) for phase in ("before", "after")]
     store.log(episodes, Step(step=1, reward=0.0, parts={HOSTILE: 1.0}, actions={HOSTILE: 1.0}))
     store.log([], Step(step=2, reward=None))
-    store.save_report(run_report(store))
+    store.save_report(final_report(store))
     return store.id

@@ -1,17 +1,14 @@
 """Builds the conversation from the environment's description, schema and observations."""
 
 import itertools
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from envs.episode import LiveEpisode
-from envs.errors import EnvlabError
-from envs.observation import clip, lookup, readable, render
 from envs.records import Observation, Turn
-from training.spec import PromptSpec
+from envs.rendering import clip, render, value_at
+from training.spec import PLACEHOLDER, PromptSpec
 
-PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.]*)\}")
 Advise = Callable[[Sequence[Observation]], list[Observation]]
 
 
@@ -54,16 +51,7 @@ class Prompter:
         spec = self.spec
         if spec.template is None:
             return render(observation, spec.fields, spec.field_chars, earlier)
-        shown = readable(observation)
         return PLACEHOLDER.sub(
-            lambda found: "" if (value := lookup(shown, found[1])) is None else clip(value, spec.field_chars),
+            lambda found: "" if (value := value_at(observation, found[1])) is None else clip(value, spec.field_chars),
             spec.template,
         )
-
-
-def require_fields(spec: PromptSpec, observations: Sequence[Observation], also: Sequence[str]) -> None:
-    """A misspelled field would leave the model blind, and the run would only look too hard."""
-    known = {*also, *(name for observation in observations for name in observation)}
-    key, paths = ("template", PLACEHOLDER.findall(spec.template)) if spec.template else ("fields", spec.fields)
-    if paths and not known & {path.partition(".")[0] for path in paths}:
-        raise EnvlabError(f"`prompt.{key}` names {paths[0]}, but observations have: {', '.join(sorted(known))}.")

@@ -7,6 +7,8 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from training.evaluation.report import Report
 from training.evaluation.steps import Step
 
@@ -195,7 +197,7 @@ def tasks(report: Report) -> Figure | None:
         return None
     points: dict[tuple[float, float], list[int]] = {}
     for number, task in scored:
-        points.setdefault((round(task.before or 0, 6), round(task.after or 0, 6)), []).append(number)
+        points.setdefault((float(f"{task.before:.12g}"), float(f"{task.after:.12g}")), []).append(number)
     ends = [min(map(min, points)), max(map(max, points))]
     traces: list[Trace] = [
         {
@@ -213,9 +215,7 @@ def tasks(report: Report) -> Figure | None:
         ("same", 0, GREY, "circle"),
         ("worse", -1, RED, "triangle-down"),
     ):
-        own = {
-            point: numbers for point, numbers in points.items() if (point[1] > point[0]) - (point[1] < point[0]) == sign
-        }
+        own = {point: numbers for point, numbers in points.items() if np.sign(report.tasks[numbers[0]].change) == sign}
         sizes = [9 + 14 * math.sqrt((len(numbers) - 1) / most) for numbers in own.values()]
         traces.append(
             {

@@ -13,6 +13,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from envs.observation import image_address, is_binary
 from envs.records import Episode, Turn, score
+from envs.scoring import is_success
 from envs.spec import Reduce
 from training.display import charts, words
 from training.evaluation.report import Report
@@ -69,7 +70,12 @@ def templates(*folders: Path) -> Environment:
         "json": lambda value, indent=None: json.dumps(value, ensure_ascii=False, indent=indent),
         "columns": lambda rows: list(dict.fromkeys(key for row in rows for key in row))[:20],
     }
-    environment.globals |= {"charts": charts, "words": words, "running_scores": running_scores}
+    environment.globals |= {
+        "charts": charts,
+        "words": words,
+        "running_scores": running_scores,
+        "is_success": is_success,
+    }
     return environment
 
 
@@ -93,7 +99,8 @@ class Replay:
 
 def typical_task(report: Report) -> int:
     """The task whose change is the median one: a fair replay to open with."""
-    return sorted(range(len(report.tasks)), key=lambda number: report.tasks[number].change)[len(report.tasks) // 2]
+    ranked = sorted(range(len(report.tasks)), key=lambda number: report.tasks[number].change)
+    return ranked[len(ranked) // 2] if ranked else 0
 
 
 def listed_tasks(report: Report, most: int) -> list[int]:

@@ -4,6 +4,7 @@ import re
 
 from markupsafe import Markup, escape
 
+from training.evaluation.report import Summary
 from training.runs.records import Progress
 
 PHASES = {
@@ -24,7 +25,7 @@ PHASES = {
 def number(value: float | None, signed: bool = False) -> str:
     if value is None:
         return "–"
-    digits = ".2f" if value == 0 or 0.01 <= abs(value) < 1e6 else ".2g"
+    digits = ".2f" if value == 0 or 0.01 <= abs(value) < 1e12 else ".2g"
     return format(value + 0.0, f"{'+' if signed else ''}{digits}")
 
 
@@ -35,6 +36,19 @@ def gist(replies: str) -> str:
 
 def percent(value: float | None) -> str:
     return "–" if value is None else f"{value:.0%}"
+
+
+def headings(threshold: float | None) -> list[str]:
+    """Of a table of policies. There is no success rate without a threshold."""
+    success = [] if threshold is None else [f"Success (score ≥ {threshold:g})"]
+    return ["Mean score", *success, "Finished", "Unscored", "Valid actions"]
+
+
+def figures(side: Summary, threshold: float | None) -> list[str]:
+    """One policy's row under `headings`."""
+    success = [] if threshold is None else [side.success_rate]
+    shares = [*success, side.finished_share, side.unscored / max(side.episodes, 1), side.valid_rate]
+    return [number(side.mean), *map(percent, shares)]
 
 
 def duration(seconds: float) -> str:

@@ -1,147 +1,169 @@
-"""Compares two sets of held-out episodes, and says how far the result can be trusted."""
+"""Makes the report of one evaluation, or of two that are compared."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
-from envs.records import Episode, valid_rate
-from envs.variety import arguments_of, has_hidden_state, opening
-from training.evaluation import statistics
-from training.evaluation.report import Baseline, Family, Report, Summary, TaskResult, Verdict
-from training.evaluation.statistics import ALPHA, TIE, Delta
-
-FEWEST_TO_TELL = 6
-FEW_DIFFER = 10
-Pair = tuple[Episode, Episode]
+from envs.identity import TaskIdentity
+from envs.noise import Noise, measure_noise
+from envs.records import Episode, canonical
+from envs.scoring import FULL_MARKS, Floors, set_scores
+from envs.spec import RewardSpec
+from training.evaluation import wording
+from training.evaluation.contrast import Contrast, by_task, on_shared_tasks
+from training.evaluation.report import Baseline, Family, Report, Summary, TaskResult
 
 
 @dataclass(frozen=True)
 class Evaluation:
     policy: str
     episodes: list[Episode]
-    seeded: bool = True
     description: str = ""
-    trained_on: set[int] = field(default_factory=set)  # those of its first observations that training met too
+    trained_on: set[int] = field(default_factory=set)  # the groups whose first observation training met too
 
-    @property
-    def scored(self) -> list[Episode]:
-        return [episode for episode in self.episodes if episode.score is not None]
+
+@dataclass(frozen=True)
+class Ground:
+    """What is known of the environment that the evaluations were played on."""
+
+    reward: RewardSpec = field(default_factory=RewardSpec)
+    success: float | None = None
+    probes: Sequence[Episode] = ()  # the check's play, and any other that shows what the environment pays
+    noise: Noise | None = None  # None: measured from the episodes at hand
+    is_seeded: bool = True
 
 
 def compare_evaluations(
-    before: Evaluation | None, after: Evaluation, baselines: list[Evaluation], threshold: float
+    before: Evaluation | None, after: Evaluation, baselines: list[Evaluation], ground: Ground
 ) -> Report:
+    """Every episode is scored anew against all the others, in place, so that both sides have one floor."""
     sides = [before, after] if before else [after]
-    hidden = has_hidden_state(episode for side in (*sides, *baselines) for episode in side.episodes)
-    # Episodes that start alike are one task, unless something unseen makes them go differently.
-    cluster: Callable[[Episode], Hashable] = (lambda episode: episode.group) if hidden else opening
-    counted = after.scored
-    report = Report(
-        sentence="",
-        n=0,
-        distinct=0,
-        after=Summary.of(after.policy, after.episodes, threshold),
-        before=Summary.of(before.policy, before.episodes, threshold) if before else None,
-        success_threshold=threshold,
-        seen_in_training=0 if hidden else sum(opening(episode) in after.trained_on for episode in counted),
-        baselines=[
-            Baseline(**dict(Summary.of(each.policy, each.episodes, threshold)), description=each.description)
-            for each in baselines
-        ],
-        families=[_family(name, before, after, threshold) for name in sorted({e.family for e in after.episodes})],
-        tasks=_task_results(before, after),
-    )
-    if before:
-        obstacle = _pairing_obstacle(before, after)
-        report.paired, report.delta = obstacle is None, _difference(before, after, cluster)
-        if report.paired:
-            counted = [second for _, second in _pairs(before, after)]
-            changes = [task.change for task in report.tasks if task.before is not None and task.after is not None]
-            report.wins, report.losses = sum(c > TIE for c in changes), sum(c < -TIE for c in changes)
-            report.ties = len(changes) - report.wins - report.losses
-        else:
-            report.cautions.append(f"The test is unpaired, and so less sensitive: {obstacle}.")
-        report.verdict = _verdict(report.delta)
-    report.distinct = len({cluster(episode) for episode in counted})
-    report.n = report.distinct if hidden else _count_tasks(counted)
+    seen = [*(episode for each in (*sides, *baselines) for episode in each.episodes), *ground.probes]
+    seen = list({id(episode): episode for episode in seen}.values())
+    if ground.is_seeded:
+        _mark_failures(seen)
+    set_scores(seen, ground.reward, Floors())
+    identity = TaskIdentity.measure(seen, ground.noise or measure_noise(seen))
+    tolerance = identity.tolerance(seen)
+
+    def contrast_with(rival: Evaluation) -> Contrast:
+        return Contrast(*on_shared_tasks(rival.episodes, after.episodes), identity, tolerance, ground.is_seeded)
+
+    contrast = contrast_with(before) if before else None
+    played = [len(side.episodes) for side in sides]
+    if before and contrast and contrast.after:
+        before, after = replace(before, episodes=contrast.before), replace(after, episodes=contrast.after)
+    counted = contrast.counted[1] if contrast else [e for e in after.episodes if e.score is not None]
+    report = _summaries(before, after, baselines, _success_threshold(ground, seen, tolerance))
+    report.n = report.distinct = identity.count(counted)
+    report.tasks = _task_results(before, after, tolerance)
+    if not identity.hidden_by_seed:
+        report.seen_in_training = sum(e.group in after.trained_on for e in after.episodes if e.score is not None)
+    if contrast and not contrast.after:
+        return not_comparable(report, "the two were evaluated on different tasks")
+    if contrast:
+        _add_verdict(report, contrast)
+        if played != [len(contrast.before), len(contrast.after)]:
+            report.cautions.append(
+                f"The two were evaluated on different tasks, in {played[0]} and {played[1]} episodes. "
+                "Only the tasks that both played are compared."
+            )
+        report.cautions += wording.contrast_cautions(report, contrast)
     # The blind policy is chosen on training tasks, where luck may favour it over a fixed baseline.
     if rivals := [each for each in baselines if each.policy not in ("random", "oracle")]:
-        unbeaten = {each.policy for each in rivals if _verdict(_difference(each, after, cluster)) != "improved"}
-        report.beats_blind = not unbeaten
-        best = max((b for b in report.baselines if b.policy in unbeaten), key=lambda b: b.mean or 0, default=None)
-        if best and best.mean is not None and after.policy != best.policy:
-            named = best.description or best.policy
-            report.cautions.append(f"This does not detectably beat blind play: {named} scores {best.mean:.3g}.")
-    report.cautions += _cautions(report, before, after, cluster)
-    report.sentence = _sentence(report)
+        _add_blind_play(report, {each.policy for each in rivals if contrast_with(each).verdict != "improved"})
+    report.cautions += wording.evaluation_cautions(report, [*(before.episodes if before else []), *after.episodes])
+    report.sentence = wording.sentence(report, contrast, len(counted))
     return report
 
 
-def _by_task(evaluation: Evaluation) -> dict[tuple[str, int], Episode]:
-    """Keyed by task, and by which repeat of it each episode is."""
-    repeats: Counter[str] = Counter()
-    keyed = {}
-    for episode in evaluation.episodes:
-        keyed[episode.task, repeats[episode.task]] = episode
-        repeats[episode.task] += 1
-    return keyed
+def not_comparable(report: Report, reason: str) -> Report:
+    """The two sides' own figures, with nothing that sets one against the other."""
+    return Report(
+        sentence=f"Not comparable: {reason}.",
+        withheld=reason,
+        n=0,
+        distinct=0,
+        before=report.before,
+        after=report.after,
+        success_threshold=report.success_threshold,
+    )
 
 
-def _pairs(before: Evaluation, after: Evaluation) -> list[Pair]:
-    first = _by_task(before)
-    pairs = ((first[key], second) for key, second in _by_task(after).items() if key in first)
-    return [pair for pair in pairs if all(episode.score is not None for episode in pair)]
-
-
-def _pairing_obstacle(before: Evaluation, after: Evaluation) -> str | None:
-    if _by_task(before).keys() != _by_task(after).keys():
-        return "the two were evaluated on different tasks"
-    if not (before.seeded and after.seeded):
-        return "the environment does not reproduce an episode from its seed"
-    if any(opening(first) != opening(second) for first, second in _pairs(before, after)):
-        return "the same task and seed did not start the same way in both"
-    return None
-
-
-def _difference(before: Evaluation, after: Evaluation, cluster: Callable[[Episode], Hashable]) -> Delta | None:
-    def clustered(values: Iterable[tuple[Episode, float]]) -> list[list[float]]:
-        clusters = defaultdict(list)
-        for episode, value in values:
-            clusters[cluster(episode)].append(value)
-        return list(clusters.values())
-
-    scores = [episode.score or 0.0 for episode in (*before.scored, *after.scored)]
-    scale = (max(scores) - min(scores) if scores else 0) or 1.0
-    if _pairing_obstacle(before, after) is None:
-        changes = clustered((b, (b.score or 0) - (a.score or 0)) for a, b in _pairs(before, after))
-        return statistics.paired(changes, scale) if changes else None
-    first, second = (clustered((e, e.score or 0.0) for e in side.scored) for side in (before, after))
-    return statistics.unpaired(first, second, scale) if first and second else None
-
-
-def _verdict(delta: Delta | None) -> Verdict:
-    if delta is None or delta.p > ALPHA:
-        return "no_detectable_change"
-    return "improved" if delta.low > 0 else "worse"
-
-
-def _count_tasks(episodes: list[Episode]) -> int:
-    """A seed makes a task only where it changes how the episode starts."""
-    by_arguments = defaultdict(list)
+def _mark_failures(episodes: list[Episode]) -> None:
+    """An action that the server took in one episode was not invalid in another, at the same point of the same task."""
+    accepted = {
+        (episode.task, canonical([turn.action for turn in episode.turns[: number + 1] if not turn.error]))
+        for episode in episodes
+        for number, turn in enumerate(episode.turns)
+        if not turn.error and number < 50
+    }
     for episode in episodes:
-        by_arguments[arguments_of(episode)].append(opening(episode))
-    return sum(len(openings) if len(set(openings)) > 1 else 1 for openings in by_arguments.values())
+        last = episode.turns[-1] if episode.turns else None
+        if last and last.error and not last.fault and episode.end_reason in ("invalid_action", "max_turns"):
+            actions = [turn.action for turn in episode.turns if not turn.error]
+            if (episode.task, canonical([*actions, last.action])) in accepted:
+                episode.end_reason = "lost"
+                episode.detail = f"The server refused an action that it took at another time, saying: {last.error}"
 
 
-def _family(name: str, before: Evaluation | None, after: Evaluation, threshold: float) -> Family:
-    def summary(side: Evaluation) -> Summary:
-        return Summary.of(side.policy, [e for e in side.episodes if e.family == name], threshold)
+def _success_threshold(ground: Ground, episodes: list[Episode], tolerance: float) -> float | None:
+    """With none set, 1 is taken for full marks only if the scores look like marks out of 1."""
+    if ground.success is not None:
+        return ground.success
+    scores = [episode.score for episode in episodes if episode.score is not None]
+    if not scores or max(scores) > FULL_MARKS + tolerance:
+        return None
+    reaches_it = max(scores) >= FULL_MARKS - tolerance
+    # Where rewards add up over turns, a sum of 1 is no more special than any other.
+    adds_up = any(sum((turn.reward or 0) > 0 for turn in episode.turns) > 1 for episode in episodes)
+    if adds_up and ground.reward.reduce == "sum":
+        return None
+    return FULL_MARKS if reaches_it or min(scores) >= 0 else None
 
-    return Family(family=name, before=summary(before) if before else None, after=summary(after))
+
+def _summaries(
+    before: Evaluation | None, after: Evaluation, baselines: list[Evaluation], threshold: float | None
+) -> Report:
+    def summary(side: Evaluation, family: str | None = None) -> Summary:
+        return Summary.of(side.policy, [e for e in side.episodes if family in (None, e.family)], threshold)
+
+    return Report(
+        sentence="",
+        n=0,
+        distinct=0,
+        before=summary(before) if before else None,
+        after=summary(after),
+        success_threshold=threshold,
+        baselines=[Baseline(**dict(summary(each)), description=each.description) for each in baselines],
+        families=[
+            Family(family=name, before=summary(before, name) if before else None, after=summary(after, name))
+            for name in sorted({episode.family for episode in after.episodes})
+        ],
+    )
 
 
-def _task_results(before: Evaluation | None, after: Evaluation) -> list[TaskResult]:
-    first = _by_task(before) if before else {}
+def _add_verdict(report: Report, contrast: Contrast) -> None:
+    report.paired = contrast.is_paired
+    report.delta = contrast.delta
+    report.verdict = contrast.verdict
+    report.withheld = contrast.why_withheld
+    if contrast.is_paired:
+        changes = list(map(contrast.change, contrast.pairs))
+        report.wins = sum(change > 0 for change in changes)
+        report.losses = sum(change < 0 for change in changes)
+        report.ties = changes.count(0)
+
+
+def _add_blind_play(report: Report, unbeaten: set[str]) -> None:
+    report.beats_blind = not unbeaten
+    best = max((b for b in report.baselines if b.policy in unbeaten), key=lambda b: b.mean or 0, default=None)
+    if best and best.mean is not None and report.after.policy != best.policy:
+        named = best.description or best.policy
+        report.cautions.append(f"This does not detectably beat blind play: {named} scores {best.mean:.3g}.")
+
+
+def _task_results(before: Evaluation | None, after: Evaluation, tolerance: float) -> list[TaskResult]:
+    first = by_task(before.episodes) if before else {}
     return [
         TaskResult(
             task=episode.task,
@@ -150,60 +172,7 @@ def _task_results(before: Evaluation | None, after: Evaluation) -> list[TaskResu
             after=episode.score,
             before_group=first[key].group if key in first else None,
             after_group=episode.group,
+            tolerance=tolerance,
         )
-        for key, episode in _by_task(after).items()
+        for key, episode in by_task(after.episodes).items()
     ]
-
-
-def _cautions(
-    report: Report, before: Evaluation | None, after: Evaluation, cluster: Callable[[Episode], Hashable]
-) -> list[str]:
-    cautions = []
-    pairs = _pairs(before, after) if before else []
-    differing = len({cluster(b) for a, b in pairs if abs((b.score or 0) - (a.score or 0)) > TIE})
-    if before and report.distinct < FEWEST_TO_TELL:
-        cautions.append(
-            f"The sample is too small to tell: {report.distinct} distinct tasks, and a verdict needs {FEWEST_TO_TELL}. "
-            "Raise `eval.episodes`, or give the environment more tasks."
-        )
-    elif report.paired and 0 < differing < FEW_DIFFER:
-        cautions.append(
-            f"The score changed on only {differing} of the tasks, which is little to go on. Raise `eval.episodes`."
-        )
-    if report.seen_in_training:
-        cautions.append(
-            f"{report.seen_in_training} of {len(after.scored)} held-out episodes start exactly like a training "
-            "episode, so the score may reflect memory."
-        )
-    if before and report.verdict == "improved" and _only_format(before, after, cluster):
-        cautions.append("The gain is only in format: on episodes without an invalid action, no gain is detectable.")
-    if unscored := report.after.unscored + (report.before.unscored if report.before else 0):
-        cautions.append(f"{unscored} episodes could not be scored, and are left out of the means.")
-    return cautions
-
-
-def _only_format(before: Evaluation, after: Evaluation, cluster: Callable[[Episode], Hashable]) -> bool:
-    """Whether more actions became valid, and those that were valid before did no better."""
-    if (valid_rate(after.scored) or 0) - (valid_rate(before.scored) or 0) < 0.1:
-        return False
-    clean = [
-        Evaluation(side.policy, [e for e in side.scored if not any(turn.error for turn in e.turns)], seeded=False)
-        for side in (before, after)
-    ]
-    return len(clean[0].episodes) >= FEWEST_TO_TELL and _verdict(_difference(clean[0], clean[1], cluster)) != "improved"
-
-
-def _sentence(report: Report) -> str:
-    tasks = f"{report.n} held-out task{'s' * (report.n != 1)}"
-    tasks += f" ({report.distinct} distinct)" if report.distinct < report.n else ""
-    if report.after.mean is None or (report.before and (report.before.mean is None or report.delta is None)):
-        return "No held-out episode could be scored, so there is nothing to compare."
-    if report.before is None or report.delta is None:
-        return f"The mean score of {report.after.policy} is {report.after.mean:.3g} on {tasks}."
-    delta, digits = report.delta, 2 if max(abs(report.delta.low), abs(report.delta.high)) >= 0.1 else 4
-    words = {"improved": "Improved", "worse": "Worse"}.get(report.verdict or "", "No detectable change")
-    return (
-        f"{words}: the mean score went from {report.before.mean:.{digits}f} to {report.after.mean:.{digits}f}, "
-        f"a change of {delta.mean:+.{digits}f} (95% {'paired' if report.paired else 'unpaired'} interval "
-        f"{delta.low:+.{digits}f} to {delta.high:+.{digits}f}) on {tasks}."
-    )

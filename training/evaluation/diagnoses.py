@@ -69,6 +69,13 @@ def _shares(recent: Sequence[Step]) -> Iterator[Diagnosis]:
             if set(faults) - {"invalid"}
             else "Read the reasons in Episodes, then state the rule in `actions.choices` or `env.action_schema`.",
         )
+    if (share := _mean(recent, "complaint_share")) > 0.5:
+        yield Diagnosis(
+            id="complaints",
+            title="The environment complains of most actions",
+            evidence=f"{share:.0%} of actions {lately} fit the schema, but the observation called them invalid.",
+            fix="Read the complaints in Episodes, then state the rule in `actions.choices` or `prompt.goal`.",
+        )
     if (share := _mean(recent, "cut_off_share")) > 0.1:
         yield Diagnosis(
             id="cut_off",

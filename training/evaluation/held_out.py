@@ -6,7 +6,7 @@ from collections.abc import Callable
 from envs.baselines import Listed, Oracle, RandomPolicy, Script, best_of, blind_candidates
 from envs.connect.environment import Environment
 from envs.episode import Policy, Start, play
-from envs.errors import Outage
+from envs.errors import EnvlabError, Outage
 from envs.records import Episode
 from envs.seeds import derive
 from training.spec import RunSpec
@@ -24,13 +24,27 @@ def evaluate(environment: Environment, policy: Policy, spec: RunSpec, watch: Wat
     starts = [
         Start(task, seed=derive("evaluation", spec.seed, number), group=number) for number, task in enumerate(tasks)
     ]
-    return require_some(play(environment, policy, starts, watch))
+    episodes = require_some(play(environment, policy, starts, watch))
+    if all(episode.score is None for episode in episodes):
+        reason = next((episode.detail for episode in episodes if episode.detail), None)
+        raise EnvlabError(
+            f"None of the {len(episodes)} held-out episodes could be scored. "
+            + (reason or "They ended without a reward: have the environment pay one, or set `reward.functions`.")
+        )
+    return episodes
 
 
 def require_some(episodes: list[Episode]) -> list[Episode]:
     """Losing every episode is an outage, even if the server still answers resets."""
-    if all(episode.end_reason == "lost" for episode in episodes):
-        raise Outage(f"The environment lost all {len(episodes)} episodes. {episodes[0].detail}")
+    unplayed = [episode for episode in episodes if episode.end_reason == "context_full" and not episode.turns]
+    if len(unplayed) == len(episodes):
+        raise EnvlabError(
+            f"The first prompt of all {len(episodes)} episodes is longer than the context. Raise `prompt.max_tokens` "
+            "if the model takes more, or show less with `prompt.fields` or `prompt.field_chars`."
+        )
+    lost = [episode for episode in episodes if episode.end_reason == "lost"]
+    if lost and all(episode.score is None for episode in episodes):
+        raise Outage(f"The environment lost {len(lost)} of {len(episodes)} episodes, and scored none. {lost[0].detail}")
     return episodes
 
 

@@ -1,10 +1,12 @@
 """The record of a comparison. `eval_report.json` is this, as JSON."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import BaseModel
 
-from envs.records import Episode, mean_score, reduce_rewards, valid_rate
+from envs.records import Episode, mean_score, valid_rate
+from envs.scoring import is_success
 from training.evaluation.statistics import Delta
 
 Verdict = Literal["improved", "no_detectable_change", "worse"]
@@ -18,19 +20,28 @@ class Summary(BaseModel):
     turns: float | None
     episodes: int
     unscored: int
+    finished_share: float | None = None  # of all episodes, those that the environment ended
+    unscored_share: float | None = None
 
     @classmethod
-    def of(cls, policy: str, episodes: list[Episode], threshold: float) -> "Summary":
+    def of(cls, policy: str, episodes: list[Episode], threshold: float | None) -> "Summary":
         scored = [episode for episode in episodes if episode.score is not None]
+        successes = [] if threshold is None else [is_success(episode, threshold) for episode in scored]
         return cls(
             policy=policy,
             mean=mean_score(scored),
-            success_rate=reduce_rewards([(e.score or 0) >= threshold - 1e-9 for e in scored], "mean"),
+            success_rate=_mean(successes),
             valid_rate=valid_rate(scored),
-            turns=reduce_rewards([len(episode.turns) for episode in scored], "mean"),
+            turns=_mean([len(episode.turns) for episode in scored]),
             episodes=len(episodes),
             unscored=len(episodes) - len(scored),
+            finished_share=_mean([episode.end_reason == "done" for episode in episodes]),
+            unscored_share=_mean([episode.score is None for episode in episodes]),
         )
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return sum(values) / len(values) if values else None
 
 
 class Baseline(Summary):
@@ -50,10 +61,12 @@ class TaskResult(BaseModel):
     after: float | None
     before_group: int | None  # where the two episodes are in their evaluations
     after_group: int
+    tolerance: float = 1e-9  # scores that differ by no more than this tie
 
     @property
     def change(self) -> float:
-        return 0.0 if self.before is None or self.after is None else self.after - self.before
+        change = 0.0 if self.before is None or self.after is None else self.after - self.before
+        return change if abs(change) > self.tolerance else 0.0
 
 
 class Stage(BaseModel):
@@ -70,13 +83,14 @@ class Report(BaseModel):
 
     sentence: str
     verdict: Verdict | None = None
+    withheld: str | None = None  # why two evaluations have no verdict
     n: int
     distinct: int
     paired: bool = False
     before: Summary | None = None
     after: Summary
     delta: Delta | None = None
-    success_threshold: float
+    success_threshold: float | None
     wins: int = 0
     ties: int = 0
     losses: int = 0

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from envs.records import Episode, mean_score, valid_rate
+from envs.feedback import complaints
+from envs.records import ROUNDING, Episode, mean_score, valid_rate
 from envs.schema.space import ActionSpace
 
 
@@ -23,7 +24,9 @@ class Step(BaseModel):
     tied_reward: float | None = None
     cut_off_share: float = 0.0
     unparsed_share: float = 0.0
+    complaint_share: float = 0.0  # turns that the environment took, but complained of in its observation
     lost_share: float = 0.0
+    finished_share: float | None = None
     unscored: int = 0
     entropy: float | None = None
     logprob_gap: float | None = None
@@ -39,8 +42,9 @@ MOST_ACTION_KINDS = 12
 
 
 def is_tied(rewards: Sequence[float | None]) -> bool:
-    paid = [reward for reward in rewards if reward is not None]
-    return max(paid, default=0) - min(paid, default=0) < 1e-9
+    """Whether the rewards are equal but for rounding, at whatever scale."""
+    paid = [reward for reward in rewards if reward is not None] or [0.0]
+    return max(paid) - min(paid) <= ROUNDING * max(map(abs, paid))
 
 
 def summarise(step: int, episodes: list[Episode], rewards: list[float | None], actions: ActionSpace) -> Step:
@@ -63,6 +67,7 @@ def summarise(step: int, episodes: list[Episode], rewards: list[float | None], a
             parts[name] += value / count
         for name, value in episode.shaping.items():
             shaping[name] += value / len(paid)
+    full = sum(episode.end_reason == "context_full" for episode in episodes)  # each is a turn that was not played
     faults = Counter(str(turn.fault) for turn in turns if turn.fault)
     kinds = Counter(actions.kind(turn.action) for turn in turns)
     return Step(
@@ -74,7 +79,9 @@ def summarise(step: int, episodes: list[Episode], rewards: list[float | None], a
         valid_rate=valid_rate(episodes),
         tied_share=len(tied) / len(groups) if groups else None,
         tied_reward=statistics.fmean(tied) if tied else None,
-        cut_off_share=(faults["cut_off"] + sum(e.end_reason == "context_full" for e in episodes)) / count,
+        cut_off_share=(faults["cut_off"] + full) / max(len(turns) + full, 1),
+        complaint_share=sum(line is not None for episode in episodes for line in complaints(episode)) / count,
+        finished_share=sum(episode.end_reason == "done" for episode in episodes) / len(episodes),
         unparsed_share=sum(turn.error is not None and turn.fault != "cut_off" for turn in turns) / count,
         lost_share=sum(episode.replays > 0 or episode.score is None for episode in episodes) / len(episodes),
         unscored=len(episodes) - len(paid),

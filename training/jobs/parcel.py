@@ -1,9 +1,7 @@
 """What a job carries: envlab itself, the run so far, and every local file that the spec names."""
 
 import json
-import os
 import zipfile
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +14,6 @@ from training.runs.store import RunStore
 from training.trainers.teacher import is_file
 
 PARCEL = "parcel.zip"
-LEFT_BEHIND = ("venv", "node_modules", "__pycache__", "runs", "outputs")
 
 
 def pack(store: RunStore, scratch: Path) -> Path:
@@ -30,7 +27,7 @@ def pack(store: RunStore, scratch: Path) -> Path:
         def carry(path: Path) -> str:
             if path not in carried:
                 carried[path] = f"files/{len(carried)}/{path.name}"
-                for file in visible_files(path):
+                for file in inputs.visible_files(path):
                     parcel.write(file, Path(carried[path], file.relative_to(path)))
             return carried[path]
 
@@ -59,12 +56,3 @@ def pack(store: RunStore, scratch: Path) -> Path:
         for name, file in closed_files(store, scratch).items():
             parcel.write(file, f"runs/{store.id}/{name}")
     return scratch / PARCEL
-
-
-def visible_files(path: Path) -> Iterator[Path]:
-    """Hidden files stay here, since they are where secrets are kept."""
-    if path.is_file():
-        yield path
-    for folder, folders, files in os.walk(path):
-        folders[:] = [name for name in folders if name not in LEFT_BEHIND and not name.startswith(".")]
-        yield from (Path(folder, name) for name in files if not name.startswith(".") and Path(folder, name).is_file())

@@ -11,8 +11,8 @@ from typing import Any
 
 from envs.chat import REQUESTS_AT_ONCE, Endpoint
 from envs.errors import EnvlabError
-from envs.observation import render
 from envs.records import Observation, canonical
+from envs.rendering import render
 from training.actions.prompt import Conversation
 from training.runs.home import home
 from training.spec import RunSpec

@@ -7,6 +7,7 @@ from envs.connect.discovery import connect
 from envs.connect.environment import Environment
 from envs.connect.pool import MOST_SESSIONS
 from envs.errors import Outage, Unreachable
+from envs.scoring import Floors
 from training.runs.inputs import require_unchanged
 from training.runs.monitor import Monitor
 from training.runs.store import RunStore
@@ -36,4 +37,5 @@ def connect_run(store: RunStore, monitor: Monitor) -> Environment:
                 each.id == "runtime.episode_isolation" and each.status == "fail" for each in health.checks
             ):
                 environment.pool.capacity = 1
+            environment.floors = Floors().including(store.probes(), spec.reward)
             return environment

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from envs.errors import EnvlabError
+from envs.identity import TaskIdentity
 from envs.observation import leaves, readable
 from envs.records import Episode
-from envs.variety import opening
 
 FORMAT_VERSION = 1
 TABLES = """
@@ -119,20 +119,26 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
         raise DamagedRun(f"Cannot use the run {run}: {error} ({path}).") from error
 
 
-def insert_episodes(connection: sqlite3.Connection, episodes: Iterable[Episode]) -> None:
+def insert_episodes(connection: sqlite3.Connection, episodes: Iterable[Episode], identity: TaskIdentity) -> None:
     for e in episodes:
         preview = " → ".join(turn.completion for turn in e.turns)[:320]
         row = (e.phase, e.step, e.group, e.policy, e.task, e.family, e.score, e.advantage, e.end_reason)
         number = connection.execute(
-            f"INSERT INTO episodes VALUES (NULL{', ?' * 12})", (*row, len(e.turns), opening(e), preview)
+            f"INSERT INTO episodes VALUES (NULL{', ?' * 12})", (*row, len(e.turns), identity.opening(e), preview)
         ).lastrowid
         connection.execute(
             "INSERT INTO transcripts VALUES (?, ?)", (number, zlib.compress(e.model_dump_json().encode()))
         )
-        seen = [*(turn.observation for turn in e.turns), e.final_observation]
-        said = [str(value) for each in seen for _, value in leaves(readable(each)) if value is not None]
+        said = [str(value) for each in e.observations for _, value in leaves(readable(each)) if value is not None]
         said += [f"{turn.completion} {turn.error or ''}" for turn in e.turns]
         connection.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (number, "\n".join(said)))
+
+
+def index_openings(connection: sqlite3.Connection, identity: TaskIdentity) -> None:
+    """Fingerprints every logged episode anew, for when the environment's noise has been measured."""
+    rows = connection.execute("SELECT id, data FROM transcripts")
+    openings = [(identity.opening(read_transcript(data)), number) for number, data in rows]
+    connection.executemany("UPDATE episodes SET opening = ? WHERE id = ?", openings)
 
 
 def delete_episodes(connection: sqlite3.Connection, where: str, values: list[Any]) -> None:

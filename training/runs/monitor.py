@@ -54,7 +54,9 @@ def failure(error: Exception, store: RunStore) -> Ending:
         return Ending(status="failed", error="The disk is full. The checkpoints are kept: free some space, and resume.")
     if isinstance(error, EnvlabError):
         say(str(error))
-        resumable = isinstance(error, Outage) and "check" in store.state().finished
+        # A server that was never sound is not merely away.
+        health = store.health()
+        resumable = isinstance(error, Outage) and "check" in store.state().finished and health and health.trainable
         return Ending(status="stopped" if resumable else "failed", error=redact(str(error)))
     say("".join(traceback.format_exception(error)))
     if is_out_of_memory(error):

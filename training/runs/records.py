@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from envs.health.report import Health
+from envs.noise import Noise
 from training.evaluation.diagnoses import Diagnosis
 from training.evaluation.report import Report
 from training.evaluation.steps import Step
@@ -44,6 +45,9 @@ class State(BaseModel):
     finished: list[str] = []
     seconds: dict[str, float] = {}
     seeded: bool = True
+    noise: Noise = Noise()
+    tasks_digest: str | None = None
+    cautions: list[str] = []  # for every report that this run is a side of
     horizon: int | None = None
     blind: str = ""
     goal: str = ""

@@ -15,6 +15,8 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_json
 
 from envs.health.report import Health
+from envs.identity import TaskIdentity
+from envs.noise import Noise
 from envs.records import Episode
 from envs.secrets import redact
 from training.evaluation.diagnoses import diagnose
@@ -27,6 +29,7 @@ from training.spec import RunSpec
 
 Model = TypeVar("Model", bound=BaseModel)
 COMPLETE = "complete"
+PROBES = EpisodeFilter(phase="check", policy="probe")
 LOCAL_STATE = ("name", "status", "error", "pid", "process_started", "queued_at", "stop_requested", "job")
 RESERVE, RESERVE_BYTES = ".reserve", 2**20
 _STEPS = TypeAdapter(list[Step])
@@ -175,10 +178,11 @@ class RunStore:
 
     def log(self, episodes: list[Episode], step: Step | None = None, replacing: EpisodeFilter | None = None) -> None:
         """Writes a step with its episodes, or an evaluation in place of an unfinished one: all or nothing."""
+        identity = TaskIdentity(Noise.model_validate(self._value("noise") or {}))
         with self._database() as connection:
             if replacing:
                 database.delete_episodes(connection, *replacing.sql())
-            database.insert_episodes(connection, episodes)
+            database.insert_episodes(connection, episodes, identity)
             if step:
                 connection.execute("INSERT OR REPLACE INTO steps VALUES (?, ?)", (step.step, step.model_dump_json()))
             _count_revision(connection)
@@ -222,10 +226,23 @@ class RunStore:
         with self._database() as connection:
             return sorted(name for (name,) in connection.execute("SELECT DISTINCT family FROM episodes LIMIT 200"))
 
-    def met_in_training(self, openings: set[int]) -> set[int]:
+    def probes(self) -> list[Episode]:
+        """The check's own play, from which the run knows its environment."""
+        return list(self.episodes(PROBES))
+
+    def keep_probes(self, probes: list[Episode], noise: Noise) -> None:
+        self.update(noise=noise)
         with self._database() as connection:
-            query = "SELECT 1 FROM episodes WHERE opening = ? AND phase IN ('train', 'teacher') LIMIT 1"
-            return {each for each in openings if connection.execute(query, (each,)).fetchone()}
+            database.index_openings(connection, TaskIdentity(noise))
+        self.log([episode.model_copy(update={"policy": PROBES.policy}) for episode in probes], replacing=PROBES)
+
+    def met_in_training(self, evaluation: EpisodeFilter) -> set[int]:
+        """The groups of an evaluation whose first observation a training episode had too."""
+        where, values = evaluation.sql()
+        met = "SELECT 1 FROM episodes AS met WHERE met.opening = episodes.opening AND met.phase IN ('train', 'teacher')"
+        with self._database() as connection:
+            rows = connection.execute(f'SELECT "group" FROM episodes WHERE {where} AND EXISTS ({met})', values)
+            return {group for (group,) in rows}
 
     def first_adapter(self) -> Path | None:
         """The adapter that GRPO begins with, if it is not a new one."""

@@ -1,7 +1,5 @@
 """The detached process that takes a run through its phases. It speaks only through the run's folder."""
 
-import difflib
-import json
 import math
 import signal
 import subprocess
@@ -11,26 +9,29 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from envs import reward_functions
 from envs.connect.environment import Environment
 from envs.episode import Policy
 from envs.errors import EnvlabError
 from envs.health.checks import examine
 from envs.records import Episode, Phase, mean_score
+from envs.scoring import Floors
 from training import memory
 from training.actions.formats import make_format
-from training.actions.prompt import require_fields
 from training.evaluation.held_out import baseline_policies, evaluate
 from training.jobs.relay import relay
 from training.policies.choice import PolicyName, local_policy, make_policy
 from training.presets import gpu_bytes
 from training.probe import workload
+from training.runs import sameness
 from training.runs.connection import connect_run
 from training.runs.database import DamagedRun, EpisodeFilter
 from training.runs.home import stores
 from training.runs.monitor import Ended, Monitor, Stopped, failure, keep_safe, say
 from training.runs.processes import start_processes
+from training.runs.prompt_drift import prompt_change
 from training.runs.records import Progress
-from training.runs.reports import run_report
+from training.runs.reports import final_report
 from training.runs.store import RunStore
 from training.settings import changed
 from training.trainers.teacher import successes, teach
@@ -72,6 +73,7 @@ class Worker:
             self.store.update(status="running")
             with self.monitor.phase("check"):
                 self._connect()
+                resources.enter_context(reward_functions.held([*self.spec.reward.functions, *self.spec.reward.shaping]))
                 self._check()
             if has_model and self._is_due("baseline"):
                 with self.monitor.phase("baseline"):
@@ -88,8 +90,9 @@ class Worker:
                         player = make_policy(policy, self.environment, self.spec, temperature, self.monitor.poll)
                         self._evaluate(player, "after", policy)
                     else:
+                        sameness.require_same_environment(self.environment, self.store, self.monitor.poll)
                         self._evaluate(self._model(self.store.adapter), "after", "trained", self.spec.train.steps)
-        report = run_report(self.store)
+        report = final_report(self.store)
         self.store.save_report(report)
         say(report.sentence)
 
@@ -121,30 +124,33 @@ class Worker:
 
     def _check(self) -> None:
         spec, store, environment = self.spec, self.store, self.environment
-        original = environment.actions.original
-        if not self._is_due("check") and (earlier := store.action_schema()) != original:
-            old, new = (json.dumps(each, indent=1, sort_keys=True).splitlines() for each in (earlier, original))
-            lines = [" ".join(line.split()) for line in difflib.ndiff(old, new) if line[0] in "+-"]
-            raise EnvlabError(
-                f"The action schema has changed since this run began: {'; '.join(lines[:12])}. "
-                "Restore it to resume, or start a new run."
-            )
+        is_resumed = not self._is_due("check")
+        if is_resumed:
+            sameness.require_same_environment(environment, store, self.monitor.poll)
         self.monitor.note("Checking the environment.")
         *_, health = examine(environment, workload(spec), cheap=True, watch=self.monitor.poll)
-        shown = [check.episode for check in health.checks if check.episode]
-        if self._is_due("check"):
+        if not is_resumed:
             store.update(
                 health=health,
-                action_schema=original,
+                action_schema=environment.actions.original,
                 goal=environment.goal,
                 seeded=bool(health.seeded),
                 horizon=health.longest_episode,
             )
-            self._log(shown, "check", "random")
+            self._log([check.episode for check in health.checks if check.episode], "check", "random")
+        self._note_prompt_changes(health.probes)
+        if not (is_resumed and store.probes()):
+            store.keep_probes(health.probes, health.noise)
+            store.update(tasks_digest=sameness.tasks_digest(environment))
+            environment.floors = Floors().including(health.probes, spec.reward)
+        for assumption in health.assumptions:
+            say(f"assumed: {assumption.detail}")
         for check in health.checks:
             if check.status in ("warn", "fail"):
                 say(f"{check.status}: {check.detail}")
         if self.state.policy is not None:
+            if health.blocker and health.blocker.id == "envlab.prompt":
+                raise EnvlabError(health.blocker.detail)
             return
         if health.blocker and not spec.train.force:
             raise EnvlabError(f"{health.blocker.detail} {health.blocker.fix} To train anyway, set `train.force`.")
@@ -154,11 +160,25 @@ class Worker:
                 "episode from its seed. Make it honour `seed`, or set `train.credit` to episode."
             )
         make_format(environment.actions)
-        seen = [each for e in shown for each in (*(turn.observation for turn in e.turns), e.final_observation)]
-        if seen:
-            require_fields(spec.prompt, seen, [spec.advisors.field] if spec.advisors.model else [])
         if spec.train.epochs:
             self._count_steps(spec.train.epochs)
+
+    def _note_prompt_changes(self, probes: list[Episode]) -> None:
+        """An adapter may score otherwise under a prompt that it was not trained with, so the report must say so."""
+        spec, store = self.spec, self.store
+        reference = self.state.policy or spec.model.adapter
+        trained = PolicyName(reference).run if reference else None
+        cautions = []
+        if trained and (change := prompt_change(trained, self.environment, spec, probes)):
+            cautions.append(f"The prompt has changed since the run {trained.id} trained this adapter: {change}.")
+        if change := prompt_change(store, self.environment, spec, probes):
+            cautions.append(f"The prompt has changed since this run began: {change}. Both evaluations use the new one.")
+        held_out = [task.name for task in self.environment.tasks.held_out(spec.eval.episodes)]
+        evaluated = [episode.task for episode in store.episodes(EpisodeFilter(phase="baseline", policy="random"))]
+        if change or evaluated not in ([], held_out):
+            # What was measured so far cannot be set against what will be, so it is measured again.
+            self.state.finished = [name for name in self.state.finished if name not in ("baseline", "before", "sft")]
+        store.update(finished=self.state.finished, cautions=list(dict.fromkeys([*self.state.cautions, *cautions])))
 
     def _count_steps(self, epochs: float) -> None:
         tasks, spec = len(self.environment.tasks.train_rows), self.spec

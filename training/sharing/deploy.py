@@ -15,11 +15,11 @@ from envs.connect.folder import find_app
 from envs.errors import EnvlabError
 from training.distribution import own_files, requirements
 from training.hub_client import create_repository, hub
-from training.jobs.parcel import visible_files
 from training.jobs.quote import is_local
 from training.runs import storage
 from training.runs.example import EXAMPLE_ID
 from training.runs.home import open_run
+from training.runs.inputs import visible_files
 from training.sharing.export import export
 
 FEATURED = "featured"

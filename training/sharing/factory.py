@@ -7,13 +7,14 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
+from envs.baselines import RandomPolicy
 from envs.connect.discovery import connect
 from envs.connect.environment import Environment
-from envs.episode import LiveEpisode, Start
+from envs.episode import LiveEpisode, Start, play, scored
 from envs.errors import Lost, Outage, Unreachable
 from envs.records import Decision
-from envs.reward_functions import with_task_rewards
 from envs.schema.normalise import Schema, variants
+from envs.scoring import Rank
 from training.actions.describe import describe_field
 from training.actions.prompt import Prompter
 from training.actions.tools import Tool, Toolbox, flat
@@ -21,6 +22,7 @@ from training.settings import make_spec
 from training.spec import RunSpec
 
 TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
+RANDOM_EPISODES = 16
 OVER = "The episode is over. Call no more tools."
 
 
@@ -46,11 +48,16 @@ class _Rollout:
         return self._play(None)
 
     def get_reward(self) -> float | None:
-        """The episode's score, or None if the environment lost it. A model that called no tool gets 0."""
+        """The episode's score, or None if the environment lost it. Stopping early scores no more than finishing."""
         self._give_up_session()
-        if self._live is None or not (self._live.turns or self._live.end_reason):
-            return 0.0
-        return with_task_rewards([self._live.record()], self._spec.reward)[0].score
+        environment = self._environment
+        if self._live is None:
+            return None
+        if not (self._live.turns or self._live.end_reason):
+            return min(0.0, environment.floors.cap(Rank.ABANDONED))  # The model called no tool.
+        [episode] = scored([self._live.record()], environment)
+        environment.floors = environment.floors.including([episode], self._spec.reward)
+        return episode.score
 
     def _give_up_session(self) -> None:
         if self._live and self in self._holders:
@@ -97,6 +104,9 @@ def environment_factory(env: str | RunSpec, settings: Mapping[str, Any] | None =
     """
     spec = env if isinstance(env, RunSpec) else make_spec({"env.source": env}, settings or {})
     environment = connect(spec, "a TRL trainer", copies=True)
+    # TRL scores one episode at a time, so the worst that a finished one pays must be known beforehand.
+    starts = [Start(environment.tasks.training("floors", n), seed=n) for n in range(RANDOM_EPISODES)]
+    environment.floors = environment.floors.including(play(environment, RandomPolicy(), starts), spec.reward)
     toolbox = Toolbox(environment.actions.schema, one=spec.actions.tools == "one")
     prompter = Prompter(environment.goal, "Call one tool at a time.", spec.prompt)
     members: dict[str, Any] = {"_environment": environment, "_spec": spec, "_prompter": prompter, "_holders": []}

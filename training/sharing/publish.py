@@ -14,7 +14,7 @@ from envs.errors import EnvlabError
 from envs.schema.space import ActionSpace
 from training.actions.formats import make_format
 from training.actions.prompt import Prompter
-from training.display.words import number, percent
+from training.display.words import figures, headings, percent
 from training.evaluation.report import Report
 from training.hub_client import create_repository, hub
 from training.policies.adapters import FILES
@@ -119,6 +119,9 @@ def _card(store: RunStore, report: Report, repository: str) -> str:
     if spec.model.revision:
         front["base_model"] = spec.model.name
     sides = [report.before, *(stage.after for stage in report.stages[:-1]), report.after, *report.baselines]
+    header = ["Policy", *headings(report.success_threshold)]
+    table = [header, ["---"] * len(header)]
+    table += [[_inert(side.policy), *figures(side, report.success_threshold)] for side in sides if side]
     constrained = spec.actions.grammar and spec.actions.format != "text"
     lines = [
         f"---\n{yaml.safe_dump(front)}---",
@@ -126,17 +129,7 @@ def _card(store: RunStore, report: Report, repository: str) -> str:
         f"A LoRA adapter for {_inert(spec.model.name)}, trained with GRPO on {_inert(spec.env.source)} by envlab.",
         "## Evaluation",
         report.sentence,
-        "\n".join(
-            [
-                f"| Policy | Mean score | Success (score ≥ {report.success_threshold:g}) | Valid actions |",
-                "|---|---|---|---|",
-            ]
-            + [
-                f"| {_inert(s.policy)} | {number(s.mean)} | {percent(s.success_rate)} | {percent(s.valid_rate)} |"
-                for s in sides
-                if s
-            ]
-        ),
+        "\n".join(f"| {' | '.join(row)} |" for row in table),
         *(f"Caution: {_inert(caution)}" for caution in report.cautions),
         "`report.html` has the curves and replays, and `eval_report.json` every figure.",
         "## Use",

@@ -2,13 +2,15 @@
 
 import dataclasses
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from envs import reward_functions
 from envs.baselines import Oracle, RandomPolicy, Script
 from envs.connect.environment import Environment
 from envs.episode import Policy, Start, play
-from envs.records import Episode, score, valid_rate
+from envs.records import Episode, valid_rate
+from envs.scoring import Floors, earned, keep_ranks, set_scores
 from envs.seeds import derive
 from training.evaluation.steps import is_tied
 from training.spec import RunSpec
@@ -38,9 +40,13 @@ def play_groups(
     size = train.group_size
     starts = [dataclasses.replace(state, member=m, group_size=size) for state in states for m in range(size)]
     episodes = play(environment, policy, starts, watch)
-    for episode in episodes:
-        if train.credit == "step" and episode.end_reason == "max_turns":
-            episode.end_reason = "one_turn"
+    if train.credit == "step":
+        for episode in episodes:
+            if episode.end_reason == "max_turns":
+                episode.end_reason = "one_turn"
+        # Single turns are held against the worst turn, and not against the worst whole episode.
+        worst_turn = environment.floors.turn
+        set_scores(episodes, spec.reward, Floors(turn=worst_turn, finished=worst_turn))
     return episodes
 
 
@@ -89,29 +95,23 @@ def _lead_in(
 
 
 def training_rewards(episodes: list[Episode], spec: RunSpec) -> list[float | None]:
-    """The scores with their shaping, which is noted in each episode."""
-    scored, reward = [episode for episode in episodes if episode.score is not None], spec.reward
-    penalised = dict(zip(map(id, episodes), _penalised(episodes, spec), strict=True))
+    """The scores with their shaping, which is noted in each episode. No shaping lifts a lower rank above a higher."""
+    reward = spec.reward
+    scored = [episode for episode in episodes if episode.score is not None]
+    invalid_turn = Floors().including(scored, reward).invalid_turn - reward.invalid_penalty
+    groups = defaultdict(list)
     for episode, own in zip(scored, reward_functions.call(reward.shaping, scored, reward.weights), strict=True):
+        uncapped = episode.score if episode.capped_from is None else episode.capped_from
+        has_invalid_turn = any(turn.error for turn in episode.turns)
         shaping = {
-            "invalid_penalty": (penalised[id(episode)] or 0.0) - (episode.score or 0.0),
+            "invalid_penalty": min(0.0, earned(episode, reward, invalid_turn) - (uncapped or 0.0)) * has_invalid_turn,
             "format_bonus": reward.format_bonus * (valid_rate([episode]) or 0.0),
         }
         episode.shaping = {name: value for name, value in (shaping | own).items() if value and math.isfinite(value)}
+        groups[episode.group].append(episode)
+    for group in groups.values():
+        shaped = [(episode.score or 0.0) + sum(episode.shaping.values()) for episode in group]
+        for episode, before, after in zip(group, shaped, keep_ranks(group, shaped, reward), strict=True):
+            if after != before:
+                episode.shaping["unfinished"] = after - before
     return [None if each.score is None else each.score + sum(each.shaping.values()) for each in episodes]
-
-
-def _penalised(episodes: list[Episode], spec: RunSpec) -> list[float | None]:
-    """The scores, except that invalid play is paid below valid play even where rewards are negative."""
-    penalty = spec.reward.invalid_penalty
-    worst_turn = min([0.0, *(t.reward for episode in episodes for t in episode.turns if t.reward is not None)])
-    worst_score = min([0.0, *(episode.score for episode in episodes if episode.score is not None)])
-
-    def reward(episode: Episode) -> float | None:
-        if episode.score is None or not any(turn.error for turn in episode.turns):
-            return episode.score
-        paid = score(episode.turns, spec.reward.reduce, invalid=worst_turn - penalty) or 0.0
-        paid += sum(episode.extra.values())
-        return min(paid, worst_score - penalty) if episode.end_reason == "invalid_action" else paid
-
-    return [reward(episode) for episode in episodes]

@@ -9,6 +9,7 @@ from envs.connect.environment import Environment
 from envs.episode import Start, play
 from envs.errors import EnvlabError
 from envs.records import Episode, canonical
+from envs.scoring import FULL_MARKS, is_success
 from envs.seeds import FIRST_HELD_OUT_SEED, derive
 from training.policies.choice import PolicyName, make_policy
 from training.runs.home import home
@@ -77,11 +78,12 @@ def teach(environment: Environment, spec: RunSpec, watch: Callable[[int], None])
 
 
 def successes(episodes: list[Episode], spec: RunSpec) -> list[Episode]:
-    kept = [e for e in episodes if e.score is not None and e.score >= spec.eval.success - 1e-9 and e.actions]
+    threshold = FULL_MARKS if spec.eval.success is None else spec.eval.success
+    kept = [episode for episode in episodes if is_success(episode, threshold) and episode.actions]
     if not kept:
         best = max((episode.score for episode in episodes if episode.score is not None), default=None)
         raise EnvlabError(
             f"None of the teacher's {len(episodes)} episodes on training tasks reached `eval.success` "
-            f"({spec.eval.success:g}); the best scored {best}. Lower that, or choose another `sft.teacher`."
+            f"({threshold:g}); the best scored {best}. Lower that, or choose another `sft.teacher`."
         )
     return kept
