@@ -11,10 +11,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from accelerate.utils import gather_object
 from datasets import Dataset
 from torch import Tensor
 from trl import GRPOConfig, GRPOTrainer
 
+from training.evaluation.steps import is_tied
 from training.policies.network import Network
 from training.policies.tape import REPLAYED_BATCHES
 from training.policies.tree import PrefixTree
@@ -33,6 +35,24 @@ class Batch:
     advantages: list[float] = field(default_factory=list)
     entropy: float = 0.0
     logprob_gap: float = 0.0
+
+
+def rescaled(rewards: list[float | None], group_size: int, scale_rewards: str) -> list[float | None]:
+    """The rewards of a whole step, moved to where TRL's float32 and its epsilon of 1e-4 do not distort advantages.
+
+    Each group, or with "batch" the whole step, is shifted to start at 0. Unless `scale_rewards` is "none", it is
+    also scaled to end at 1. In exact arithmetic and without the epsilon, neither changes an advantage.
+    """
+    size = len(rewards) if scale_rewards == "batch" else group_size
+    result: list[float | None] = []
+    for start in range(0, len(rewards), size):
+        block = rewards[start : start + size]
+        scored = [reward for reward in block if reward is not None]
+        lowest = min(scored, default=0.0)
+        spread = max(scored, default=0.0) - lowest
+        scale = spread if spread and scale_rewards != "none" else 1.0
+        result += [None if reward is None else (reward - lowest) / scale for reward in block]
+    return result
 
 
 class TreeGRPOTrainer(GRPOTrainer):
@@ -86,12 +106,23 @@ class TreeGRPOTrainer(GRPOTrainer):
         }
 
     def _reward(self, **columns: Any) -> list[float | None]:
-        return self.batch.rewards
+        """This process's rewards, rescaled together with those of the other processes."""
+        rewards = rescaled(gather_object(self.batch.rewards), self.num_generations, self.scale_rewards)
+        count = len(self.batch.rewards)
+        start = self.accelerator.process_index * count
+        return rewards[start : start + count]
+
+    def _zero_tied_groups(self, advantages: Tensor) -> None:
+        """Sets the advantages of tied groups to 0, in place. What TRL computed for them is rounding error."""
+        for group in self._groups():
+            if is_tied([self.batch.rewards[row] for row in group]):
+                advantages[group.start : group.stop] = 0
 
     def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
         model.train()
         self._rows, accelerator = None, self.accelerator
         whole = self._generate_and_score_completions(inputs)
+        self._zero_tied_groups(whole["advantages"])
         batch, loss = self.batch, torch.zeros((), device=accelerator.device)
         idle = self._without_gradient(whole["advantages"].tolist())
         parts = self._micro_batches(idle) + self._micro_batches(set(range(len(batch.rows))) - idle)

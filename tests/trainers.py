@@ -1,0 +1,190 @@
+"""envlab's trainer and TRL's own on the same rows, with no environment behind them."""
+
+import copy
+from dataclasses import dataclass
+
+import torch
+from datasets import Dataset
+from transformers import TrainerCallback
+from trl import GRPOConfig, GRPOTrainer
+
+from envs.episode import Start
+from envs.records import Task
+from tests.models import random_model
+from training import make_spec
+from training.policies.loading import with_new_adapter
+from training.policies.products import quicken_adapters
+from training.policies.sampling import Draws
+from training.policies.writer import Request, TreeWriter
+from training.spec import ModelSpec
+from training.trainers.config import grpo_config
+from training.trainers.grpo import Batch, TreeGRPOTrainer
+from training.trainers.scoring import Row
+
+GROUP_SIZE = 3  # A mean of three is inexact in binary.
+MAX_TOKENS = 8
+END = 2
+SMALL_VOCABULARY = 12  # So that replies share prefixes, and some end before the limit.
+LEARNING_RATE = 0.05
+# Clipping would hide a gradient of the wrong size, and Adam would amplify rounding error between steps.
+OPTIMISER = {"max_grad_norm": 0.0, "optim": "sgd", "lr_scheduler_type": "constant"}
+
+
+def adapted_model(**changes):
+    """A random model with an adapter that changes its output."""
+    model = with_new_adapter(random_model(**changes), ModelSpec(), 0)
+    for name, weight in model.named_parameters():
+        if "lora_B" in name:
+            torch.nn.init.normal_(weight, std=0.05)
+    return model
+
+
+def flat(tensors):
+    return torch.cat([tensor.flatten() for tensor in tensors])
+
+
+def relative_error(found, expected):
+    return float((found - expected).norm() / expected.norm())
+
+
+@dataclass
+class PlainScores:
+    """One entry for each choice, in the order of the rows. `table` is -inf where a token is not allowed."""
+
+    table: torch.Tensor
+    chosen: torch.Tensor
+
+
+def plain_log_probabilities(model, rows, temperature):
+    """Scores each choice over its allowed tokens, from one ordinary forward pass over the padded rows."""
+    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row.ids) for row in rows], batch_first=True)
+    mask = torch.arange(ids.shape[1]) < torch.tensor([[len(row.ids)] for row in rows])
+    cells = [(index, choice) for index, row in enumerate(rows) for choice in row.choices]
+    positions = sorted({choice.place - 1 for _, choice in cells})
+    logits = model(input_ids=ids, attention_mask=mask, logits_to_keep=torch.tensor(positions)).logits
+    logits = logits[[index for index, _ in cells], [positions.index(choice.place - 1) for _, choice in cells]]
+    allowed = torch.zeros_like(logits, dtype=torch.bool)
+    for number, (_, choice) in enumerate(cells):
+        tokens = list(choice.allowed.ids) or torch.from_numpy(choice.allowed.mask(logits.shape[1]))
+        allowed[number, tokens] = True
+    table = (logits / temperature).masked_fill(~allowed, -torch.inf).log_softmax(-1)
+    chosen = [rows[index].ids[choice.place] for index, choice in cells]
+    return PlainScores(table, table[range(len(cells)), chosen])
+
+
+class Gradients(TrainerCallback):
+    """Keeps each step's gradient as one vector."""
+
+    def __init__(self):
+        self.steps = []
+
+    def on_pre_optimizer_step(self, args, state, control, model, **kwargs):
+        self.steps.append(flat(weight.grad for weight in model.parameters() if weight.requires_grad))
+
+
+class TreeRun:
+    """Trains `TreeGRPOTrainer` on rows that its own sampler writes, and pays `rewards` at every step.
+
+    `rollouts` holds each step's rows in the form of TRL's `rollout_func`, with masks that do not come from `Row`.
+    """
+
+    def __init__(self, tokenizer, folder, rewards, settings=None, options=None, turns=1, schema=None):
+        self.tokenizer = tokenizer
+        self.folder = str(folder)
+        self.rewards = rewards
+        self.options = OPTIMISER | (options or {})
+        self.turns = turns
+        self.schema = schema
+        defaults = {
+            "env.source": "unused",
+            "actions.max_tokens": 32 if schema else MAX_TOKENS,
+            "actions.string_tokens": 4,
+            "model.gradient_checkpointing": False,
+            "train.backend": "transformers",
+            "train.steps": 1,
+            "train.group_size": GROUP_SIZE,
+            "train.tasks_per_step": len(rewards) // GROUP_SIZE,
+            "train.learning_rate": LEARNING_RATE,
+            "train.exploration": 0,
+            "train.options": self.options,
+        }
+        self.spec = make_spec(defaults, settings or {})
+        model = adapted_model() if schema else adapted_model(vocab_size=SMALL_VOCABULARY)
+        self.initial_model = copy.deepcopy(model)
+        self.writer = TreeWriter(quicken_adapters(model), tokenizer, self.spec.actions)
+        self.rollouts = []
+        self.gradients = Gradients()
+        self.trainer = TreeGRPOTrainer(
+            self.writer.network,
+            self._collect,
+            grpo_config(self.spec, self.folder),
+            self.spec.train.exploration,
+            self.spec.train.batch_tokens,
+            processing_class=tokenizer,
+            callbacks=[self.gradients],
+        )
+
+    def train(self):
+        self.loss = self.trainer.train().training_loss
+        return self
+
+    def _collect(self, step):
+        starts = [
+            Start(Task(), seed=100 * step + group, group=group, member=member, group_size=GROUP_SIZE)
+            for group in range(len(self.rewards) // GROUP_SIZE)
+            for member in range(GROUP_SIZE)
+        ]
+        prompts = [[1, 5, 6, 7] + [3 + start.group] * (1 + start.group) for start in starts]
+        completions = [[] for _ in starts]
+        masks = [[] for _ in starts]
+        choices = [[] for _ in starts]
+        for turn in range(self.turns):
+            playing = [row for row in range(len(starts)) if turn <= row % self.turns]
+            for row in playing:
+                observation = [8, 9 + row % 2, 4] if turn else []
+                completions[row] += observation
+                masks[row] += [0] * len(observation)
+            requests = [
+                Request(prompts[row] + completions[row], self.schema, (END,), Draws(starts[row], turn))
+                for row in playing
+            ]
+            for row, reply in zip(playing, self.writer.write(requests, self.spec.train.temperature), strict=True):
+                completions[row] += reply.ids
+                masks[row] += [1] * len(reply.ids)
+                choices[row] += reply.choices
+        self.writer.cache.clear()
+        self.rollouts.append({"prompt_ids": prompts, "completion_ids": completions, "env_mask": masks})
+        rows = [
+            Row(prompt + completion, len(prompt), own)
+            for prompt, completion, own in zip(prompts, completions, choices, strict=True)
+        ]
+        return Batch(rows, self.rewards)
+
+
+def stock_gradients(model, tokenizer, folder, rollouts, rewards, group_size, **options):
+    """The gradient of each step of an unmodified `GRPOTrainer`, which takes each of `rollouts` as one batch."""
+    config = GRPOConfig(
+        output_dir=str(folder),
+        max_steps=len(rollouts),
+        per_device_train_batch_size=len(rewards),
+        num_generations=group_size,
+        max_completion_length=MAX_TOKENS,
+        learning_rate=LEARNING_RATE,
+        bf16=False,
+        use_cpu=True,
+        report_to=[],
+        save_strategy="no",
+        disable_tqdm=True,
+        **OPTIMISER | options,
+    )
+    gradients = Gradients()
+    GRPOTrainer(
+        model=model,
+        args=config,
+        processing_class=tokenizer,
+        train_dataset=Dataset.from_dict({"prompt": [""] * len(rewards) * len(rollouts)}),
+        rollout_func=lambda prompts, trainer: rollouts[trainer.state.global_step] | {"logprobs": None},
+        reward_funcs=lambda **columns: rewards,
+        callbacks=[gradients],
+    ).train()
+    return gradients.steps
