@@ -201,10 +201,13 @@ class TreeGRPOTrainer(GRPOTrainer):
         """
         with self._alone():
             loss, scores = super()._compute_loss(model, inputs), self._scores
-        gaps = (scores.log_probabilities.detach() - inputs["sampling_per_token_logps"]) * inputs["tool_mask"]
+        # With `mask_truncated_completions`, this leaves out whole rows.
+        mask = inputs["tool_mask"] * inputs["completion_mask"]
+        gaps = (scores.log_probabilities.detach() - inputs["sampling_per_token_logps"]) * mask
         self.batch.logprob_gap = max(self.batch.logprob_gap, float(gaps.abs().nan_to_num().max()))
-        self.batch.entropy += float(scores.entropies.detach().sum())
-        bonus = self.exploration * scores.spreads.sum() + self.entropy_bonus * scores.entropies.sum()
+        entropy = (scores.entropies * mask).sum()
+        self.batch.entropy += float(entropy.detach())
+        bonus = self.exploration * (scores.spreads * mask).sum() + self.entropy_bonus * entropy
         return self._share * loss - bonus * self.accelerator.num_processes / inputs["num_items_in_batch"].clamp(min=1)
 
     @contextlib.contextmanager
