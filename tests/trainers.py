@@ -10,6 +10,7 @@ from trl import GRPOConfig, GRPOTrainer
 
 from envs.episode import Start
 from envs.records import Task
+from envs.schema.normalise import normalise
 from tests.models import random_model
 from training import make_spec
 from training.policies.loading import with_new_adapter
@@ -94,7 +95,7 @@ class TreeRun:
         self.rewards = rewards
         self.options = OPTIMISER | (options or {})
         self.turns = turns
-        self.schema = schema
+        self.schema = normalise(schema)[0] if schema else None
         defaults = {
             "env.source": "unused",
             "actions.max_tokens": 32 if schema else MAX_TOKENS,

@@ -1,5 +1,8 @@
 """The sampler and TRL's trainer together, on a tiny model and real servers."""
 
+import copy
+import dataclasses
+
 import pytest
 import torch
 from transformers import TrainerCallback
@@ -9,6 +12,7 @@ from envs.records import Episode, Turn
 from tests.models import random_model
 from tests.policies import Rule, play_held_out
 from tests.servers.handwritten import socket
+from tests.trainers import flat, plain_log_probabilities, relative_error, stock_gradients
 from training import make_spec
 from training.policies.loading import with_new_adapter
 from training.policies.local import LocalPolicy
@@ -18,6 +22,7 @@ from training.trainers.rollouts import play_groups, training_rewards
 from training.trainers.scoring import Row
 
 SMALL = {"train.steps": 1, "train.tasks_per_step": 2, "train.group_size": 4, "actions.string_tokens": 4}
+NO_GRAMMAR = {"actions.grammar": False, "actions.max_tokens": 8}
 WITH_TEXT = {
     "type": "object",
     "properties": {"kind": {"enum": ["animal", "fruit", "vehicle"]}, "why": {"type": "string"}},
@@ -32,20 +37,24 @@ def no_watch(ended):
 class Step(TrainerCallback):
     """One real TRL step, keeping what TRL was given and the gradients that came of it."""
 
-    def __init__(self, environment, tokenizer, tmp_path):
+    def __init__(self, environment, tokenizer, tmp_path, edit=None):
+        """`edit` changes the batch between sampling and the update."""
         spec = environment.spec
         model = with_new_adapter(random_model(), spec.model, 0)
         for name, weight in model.named_parameters():
             if "lora_B" in name:
                 torch.nn.init.normal_(weight, std=0.05)
+        self.initial_model = copy.deepcopy(model)
         self.policy = LocalPolicy(model, tokenizer, environment, spec, spec.train.temperature)
 
         def collect(step):
             self.episodes = play_groups(environment, self.policy, spec, step, 2, no_watch)
             rows = [Row.of(episode, self.policy.template.end_of_turn) for episode in self.episodes]
-            return Batch(rows, training_rewards(self.episodes, spec))
+            batch = Batch(rows, training_rewards(self.episodes, spec))
+            return edit(batch) if edit else batch
 
         config, train = grpo_config(spec, str(tmp_path)), spec.train
+        config.max_grad_norm = 0  # Clipping would hide a gradient of the wrong size.
         self.trainer = TreeGRPOTrainer(
             self.policy.own.network,
             collect,
@@ -65,25 +74,69 @@ class Step(TrainerCallback):
 
 @pytest.fixture
 def step(connected, tokenizer, tmp_path):
-    return lambda app, settings=None: Step(connected(app, SMALL | (settings or {})), tokenizer, tmp_path)
+    return lambda app, settings=None, edit=None: Step(
+        connected(app, SMALL | (settings or {})), tokenizer, tmp_path, edit
+    )
 
 
 @pytest.mark.parametrize(
-    "settings",
+    ("settings", "has_tape"),
     [
-        {},
-        {"actions.grammar": False, "actions.max_tokens": 8},
-        {"train.temperature": 0.6},
-        {"model.gradient_checkpointing": True},  # Without the tape, the trainer computes everything anew.
-        {"train.credit": "step"},
-        {"train.credit": "step", "prompt.history": 1},
+        ({}, True),
+        ({}, False),
+        (NO_GRAMMAR, True),
+        (NO_GRAMMAR, False),
+        ({"train.temperature": 0.6}, False),
+        ({"train.credit": "step"}, True),
+        ({"train.credit": "step", "prompt.history": 1}, False),
     ],
 )
-def test_sampler_and_trainer_agree(step, settings):
-    done = step(socket(turns=3), {"env.action_schema": WITH_TEXT, **settings})
-    assert sum(len(row.choices) for row in done.trainer.batch.rows) > 16
-    assert done.trainer.batch.logprob_gap < 1e-3
-    assert done.inputs[0]["sampling_per_token_logps"].min() < -5
+def test_sampler_and_trainer_agree_with_each_other_and_with_a_plain_forward_pass(step, settings, has_tape):
+    """With the tape, the trainer reads the sampler's own activations. Without it, it computes everything anew."""
+    settings = settings | {"env.action_schema": WITH_TEXT, "model.gradient_checkpointing": not has_tape}
+    done = step(socket(turns=3), settings)
+    batch = done.trainer.batch
+    sampled = torch.tensor([choice.log_probability for row in batch.rows for choice in row.choices])
+    with torch.no_grad():
+        plain = plain_log_probabilities(done.initial_model, batch.rows, settings.get("train.temperature", 1))
+    assert (done.trainer.tape is not None) == has_tape
+    assert len(sampled) > 16 and sampled.min() < -5
+    assert batch.logprob_gap < 1e-4
+    torch.testing.assert_close(sampled, plain.chosen, atol=1e-4, rtol=0)
+
+
+def test_the_gap_shows_one_token_on_which_sampler_and_trainer_differ(step):
+    def misreport(batch):
+        choices = batch.rows[2].choices
+        choices[0] = dataclasses.replace(choices[0], log_probability=choices[0].log_probability + 0.25)
+        return batch
+
+    done = step(socket(), {"train.batch_tokens": 50}, misreport)
+    assert len(done.inputs) > 1
+    assert done.trainer.batch.logprob_gap == pytest.approx(0.25, abs=1e-4)
+
+
+def as_rollout(episodes):
+    """The episodes in the form of TRL's `rollout_func`, for free replies that all ran into a limit of 8 tokens."""
+    rollout = {"prompt_ids": [], "completion_ids": [], "env_mask": []}
+    for episode in episodes:
+        samples = [turn.sample for turn in episode.turns]
+        ids = samples[-1].context + samples[-1].reply[:8]
+        written = {len(sample.context) + offset for sample in samples for offset in range(8)}
+        start = len(samples[0].context)
+        rollout["prompt_ids"].append(ids[:start])
+        rollout["completion_ids"].append(ids[start:])
+        rollout["env_mask"].append([int(position in written) for position in range(start, len(ids))])
+    return rollout
+
+
+def test_episodes_from_a_server_have_the_gradient_of_stock_trl(step, tokenizer, tmp_path):
+    rewards = [0, 1, 1, 1]  # A random model never writes a valid action, and so its own rewards all tie.
+    settings = NO_GRAMMAR | {"train.exploration": 0, "train.group_size": 2}
+    done = step(socket(turns=3), settings, lambda batch: Batch(batch.rows, rewards))
+    assert all(len(episode.turns) > 1 for episode in done.episodes)
+    [expected] = stock_gradients(done.initial_model, tokenizer, tmp_path, [as_rollout(done.episodes)], rewards, 2)
+    assert relative_error(flat(done.gradients), expected) < 2e-5
 
 
 def test_only_chosen_tokens_carry_loss_in_a_multi_turn_episode(step, tokenizer):

@@ -10,6 +10,7 @@ from trl import GRPOTrainer
 READ = [
     (GRPOTrainer.training_step, "9e18632f7dd8"),
     (GRPOTrainer._prepare_inputs, "b90a8771e67c"),
+    (GRPOTrainer._calculate_rewards, "736ae29b0838"),
     (GRPOTrainer._generate, "aa81c06f4213"),
     (GRPOTrainer._generate_and_score_completions, "cbf5f031aaf7"),
     (GRPOTrainer._get_per_token_logps_and_entropies, "fb3fb5709174"),

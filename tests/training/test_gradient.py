@@ -1,0 +1,139 @@
+"""The update against two references: TRL's unmodified trainer, and formulas on plain padded logits."""
+
+import pytest
+import torch
+
+from tests.trainers import END, GROUP_SIZE, TreeRun, flat, plain_log_probabilities, relative_error, stock_gradients
+from training.policies.tape import Tape
+
+# The second group is tied. The others span 0 to 1, so rescaling leaves them alone and TRL's epsilon acts alike.
+REWARDS = [0, 1, 1, 1, 1, 1, 0.25, 0, 1, 1, 0, 0]
+TOLERANCE = 2e-5
+SPLIT = {"train.batch_tokens": 40}
+CLOSED_AND_FREE = {
+    "type": "object",
+    "properties": {
+        "kind": {"enum": ["animal", "fruit", "vehicle"]},
+        "why": {"type": "string"},
+        "sure": {"type": "boolean"},
+    },
+    "required": ["kind", "why", "sure"],
+}
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """For each pass of the update while there is a tape, whether it was replayed from it."""
+    replayed = []
+    replaying = Tape.replaying
+
+    def spy(tape, tree, device):
+        replayed.append(tape.places(tree) is not None)
+        return replaying(tape, tree, device)
+
+    monkeypatch.setattr(Tape, "replaying", spy)
+    return replayed
+
+
+def assert_equals_stock(run):
+    expected = stock_gradients(
+        run.initial_model,
+        run.tokenizer,
+        run.folder,
+        run.rollouts,
+        run.rewards,
+        GROUP_SIZE,
+        temperature=run.spec.train.temperature,
+        **run.options,
+    )
+    errors = [relative_error(*pair) for pair in zip(run.gradients.steps, expected, strict=True)]
+    assert len(errors) == run.spec.train.steps
+    assert all(error < TOLERANCE for error in errors), errors
+
+
+@pytest.mark.parametrize("turns", [1, 3])
+@pytest.mark.parametrize("is_split", [False, True])
+@pytest.mark.parametrize("has_tape", [False, True])
+def test_two_steps_have_the_gradients_of_stock_trl(tokenizer, tmp_path, passes, turns, is_split, has_tape):
+    batch_tokens = (8 + 8 * turns) if is_split else 9999
+    run = TreeRun(tokenizer, tmp_path, REWARDS, {"train.steps": 2, "train.batch_tokens": batch_tokens}, turns=turns)
+    if not has_tape:
+        run.trainer.tape = None
+    passes.clear()
+    run.train()
+    assert any(passes) == has_tape
+    backward_passes = run.trainer._step
+    assert (backward_passes > 2) == is_split
+    assert any(0 in mask for mask in run.rollouts[0]["env_mask"]) == (turns > 1)
+    assert_equals_stock(run)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"loss_type": name} for name in ("grpo", "bnpo", "dr_grpo", "cispo", "sapo", "vespo")),
+        {"loss_type": "luspo", "importance_sampling_level": "sequence"},
+        {"scale_rewards": "batch"},
+        {"scale_rewards": "none"},
+        {"beta": 0.5},  # The KL term has a gradient from the second step on.
+        {"entropy_coef": 0.5},
+        {"mask_truncated_completions": True},
+        {"mask_truncated_completions": True, "entropy_coef": 0.5},
+    ],
+    ids=str,
+)
+def test_an_option_has_the_gradient_that_it_has_in_stock_trl(tokenizer, tmp_path, options):
+    settings = SPLIT | {"train.steps": 2 if "beta" in options else 1, "train.temperature": 0.7}
+    run = TreeRun(tokenizer, tmp_path, REWARDS, settings, options, turns=3).train()
+    assert {ids[-1] == END for ids in run.rollouts[0]["completion_ids"]} == {False, True}
+    assert_equals_stock(run)
+
+
+def test_a_masked_truncated_row_is_not_explored_and_has_no_entropy(tokenizer, tmp_path):
+    settings = {"train.exploration": 0.3}
+    options = {"mask_truncated_completions": True}
+    # These rows have no end token, and so TRL takes each for truncated.
+    run = TreeRun(tokenizer, tmp_path, [0, 1, 1], settings, options, schema=CLOSED_AND_FREE).train()
+    assert all(row.choices[0].allowed.ids for row in run.trainer.batch.rows)
+    assert run.gradients.steps[0].abs().max() == 0
+    assert run.trainer.batch.entropy == 0
+
+
+def loss_by_formula(run, weight):
+    """The default loss with exploration, over the N choices of the step:
+
+    (weight * sum over closed choices of KL(uniform || policy) - sum over choices of advantage * ratio) / N
+    """
+    batch = run.trainer.batch
+    scores = plain_log_probabilities(run.initial_model, batch.rows, run.spec.train.temperature)
+    choices = [choice for row in batch.rows for choice in row.choices]
+    assert {len(choice.allowed.ids) for choice in choices} >= {0, 2, 3}
+    divergence = 0
+    for choice, log_probabilities in zip(choices, scores.table, strict=True):
+        if choice.allowed.ids:
+            policy = log_probabilities[list(choice.allowed.ids)]
+            uniform = torch.full_like(policy, 1 / len(policy))
+            divergence += (uniform * (uniform.log() - policy)).sum()
+    counts = torch.tensor([len(row.choices) for row in batch.rows])
+    advantages = torch.tensor(batch.advantages).repeat_interleave(counts)
+    ratios = (scores.chosen - scores.chosen.detach()).exp()
+    return (weight * divergence - (advantages * ratios).sum()) / len(choices)
+
+
+@pytest.mark.parametrize(
+    ("rewards", "settings"),
+    [
+        ([1] * 6, {}),
+        ([1] * 6, SPLIT | {"model.gradient_checkpointing": True, "train.temperature": 0.7}),
+        ([0, 1, 1, 1, 1, 1], SPLIT),
+    ],
+    ids=["alone", "alone, split and without the tape", "with advantages"],
+)
+def test_exploration_has_the_value_and_the_gradient_of_its_formula(tokenizer, tmp_path, rewards, settings):
+    settings = settings | {"train.exploration": 0.3}
+    run = TreeRun(tokenizer, tmp_path, rewards, settings, turns=2, schema=CLOSED_AND_FREE).train()
+    loss = loss_by_formula(run, 0.3)
+    weights = [weight for weight in run.initial_model.parameters() if weight.requires_grad]
+    expected = flat(torch.autograd.grad(loss, weights))
+    assert run.loss == pytest.approx(loss.item(), rel=1e-4)
+    assert relative_error(run.gradients.steps[0], expected) < TOLERANCE
