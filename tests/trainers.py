@@ -1,6 +1,7 @@
 """envlab's trainer and TRL's own on the same rows, with no environment behind them."""
 
 import copy
+import gc
 from dataclasses import dataclass
 
 import torch
@@ -21,6 +22,8 @@ from training.spec import ModelSpec
 from training.trainers.config import grpo_config
 from training.trainers.grpo import Batch, TreeGRPOTrainer
 from training.trainers.scoring import Row
+
+gc.freeze()  # Every training run collects garbage, and need not search the libraries for it.
 
 GROUP_SIZE = 3  # A mean of three is inexact in binary.
 MAX_TOKENS = 8
