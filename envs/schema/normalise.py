@@ -22,6 +22,7 @@ MOST_NODES = 20_000
 MOST_DEPTH = 32
 MOST_RECURSION = 2
 MOST_REQUIRED = {"minItems": 1000, "minLength": 10_000}
+TOO_DEEP = f"it has over {MOST_DEPTH} levels, which is the limit"
 SCALARS: Schema = {"anyOf": [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]}
 BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 KEYWORDS = {
@@ -43,13 +44,20 @@ class Unsatisfiable(SchemaError):
     """No value fits this node. A union or an optional field does without it."""
 
 
+class SchemaTooLarge(SchemaError):
+    """The schema may be sound, but it is past one of envlab's limits."""
+
+    def __init__(self, excess: str) -> None:
+        super().__init__(f"The action schema is too large: {excess}. Give a smaller one in `env.action_schema`.")
+
+
 def normalise(schema: Schema) -> tuple[Schema, list[str]]:
     """The normalised schema, and a note for each keyword that was dropped."""
     normaliser = _Normaliser(schema)
     try:
         node = normaliser.node(schema, "", ())
     except RecursionError:
-        raise SchemaError(f"The action schema has over {MOST_DEPTH} levels.") from None
+        raise SchemaTooLarge(TOO_DEEP) from None
     except (TypeError, AttributeError, ValueError, LookupError, UnknownType) as error:
         raise SchemaError(f"The action schema is not valid JSON Schema: {error}.") from error
     objects = [_action(variant) for variant in variants(node) if variant.get("type") == "object"]
@@ -134,14 +142,18 @@ class _Normaliser:
 
     def node(self, schema: Schema | bool, path: str, open_refs: tuple[str, ...]) -> Schema:
         self.count += 1
-        if self.count > MOST_NODES or path.count(".") > MOST_DEPTH:
-            raise SchemaError(f"The action schema has over {MOST_NODES} parts or {MOST_DEPTH} levels.")
+        if self.count > MOST_NODES:
+            raise SchemaTooLarge(f"it has over {MOST_NODES} parts, which is the limit")
+        if path.count(".") > MOST_DEPTH:
+            raise SchemaTooLarge(TOO_DEEP)
         if schema is False:
             raise Unsatisfiable(f"No value fits `{path}` in the action schema.")
         schema, open_refs = self.flatten({} if schema is True else schema, open_refs)
         for key, most in MOST_REQUIRED.items():
-            if type(least := schema.get(key, 0)) is not int or not 0 <= least <= most:
+            if type(least := schema.get(key, 0)) is not int or least < 0:
                 raise SchemaError(f"`{key}` at `{path}` in the action schema must be a whole number up to {most}.")
+            if least > most:
+                raise SchemaTooLarge(f"`{key}` at `{path}` is {least}, and the limit is {most}")
         for key in ("maxItems", "maxLength", "maxProperties", *BOUNDS, "multipleOf"):
             if key in schema and type(schema[key]) not in ((int, float) if key in KEYWORDS["number"] else (int,)):
                 self.notes.append(f"`{key}` at `{path}`")

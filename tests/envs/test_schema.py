@@ -7,7 +7,7 @@ from jsonschema import Draft202012Validator
 
 from envs.errors import SchemaError
 from envs.schema.guess import described_values
-from envs.schema.normalise import normalise, variants
+from envs.schema.normalise import SchemaTooLarge, normalise, variants
 from envs.schema.sample import listed_values
 from envs.schema.space import ActionSpace
 from envs.spec import ActionSpec
@@ -114,3 +114,20 @@ def test_values_are_read_from_the_docstring_of_the_actions_class():
     assert space({"description": about, "properties": {"verb": {"type": "string"}}}).guessed == {
         "verb": ["lift", "drop", "rest"]
     }
+
+
+def nested(levels):
+    return {"type": "object", "properties": {"a": nested(levels - 1)}} if levels else {"type": "string"}
+
+
+@pytest.mark.parametrize(
+    ("field", "limit"),
+    [
+        (nested(40), "over 32 levels"),
+        ({"properties": {f"f{number}": {} for number in range(20_001)}}, "over 20000 parts"),
+        ({"type": "array", "minItems": 1001}, "`minItems` at `a` is 1001, and the limit is 1000"),
+    ],
+)
+def test_a_schema_past_a_limit_is_refused_with_that_limit(field, limit):
+    with pytest.raises(SchemaTooLarge, match=limit):
+        normalise({"type": "object", "properties": {"a": field}})
