@@ -66,6 +66,7 @@ class Decision(BaseModel):
     action: Action | None = None
     error: str | None = None
     fault: Fault | None = None  # why a model's reply was not sent
+    closed_by_budget: bool = False  # whether a token budget ended a string or the reply
     prompt: str | None = None  # the text that this turn added to the model's context
     continues: bool = False  # whether `prompt` follows the previous turn's tokens
     tokens: list[Token] = []

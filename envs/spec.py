@@ -95,9 +95,20 @@ class ActionSpec(Section):
         description="For an action field, its allowed values, or the observation field that lists them. "
         "An empty list turns a guess off.",
     )
-    max_items: int = Field(default=8, ge=1, le=8, description="The most items that the policy writes in a list.")
-    string_tokens: int = Field(default=32, ge=4, description="Tokens after which a free string is closed.")
-    max_tokens: int = Field(default=128, ge=8, description="Tokens a turn, after which an action is closed or cut.")
+    max_items: int | None = Field(
+        default=None,
+        ge=1,
+        le=1000,
+        description="The most items that the policy writes in a list. Unset: what the schema states, else 8.",
+    )
+    string_tokens: int | None = Field(
+        default=None, ge=4, description="Tokens after which a free string is closed. Unset: 32 to 512, by the field."
+    )
+    max_tokens: int | None = Field(
+        default=None,
+        ge=8,
+        description="Tokens a turn, after which an action is closed or cut. Unset: 128 to 1024, by the action.",
+    )
 
 
 class RewardSpec(Section):

@@ -5,7 +5,6 @@ objects are closed, and lists are bounded. Keywords outside the subset are dropp
 action is still validated against the original.
 """
 
-import math
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -16,12 +15,13 @@ from envs.errors import SchemaError
 
 Schema = dict[str, Any]
 
-MOST_ITEMS = 8
-MOST_FREE_KEYS = 4
+DEFAULT_ITEMS = 8
+DEFAULT_FREE_KEYS = 4
+MAX_ITEMS = 1000
 MOST_NODES = 20_000
 MOST_DEPTH = 32
 MOST_RECURSION = 2
-MOST_REQUIRED = {"minItems": 1000, "minLength": 10_000}
+MOST_REQUIRED = {"minItems": MAX_ITEMS, "minLength": 10_000}
 TOO_DEEP = f"it has over {MOST_DEPTH} levels, which is the limit"
 SCALARS: Schema = {"anyOf": [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]}
 BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
@@ -51,9 +51,9 @@ class SchemaTooLarge(SchemaError):
         super().__init__(f"The action schema is too large: {excess}. Give a smaller one in `env.action_schema`.")
 
 
-def normalise(schema: Schema) -> tuple[Schema, list[str]]:
-    """The normalised schema, and a note for each keyword that was dropped."""
-    normaliser = _Normaliser(schema)
+def normalise(schema: Schema, max_items: int | None = None) -> tuple[Schema, list[str]]:
+    """The normalised schema, and a note for each keyword that was dropped. `max_items` is `actions.max_items`."""
+    normaliser = _Normaliser(schema, max_items)
     try:
         node = normaliser.node(schema, "", ())
     except RecursionError:
@@ -135,8 +135,9 @@ def _without(schema: Schema, key: str) -> Schema:
 
 
 class _Normaliser:
-    def __init__(self, root: Schema) -> None:
+    def __init__(self, root: Schema, max_items: int | None) -> None:
         self.root = root
+        self.max_items = max_items
         self.notes: list[str] = []
         self.count = 0
 
@@ -251,7 +252,9 @@ class _Normaliser:
             "additionalProperties": False,
         }
         if not fields and (values := self.optional(extra, f"{path}.*", open_refs)):
-            most = min(schema.get("maxProperties", MOST_FREE_KEYS), MOST_FREE_KEYS)
+            # A setting that only shortens lists leaves objects alone.
+            cap = self.max_items if self.max_items and self.max_items > DEFAULT_ITEMS else DEFAULT_FREE_KEYS
+            most = min(schema.get("maxProperties", cap), MAX_ITEMS)
             node |= {"additionalProperties": values, "maxProperties": most}
         return node
 
@@ -264,7 +267,8 @@ class _Normaliser:
         item = (self.node if fewest else self.optional)(items, f"{path}.*", open_refs)
         if item is None:
             return {"enum": [[]]}
-        most = min(schema.get("maxItems", math.inf), max(fewest, MOST_ITEMS))
+        cap = self.max_items or (MAX_ITEMS if "maxItems" in schema else DEFAULT_ITEMS)
+        most = min(schema.get("maxItems", MAX_ITEMS), max(fewest, cap))
         if most < fewest:
             raise Unsatisfiable(f"No list fits `{path}` in the action schema.")
         return {"type": "array", "items": item, "minItems": fewest, "maxItems": most}

@@ -12,12 +12,13 @@ from typing import Any
 
 from llguidance import LLMatcher, LLTokenizer
 
-from envs.schema.normalise import Schema
+from envs.schema.normalise import DEFAULT_FREE_KEYS, Schema
 
 WORDS = ("yes", "no", "a", "b", "0", "1", "2", "check", "done", "next", "up", "left")
 OPEN_SPAN = 10
 MOST_WALKED_BYTES = 400
 MOST_LISTED_NUMBERS = 12
+MAX_LISTED_ITEMS = 32
 
 
 def random_value(node: Schema, rng: random.Random, words: Sequence[str] = WORDS) -> Any:
@@ -28,7 +29,7 @@ def random_value(node: Schema, rng: random.Random, words: Sequence[str] = WORDS)
     match node["type"]:
         case "object":
             if values := node["additionalProperties"]:
-                count = rng.randint(0, node["maxProperties"])
+                count = rng.randint(0, min(node["maxProperties"], DEFAULT_FREE_KEYS))
                 return {rng.choice(words): random_value(values, rng, words) for _ in range(count)}
             return {
                 name: random_value(field, rng, words)
@@ -76,7 +77,8 @@ def _listed(node: Schema, texts: Callable[[Schema], list[str]], most: int) -> It
             columns = [listed_values(fields[name], texts, most) for name in shape]
             yield from (dict(zip(shape, row, strict=True)) for row in _combinations(columns, most // len(shapes)))
     elif node["type"] == "array":
-        for count in dict.fromkeys((node["minItems"], node["maxItems"])):
+        longest = min(node["maxItems"], max(node["minItems"], MAX_LISTED_ITEMS))
+        for count in dict.fromkeys((node["minItems"], longest)):
             columns = [listed_values(item, texts, most) for item in _items(node, count)]
             yield [column[place % len(column)] for place, column in enumerate(columns)]
     elif node["type"] == "string":

@@ -10,25 +10,38 @@ from jsonschema.exceptions import UnknownType, best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
+from envs.assumptions import Assumption
 from envs.errors import SchemaError
 from envs.observation import leaves, lookup, readable
 from envs.records import Action, Observation, canonical
-from envs.schema.guess import fields, guess_choices
-from envs.schema.normalise import Schema, accepts, normalise, tag_of, union, variants
+from envs.schema.budgets import fit_budgets
+from envs.schema.guess import Guess, fields, stated_choices
+from envs.schema.limits import budget_limits, prompt_limits, size_limits
+from envs.schema.normalise import MAX_ITEMS, Schema, accepts, normalise, tag_of, union, variants
 from envs.schema.sample import WORDS, random_value
 from envs.spec import ActionSpec
 
 SAMPLING_TRIES = 30
+MAX_NAMED_VALUES = 12
 
 
 class ActionSpace:
-    def __init__(self, original: Schema, spec: ActionSpec, observation: Observation | None = None) -> None:
+    """`guesses` are choices that were found earlier, as by asking the server. They join those that it states."""
+
+    def __init__(
+        self,
+        original: Schema,
+        spec: ActionSpec,
+        observation: Observation | None = None,
+        guesses: dict[str, Guess] | None = None,
+    ) -> None:
         self.original, self.spec = original, spec
-        normalised, self.dropped_keywords = normalise(original)
+        normalised, self.dropped_keywords = normalise(original, spec.max_items)
         named = [*spec.drop, *spec.fix, *spec.choices]
         _require_fields(normalised, named)
-        guesses = guess_choices(normalised, observation or {})
-        self.guessed = {path: guess for path, guess in guesses.items() if not _named(path, named)}
+        found = stated_choices(normalised, observation or {}) | (guesses or {})
+        self.guesses = {path: guess for path, guess in found.items() if not _named(path, named)}
+        self.guessed = {path: guess.choices for path, guess in self.guesses.items()}
         choices = {**self.guessed, **spec.choices}
         self._from_observation = {path: source for path, source in choices.items() if isinstance(source, str)}
         for path, source in self._from_observation.items():
@@ -44,6 +57,7 @@ class ActionSpace:
                 "A required field cannot be dropped, and values must fit their field."
             )
         self.schema: Schema = schema
+        self.budgets = fit_budgets(schema, spec)
         closed = {path for path, field in fields(schema) if _is_closed(field) and not _named(path, spec.fix)}
         self._closed = closed | set(self._from_observation)
         # The empty registry keeps a schema's references from being fetched.
@@ -52,6 +66,21 @@ class ActionSpace:
     @property
     def has_legal_moves(self) -> bool:
         return bool(self._from_observation)
+
+    def is_settled(self, path: str) -> bool:
+        """Whether a setting or a guess already says what the field takes."""
+        return _named(path, [*self.spec.fix, *self.spec.choices, *self.guessed]) is not None
+
+    def assumptions(self) -> list[Assumption]:
+        """Each guessed choice, and each limit that can stop a policy short of what the schema allows."""
+        listed_keys = [path.rpartition(".")[2] for path in self._from_observation]
+        found = [
+            *(_assumed_choices(path, guess) for path, guess in self.guesses.items()),
+            *budget_limits(self.schema, self.budgets, self.spec, skip=listed_keys),
+            *size_limits(self.schema, widest=normalise(self.original, MAX_ITEMS)[0]),
+            *prompt_limits(self.schema),
+        ]
+        return list(dict.fromkeys(found))
 
     def schema_at(self, observation: Observation) -> Schema:
         """The schema for one turn, with the choices that the observation lists."""
@@ -129,6 +158,21 @@ def words_in(observation: Observation, most: int = 200) -> list[str]:
     return list(dict.fromkeys(re.findall(r"\w+", text[:20_000])))[:most]
 
 
+def _assumed_choices(path: str, guess: Guess) -> Assumption:
+    if isinstance(guess.choices, str):
+        allowed = f"what the observation's `{guess.choices}` lists"
+    else:
+        allowed = ", ".join(map(str, guess.choices[:MAX_NAMED_VALUES]))
+        if (more := len(guess.choices) - MAX_NAMED_VALUES) > 0:
+            allowed += f" and {more} more"
+    return Assumption(
+        kind="choices",
+        subject=path,
+        detail=f"`{path}` takes only {allowed}, because {guess.evidence}.",
+        undo=f"Set `actions.choices` to {canonical({path: []})} to lift that, or to a list of your own.",
+    )
+
+
 def _ordered(node: Schema, value: Any, dropped: list[str], path: str = "") -> Any:
     if isinstance(value, list):
         items: Schema = next((kind["items"] for kind in variants(node) if "items" in kind), {})
@@ -172,11 +216,7 @@ def _narrow(node: Schema, spec: ActionSpec, path: str = "") -> Schema | None:
         return {**{k: v for k, v in node.items() if k != "anyOf"}, **union(kept)} if kept else None
     if "items" in node:
         items = _narrow(node["items"], spec, path)
-        return items and {
-            **node,
-            "items": items,
-            "maxItems": max(node["minItems"], min(node["maxItems"], spec.max_items)),
-        }
+        return items and {**node, "items": items}
     if "properties" not in node:
         return node
     properties, required = {}, list(node["required"])

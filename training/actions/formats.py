@@ -1,16 +1,18 @@
 """The three ways in which a model writes an action. Each reads a reply, and can spell an action as one."""
 
+import copy
 import json
 import math
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 from envs.connect.replies import clean
 from envs.errors import EnvlabError
 from envs.observation import lookup
 from envs.records import Action, Decision, Fault
-from envs.schema.guess import fields
+from envs.schema.guess import nodes_by_path
 from envs.schema.normalise import Schema, accepts
 from envs.schema.space import ActionSpace
 from training.actions.describe import describe_actions
@@ -95,7 +97,7 @@ class JsonFormat(Format):
 
     @property
     def instructions(self) -> str:
-        return describe_actions(self.actions.schema)
+        return describe_actions(self.actions.schema, narrowed=self.actions.spec.choices)
 
     def find(self, text: str) -> list[Action]:
         return json_objects(text)
@@ -136,18 +138,20 @@ class ToolFormat(Format):
 
 
 class TextFormat(Format):
-    """A pattern is text with fields in braces. A field at its end runs to the end of the line."""
+    """A pattern is text with fields in braces. A field at its end runs to the end of the line.
+
+    A pattern that is one field and nothing else takes the whole reply, if no other pattern is found in it.
+    """
 
     def __init__(self, actions: ActionSpace) -> None:
         super().__init__(actions)
         self.patterns = actions.spec.patterns
-        self.nodes: dict[str, list[Schema]] = {}
-        for path, node in fields(actions.schema):
-            self.nodes.setdefault(path, []).append(node)
+        self.nodes = nodes_by_path(actions.schema)
         for pattern in self.patterns:
             if unknown := [name for name in PLACEHOLDER.findall(pattern) if name not in self.nodes]:
                 raise EnvlabError(f"`actions.patterns` names {unknown[0]}, but an action has: {', '.join(self.nodes)}.")
-        self.expressions = {pattern: _expression(pattern) for pattern in self.patterns}
+        self.whole = [pattern for pattern in self.patterns if PLACEHOLDER.fullmatch(pattern.strip())]
+        self.expressions = {pattern: _expression(pattern) for pattern in self.patterns if pattern not in self.whole}
         self.nothing_found = f"The reply fits no pattern. {self.instructions}"
 
     @property
@@ -163,15 +167,21 @@ class TextFormat(Format):
         actions, end = [], 0
         for found, pattern in sorted(matches, key=lambda pair: (pair[0].start(), -pair[0].end())):
             if found.start() >= end:  # A pattern inside fenced code is only code.
-                action, end = json.loads(json.dumps(self.patterns[pattern])), found.end()
-                for path, value in zip(PLACEHOLDER.findall(pattern), found.groups(), strict=True):
-                    *parents, name = path.split(".")
-                    inner = action
-                    for parent in parents:
-                        inner = inner.setdefault(parent, {})
-                    inner[name] = self._typed(path, value)
-                actions.append(action)
+                actions.append(self._action(pattern, found.groups()))
+                end = found.end()
+        if not actions and self.whole and text.strip():
+            return [self._action(self.whole[0], [text.rstrip().lstrip("\n")])]
         return actions
+
+    def _action(self, pattern: str, values: Sequence[str]) -> Action:
+        action = copy.deepcopy(self.patterns[pattern])
+        for path, value in zip(PLACEHOLDER.findall(pattern), values, strict=True):
+            *parents, name = path.split(".")
+            inner = action
+            for parent in parents:
+                inner = inner.setdefault(parent, {})
+            inner[name] = self._typed(path, value)
+        return action
 
     def _typed(self, path: str, text: str) -> Any:
         text = clean(text.strip("\n") if "\n" in text else text.strip())

@@ -1,6 +1,7 @@
 """The action schema as a grammar: which tokens may come next, and which must."""
 
 import json
+import re
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -10,12 +11,14 @@ from llguidance import LLMatcher, LLTokenizer
 from llguidance.hf import from_tokenizer
 
 from envs.errors import SchemaError
+from envs.schema.budgets import MIN_TURN_TOKENS, fit_budgets
 from envs.schema.normalise import Schema
 from envs.spec import ActionSpec
 
 SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 MOST_CLOSED_TOKENS = 256
 MOST_NUMBER_CHARS = 16
+MAX_SIGNIFICANT_DIGITS = 6
 MOST_REMEMBERED = 10_000
 # The bytes tried, in order, to bring an action that is far over its budget to an end.
 WAYS_OUT = b'"}],@.0aA'
@@ -54,8 +57,8 @@ class Grammars:
     def compiled(self, schema: Schema) -> "Grammar":
         return self._compile(json.dumps(schema))
 
-    def free(self, ends: tuple[int, ...]) -> "FreeCursor":
-        return FreeCursor(self.everything, ends, self.spec.max_tokens)
+    def free(self, ends: tuple[int, ...], max_tokens: int | None = None) -> "FreeCursor":
+        return FreeCursor(self.everything, ends, max_tokens or self.spec.max_tokens or MIN_TURN_TOKENS)
 
 
 @dataclass
@@ -67,11 +70,13 @@ class FreeCursor:
     most: int
     ids: list[int] = field(default_factory=list)
     cut_off: bool = False
+    closed_by_budget: bool = False
 
     def next_branch(self) -> Allowed | None:
         if self.ids and self.ids[-1] in self.ends:
             return None
-        self.cut_off = self.cut_off or len(self.ids) >= self.most
+        self.closed_by_budget = len(self.ids) >= self.most
+        self.cut_off = self.cut_off or self.closed_by_budget
         return None if self.cut_off else self.everything
 
     def choose(self, token: int) -> None:
@@ -80,7 +85,8 @@ class FreeCursor:
 
 class Grammar:
     def __init__(self, grammars: Grammars, schema: str) -> None:
-        self.tokenizer, self.spec = grammars.tokenizer, grammars.spec
+        self.tokenizer = grammars.tokenizer
+        self.budgets = fit_budgets(json.loads(schema), grammars.spec)
         text = LLMatcher.grammar_from_json_schema(schema, overrides=SPACING)
         self.matcher = LLMatcher(self.tokenizer, text, log_level=0)
         self.speller = LLMatcher(grammars.bytes, text, log_level=0)
@@ -137,6 +143,13 @@ def _committed(speller: LLMatcher, piece: bytes) -> bytes:
     return piece + after.compute_ff_bytes()
 
 
+def _is_long(number: bytes) -> bool:
+    """Whether a number has all the digits that it needs. A large amount keeps its two decimals."""
+    has_decimals = re.fullmatch(rb"-?\d+\.\d{2,}", number) is not None
+    significant = len(number.replace(b".", b"").lstrip(b"-0"))
+    return len(number) >= MOST_NUMBER_CHARS or (has_decimals and significant >= MAX_SIGNIFICANT_DIGITS)
+
+
 class Cursor:
     """One reply being written."""
 
@@ -145,10 +158,14 @@ class Cursor:
         self.ids: list[int] = []
         self.text = b""
         self.cut_off = False
+        self.closed_by_budget = False
+        self._key = ""  # the key of the value being written
+        self._string = bytearray()
+        self._number = b""
         self._ways: dict[int, bytes] = {}
         self._passed: tuple[bytes, ...] = ()
         self._in_string = self._escaped = False
-        self._chosen = self._chosen_in_string = self._number_chars = self._steered = 0
+        self._chosen = self._chosen_in_string = self._steered = 0
 
     def next_branch(self) -> Allowed | None:
         """Writes what is forced, and returns the next real choice, or None at the end."""
@@ -158,7 +175,7 @@ class Cursor:
                 continue
             self._ways = {}
             allowed = self._closing() or self._branch()
-            if self.matcher.is_error() or self._chosen + self._steered > 8 * self.grammar.spec.max_tokens:
+            if self.matcher.is_error() or self._chosen + self._steered > 8 * self.grammar.budgets.turn:
                 self.cut_off = True
             elif len(allowed.ids) == 1:
                 self._write(list(allowed.ids))
@@ -184,14 +201,18 @@ class Cursor:
 
     def _closing(self) -> Allowed | None:
         """The tokens that end a string, number or action that has used its budget."""
-        spec = self.grammar.spec
-        spent = max(self._chosen / spec.max_tokens, self._in_string * self._chosen_in_string / spec.string_tokens)
-        if self._escaped or (spent < 1 and self._number_chars < MOST_NUMBER_CHARS):
+        budgets = self.grammar.budgets
+        spent = self._chosen / budgets.turn
+        if self._in_string:
+            spent = max(spent, self._chosen_in_string / budgets.string(self._key))
+        if self._escaped or (spent < 1 and not _is_long(self._number)):
             return None
         ways = WAYS_OUT if spent >= 4 else b'"' if self._in_string else b"}],"
         spellings = (self.grammar.tokenizer.greedy_tokenize(chr(byte)) for byte in ways)
         open_ways = [ids[0] for ids in spellings if self.matcher.validate_tokens(ids) == len(ids) == 1]
         self._steered += bool(open_ways)
+        if open_ways and spent >= 1:
+            self.closed_by_budget = True
         return Allowed(tuple(open_ways[:1] if spent >= 1 else open_ways)) if open_ways else None
 
     def _write(self, ids: list[int]) -> None:
@@ -202,5 +223,12 @@ class Cursor:
         for byte in piece:
             if byte == ord('"') and not self._escaped:
                 self._in_string, self._chosen_in_string = not self._in_string, 0
+                if self._in_string:
+                    self._string.clear()
+            elif self._in_string:
+                self._string.append(byte)
+            elif byte == ord(":"):
+                self._key = self._string.decode(errors="replace")
             self._escaped = self._in_string and byte == ord("\\") and not self._escaped
-            self._number_chars = self._number_chars + 1 if not self._in_string and byte in b"0123456789.eE+-" else 0
+            in_number = not self._in_string and byte in b"0123456789.eE+-"
+            self._number = self._number + bytes([byte]) if in_number else b""

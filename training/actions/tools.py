@@ -6,6 +6,7 @@ from typing import Any
 
 from envs.records import Action
 from envs.schema.normalise import Schema, tag_of, union, variants
+from envs.schema.space import variant_name
 
 ONE_TOOL = "act"
 MOST_TOOLS = 64
@@ -29,7 +30,7 @@ class Toolbox:
     def __init__(self, schema: Schema, one: bool) -> None:
         self.tag = None if one else _common_tag(schema)
         self.tools = self._tools(schema)
-        self.descriptions = {name: tool.parameters.get("description") or name for name, tool in self.tools.items()}
+        self.descriptions = {name: self._description(schema, tool) or name for name, tool in self.tools.items()}
         self.arguments_key = "arguments"  # Some templates say "parameters".
 
     def _tools(self, schema: Schema) -> dict[str, Tool]:
@@ -42,6 +43,16 @@ class Toolbox:
                 required = [name for name in kind["required"] if name in rest]
                 kinds.setdefault(value, []).append({**kind, "properties": rest, "required": required})
         return {_name(value): _tool({self.tag: value}, union(each)) for value, each in kinds.items()}
+
+    def _description(self, schema: Schema, tool: Tool) -> str:
+        """The tool's own description, and what the schema says of the parts that its parameters leave out."""
+        texts = [tool.parameters.get("description")]
+        for kind in variants(schema):
+            if self.tag and tool.fixed[self.tag] in kind["properties"][self.tag]["enum"]:
+                texts.append(kind["properties"][self.tag].get("description"))
+            elif not self.tag and kind is not schema and kind.get("description"):
+                texts.append(f"{variant_name(kind) or 'One form'}: {kind['description']}")
+        return "\n".join(dict.fromkeys(str(text) for text in texts if text))
 
     def definitions(self) -> list[dict[str, Any]]:
         """As chat templates and OpenAI's API take them."""
@@ -108,7 +119,8 @@ def flat(schema: Schema) -> Schema:
 
     def merged(each: list[Schema]) -> Schema:
         if len(each) > 1 and all("enum" in field for field in each):
-            return {"enum": [value for field in each for value in field["enum"]]}
+            about = next(({"description": field["description"]} for field in each if "description" in field), {})
+            return {"enum": [value for field in each for value in field["enum"]], **about}
         return union(each)
 
     required = [name for name in options if all(name in kind["required"] for kind in kinds)]

@@ -18,7 +18,7 @@ from training.spec import RunSpec
 class EndpointPolicy:
     def __init__(self, address: str, environment: Environment, spec: RunSpec, temperature: float) -> None:
         self.endpoint, self.actions, self.temperature = Endpoint(address), environment.actions, temperature
-        self.format, self.max_tokens = make_format(environment.actions), 4 * spec.actions.max_tokens
+        self.format, self.max_tokens = make_format(environment.actions), 4 * environment.actions.budgets.turn
         self.prompter = Prompter(environment.goal, self.format.instructions, spec.prompt, council(spec))
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
@@ -32,6 +32,7 @@ class EndpointPolicy:
         tools = toolbox.definitions() if toolbox else None
         completion = self.endpoint.complete(messages, schema, self.temperature, self.max_tokens, tools)
         decision = self.format.parse(completion.text, completion.cut_off)
+        decision.closed_by_budget = completion.cut_off
         decision.prompt = "\n\n".join(f"{each['role']}: {each['content'] or each['tool_calls']}" for each in messages)
         return decision
 

@@ -38,7 +38,8 @@ class LocalPolicy:
         ends = {self.template.end_of_turn[-1], tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])}
         self.ends = tuple(sorted(ends - {None}))
         positions = min(self.own.most_tokens, spec.vllm.context_length or math.inf)
-        self.most_context = min(spec.prompt.max_tokens, max(positions - 2 * spec.actions.max_tokens, positions // 2))
+        self.max_tokens = environment.actions.budgets.turn
+        self.most_context = min(spec.prompt.max_tokens, max(positions - 2 * self.max_tokens, positions // 2))
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision | None]:
         requests = list(map(self._request, episodes, self.dialogue.prompter.conversations(episodes)))
@@ -51,7 +52,8 @@ class LocalPolicy:
             return None
         schema = self.dialogue.format.schema(self.actions.schema_at(episode.observation))
         context += self.template.call_opening if schema else []
-        return Request(context, schema, self.ends, Draws(episode.start, len(episode.history)), episode.start.group)
+        draws = Draws(episode.start, len(episode.history))
+        return Request(context, schema, self.ends, draws, episode.start.group, self.max_tokens)
 
     def _decision(self, episode: LiveEpisode, request: Request, written: Written) -> Decision:
         template, decode = self.template, self.tokenizer.decode
@@ -64,6 +66,7 @@ class LocalPolicy:
         spell = self.own.grammars.tokenizer.decode_bytes
         body = spell(written.ids[:-1] if has_ended else written.ids).replace(b"\xff", b"").decode(errors="replace")
         decision = self.dialogue.format.parse(body, written.cut_off)
+        decision.closed_by_budget = written.closed_by_budget
         decision.completion = decode(opening) + body + decode(closing)
         chances = {c.place - len(sample.context): round(math.exp(c.log_probability), 4) for c in sample.choices}
         pieces = (spell([token]).replace(b"\xff", b"").decode(errors="replace") for token in reply)

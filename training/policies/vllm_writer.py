@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from envs.schema.budgets import ANY_KEY, Budgets, fit_budgets
 from envs.schema.normalise import Schema
 from training.actions.grammar import MOST_CLOSED_TOKENS, SPACING, Allowed, Grammars
 from training.policies.writer import Choice, Request, Written
@@ -30,14 +31,23 @@ class VllmWriter:
         for key in dict.fromkeys(keys):
             first = requests[keys.index(key)]
             own = [place for place, each in enumerate(keys) if each == key and mine[place]]
-            schema = first.schema and _bounded(first.schema, CHARS_A_TOKEN * self.grammars.spec.string_tokens)
+            budgets = fit_budgets(first.schema or {}, self.grammars.spec)
+            schema = first.schema and _bounded(first.schema, budgets)
+            self.generation.max_completion_length = first.max_tokens or budgets.turn
             self.generation.temperature = temperature
             self.generation.generation_kwargs = {"stop_token_ids": list(first.ends)} | _constraint(schema)
             # With more than one generation a prompt, a server would give every member the first one's history.
             _, ids, logs, *_ = self.generation.generate([requests[place].context for place in own], None, 1)
             for place, reply, chances in zip(own, ids, logs or [], strict=True):
                 written[place] = self._walk(requests[place], schema, list(reply), [each[0] for each in chances])
+                written[place].closed_by_budget = self._is_closed_by_budget(written[place], schema, budgets)
         return [written[place] for place in sorted(written)]
+
+    def _is_closed_by_budget(self, written: Written, schema: Schema | None, budgets: Budgets) -> bool:
+        if written.cut_off or schema is None:
+            return written.cut_off
+        text = self.grammars.tokenizer.decode_bytes(written.ids).decode(errors="replace")
+        return _fills_a_string(json.loads(text, strict=False), budgets)
 
     def _walk(self, request: Request, schema: Schema | None, ids: list[int], logs: list[float | None]) -> Written:
         start, known = len(request.context), [math.nan if log is None else log for log in logs]
@@ -67,12 +77,27 @@ def _constraint(schema: Schema | None) -> dict[str, Any]:
     return {"structured_outputs": {"grammar": f"start: %json {json.dumps(schema | {'x-guidance': SPACING})}"}}
 
 
-def _bounded(node: Schema, chars: int) -> Schema:
+def _bounded(node: Schema, budgets: Budgets, key: str = "") -> Schema:
     """vLLM cannot close a string at a budget of tokens, so the schema limits its length."""
     if node.get("type") == "string" and not {"pattern", "format"} & set(node):
+        chars = CHARS_A_TOKEN * budgets.string(key)
         return node | {"maxLength": max(node.get("minLength", 0), min(node.get("maxLength", chars), chars))}
-    inner: Schema = {key: _bounded(node[key], chars) for key in ("items", "additionalProperties") if node.get(key)}
-    inner |= {key: [_bounded(each, chars) for each in node[key]] for key in ("anyOf", "prefixItems") if key in node}
+    bounded = dict(node)
+    if "items" in node:
+        bounded["items"] = _bounded(node["items"], budgets, key)
+    if node.get("additionalProperties"):
+        bounded["additionalProperties"] = _bounded(node["additionalProperties"], budgets, ANY_KEY)
+    for keyword in {"anyOf", "prefixItems"} & set(node):
+        bounded[keyword] = [_bounded(each, budgets, key) for each in node[keyword]]
     if "properties" in node:
-        inner["properties"] = {name: _bounded(field, chars) for name, field in node["properties"].items()}
-    return node | inner
+        bounded["properties"] = {name: _bounded(field, budgets, name) for name, field in node["properties"].items()}
+    return bounded
+
+
+def _fills_a_string(value: Any, budgets: Budgets, key: str = "") -> bool:
+    """Whether a string in the value has just the length that `_bounded` allows."""
+    if isinstance(value, dict):
+        return any(_fills_a_string(item, budgets, name) for name, item in value.items())
+    if isinstance(value, list):
+        return any(_fills_a_string(item, budgets, key) for item in value)
+    return isinstance(value, str) and len(value) == CHARS_A_TOKEN * budgets.string(key)

@@ -26,13 +26,14 @@ class Choice:
 
 @dataclass(frozen=True)
 class Request:
-    """Without a `schema` the reply is free text, which ends at one of `ends`. Without `draws` it is greedy."""
+    """Without a `schema` the reply is free text, up to one of `ends` or `max_tokens`. Without `draws` it is greedy."""
 
     context: list[int]
     schema: Schema | None
     ends: tuple[int, ...] = ()
     draws: Draws | None = None
     group: int = 0
+    max_tokens: int | None = None
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Written:
     ids: list[int] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
     cut_off: bool = False
+    closed_by_budget: bool = False
 
 
 class Writer(Protocol):
@@ -56,6 +58,9 @@ class _Draft:
     def ids(self) -> list[int]:
         return self.request.context + self.cursor.ids
 
+    def written(self) -> Written:
+        return Written(self.cursor.ids, self.choices, self.cursor.cut_off, self.cursor.closed_by_budget)
+
 
 class TreeWriter:
     def __init__(self, model: Any, tokenizer: Any, spec: ActionSpec) -> None:
@@ -68,7 +73,8 @@ class TreeWriter:
     def write(self, requests: Sequence[Request], temperature: float) -> list[Written]:
         grammars = self.grammars
         drafts = [
-            _Draft(each, grammars.start(each.schema) if each.schema else grammars.free(each.ends)) for each in requests
+            _Draft(each, grammars.start(each.schema) if each.schema else grammars.free(each.ends, each.max_tokens))
+            for each in requests
         ]
         writing = drafts
         while branches := [(draft, allowed) for draft in writing if (allowed := self._next_branch(draft))]:
@@ -77,7 +83,7 @@ class TreeWriter:
                 if chosen := [i for i, (_, allowed) in enumerate(branches) if bool(allowed.ids) == closed]:
                     self._choose(hidden[chosen], [branches[i] for i in chosen], temperature)
             writing = [draft for draft, _ in branches]
-        return [Written(draft.cursor.ids, draft.choices, draft.cursor.cut_off) for draft in drafts]
+        return [draft.written() for draft in drafts]
 
     def _next_branch(self, draft: _Draft) -> Allowed | None:
         allowed = draft.cursor.next_branch()

@@ -119,7 +119,7 @@ def _spec(store: RunStore, path: Path) -> None:
 
 
 def _script(store: RunStore, path: Path) -> None:
-    path.write_text(script(store.spec()), "utf-8")
+    path.write_text(script(store.spec(), store.action_schema()), "utf-8")
 
 
 FORMATS: dict[str, dict[str, Callable[[RunStore, Path], None]]] = {

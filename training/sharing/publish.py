@@ -85,7 +85,7 @@ def _how_to_play(store: RunStore) -> dict[str, Any]:
             key: each for key, each in (actions.guessed | spec.actions.choices).items() if isinstance(each, str)
         },
         "call_opening": opening,
-        "max_tokens": spec.actions.max_tokens,
+        "max_tokens": actions.budgets.turn,
     }
 
 

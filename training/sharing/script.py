@@ -4,6 +4,9 @@ import pprint
 import textwrap
 
 from envs.errors import EnvlabError
+from envs.schema.budgets import MIN_TURN_TOKENS
+from envs.schema.normalise import Schema
+from envs.schema.space import ActionSpace
 from training.actions.tools import Toolbox
 from training.settings import overrides
 from training.spec import RunSpec
@@ -83,7 +86,8 @@ def tool_calling_warning(spec: RunSpec) -> str | None:
     return None
 
 
-def script(spec: RunSpec) -> str:
+def script(spec: RunSpec, action_schema: Schema | None = None) -> str:
+    fitted = ActionSpace(action_schema, spec.actions).budgets.turn if action_schema else MIN_TURN_TOKENS
     model, train, warning = spec.model, spec.train, tool_calling_warning(spec)
     settings = {key: value for key, value in overrides(spec).items() if key.startswith(KEPT)}
     in_docstring = (warning or "").replace("\\", "/").replace('"', "")
@@ -101,7 +105,7 @@ def script(spec: RunSpec) -> str:
         seed=spec.seed,
         rate=train.learning_rate,
         temperature=train.temperature,
-        length=min(spec.prompt.max_tokens, 2 * spec.actions.max_tokens * min(spec.env.max_turns, 8)),
+        length=min(spec.prompt.max_tokens, 2 * (spec.actions.max_tokens or fitted) * min(spec.env.max_turns, 8)),
         turns=spec.env.max_turns,
         template_options=spec.prompt.template_options,
     )

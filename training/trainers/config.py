@@ -7,6 +7,7 @@ from transformers import TrainingArguments
 from trl import GRPOConfig
 
 from envs.errors import EnvlabError
+from envs.schema.budgets import MIN_TURN_TOKENS, max_turn_tokens
 from training.memory import uses_vllm
 from training.policies.loading import checkpoints_activations
 from training.spec import RunSpec
@@ -43,7 +44,8 @@ def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfi
         "per_device_train_batch_size": train.tasks_per_step * train.group_size // processes,
         "num_generations": train.group_size,
         "temperature": train.temperature,
-        "max_completion_length": spec.actions.max_tokens,
+        # Each request to a writer carries its own budget.
+        "max_completion_length": spec.actions.max_tokens or MIN_TURN_TOKENS,
         "learning_rate": train.learning_rate,
         # The first step of a warm-up has a rate of 0, which a very short run cannot spare.
         "warmup_steps": min(3, train.steps // 10) if train.warmup_steps is None else train.warmup_steps,
@@ -61,7 +63,7 @@ def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfi
             "vllm_mode": "server" if vllm.server_url else "colocate",
             "vllm_server_base_url": vllm.server_url,
             "vllm_gpu_memory_utilization": vllm.memory_share,
-            "vllm_max_model_length": vllm.context_length or spec.prompt.max_tokens + 2 * spec.actions.max_tokens,
+            "vllm_max_model_length": vllm.context_length or spec.prompt.max_tokens + 2 * max_turn_tokens(spec.actions),
             # TRL's default judges whole sequences, and so mutes long episodes.
             "vllm_importance_sampling_mode": "token_truncate",
         }
