@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from envs.errors import SchemaError
-from envs.schema.guess import described_values
+from envs.schema.listings import listings, stated_values
 from envs.schema.normalise import SchemaTooLarge, normalise, variants
 from envs.schema.sample import listed_values
 from envs.schema.space import ActionSpace
@@ -93,20 +93,48 @@ def test_a_schema_without_any_action_is_refused(schema):
 
 
 @pytest.mark.parametrize(
-    ("description", "values"),
+    ("description", "values", "is_stated"),
     [
-        ("One of: buy, sell, hold", ["buy", "sell", "hold"]),
-        ("Must be one of 'up', 'down'.", ["up", "down"]),
-        ("approve | reject", ["approve", "reject"]),
-        ("The direction (north, south, east or west)", ["north", "south", "east", "west"]),
-        ("Either yes or no", ["yes", "no"]),
-        ("A city, e.g.: Paris, Rome, Oslo", []),
-        ("Your answer, briefly", []),
-        ("Format: x, y, z", []),
+        ("One of: buy, sell, hold", ["buy", "sell", "hold"], True),
+        ("Must be one of 'up', 'down'. It costs a turn.", ["up", "down"], True),
+        ("The information wanted, one of: price, stock", ["price", "stock"], True),
+        ("approve | reject", ["approve", "reject"], True),
+        ("The direction (north, south, east or west)", ["north", "south", "east", "west"], False),
+        ("Postal address (street, city, zip)", ["street", "city", "zip"], False),
+        ("Either yes or no", ["yes", "no"], False),
+        ("'run' to execute code, 'finish' to hand in", ["run", "finish"], False),
+        ("run to execute code, finish to hand in", ["run", "finish"], False),
+        ("Commands:\n- look: see the room\n- leave (ends it)", ["look", "leave"], False),
+        ("A city, e.g.: Paris, Rome, Oslo", [], False),
+        ("One of: red, green, etc.", [], False),
+        ("Your answer, briefly", [], False),
+        ("Format: x, y, z", [], False),
     ],
 )
-def test_values_are_read_from_a_description_but_examples_are_not(description, values):
-    assert described_values(description) == values
+def test_values_are_read_from_a_description_but_examples_are_not(description, values, is_stated):
+    assert listings(description)[:1] == ([values] if values else [])
+    assert stated_values(description) == (values if is_stated else [])
+
+
+def test_a_docstrings_entry_may_run_over_several_lines():
+    about = "Farm.\n\nverb: one of 'sow', 'reap',\n      'rest'\namount: how much"
+    actions = space({"description": about, "properties": {"verb": {"type": "string"}}})
+    assert actions.guessed == {"verb": ["sow", "reap", "rest"]}
+
+
+@pytest.mark.parametrize(
+    ("names", "source", "owner"),
+    [
+        (["action_input", "action_type"], "legal_actions", "action_type"),
+        (["action_verb", "action_object"], "legal_actions", None),
+        (["file_content", "file_path"], "available_files", "file_path"),
+        (["file_content"], "available_files", None),
+        (["text"], "legal_moves", "text"),
+    ],
+)
+def test_a_legal_list_binds_only_the_field_that_it_plainly_belongs_to(names, source, owner):
+    schema = {"properties": {name: {"type": "string"} for name in names}}
+    assert ActionSpace(schema, ActionSpec(), {source: ["a", "b"]}).guessed == ({owner: source} if owner else {})
 
 
 def test_values_are_read_from_the_docstring_of_the_actions_class():

@@ -187,3 +187,26 @@ def test_an_endpoint_gets_the_tools_and_its_calls_are_read(connected, serve):
     [episode] = play_held_out(environment, EndpointPolicy(serve(app).url, environment, environment.spec, 0), 1)
     assert episode.score == 2 and len(asked[1]["tools"]) == 3
     assert [message["role"] for message in asked[1]["messages"]] == ["system", "user", "assistant", "tool"]
+
+
+@pytest.mark.parametrize(
+    ("reply", "action"),
+    [
+        ("x = 1\n\nprint(x)\n", {"action_type": "run_python", "code": "x = 1\n\nprint(x)"}),
+        ("So that is it.\nSUBMIT_ANSWER: 42", ANSWER),
+        (" \n", None),
+    ],
+)
+def test_a_lone_field_takes_the_whole_reply_unless_another_pattern_is_in_it(reply, action):
+    patterns = {"{code}": {"action_type": "run_python"}, **PATTERNS}
+    actions = ActionSpace(OfficeAction.model_json_schema(), ActionSpec(format="text", patterns=patterns))
+    assert make_format(actions).parse(reply).action == action
+
+
+@pytest.mark.parametrize("grammar", [True, False])
+def test_a_turn_records_that_its_budget_ended_it(connected, tokenizer, grammar):
+    schema = {"properties": {"kind": {"type": "string"}}}
+    settings = {"env.action_schema": schema, "actions.max_tokens": 8, "actions.grammar": grammar, "env.max_turns": 1}
+    environment = connected(socket(), settings)
+    [episode] = play_held_out(environment, LocalPolicy(random_model(), tokenizer, environment, environment.spec, 0), 1)
+    assert episode.turns[0].closed_by_budget

@@ -1,5 +1,6 @@
 import json
 import random
+import re
 
 import numpy as np
 import pytest
@@ -92,3 +93,38 @@ def test_a_choice_costs_one_decision_and_a_constant_none(grammars):
 
 def test_a_free_string_is_closed_at_its_budget(grammars):
     assert max(write(grammars, one_field({"type": "string"}), seed)[1] for seed in range(20)) == 5
+
+
+def ramble(grammars, schema, word=" word"):
+    """Writes the word for as long as it may, and never closes a string or a number by choice."""
+    cursor = grammars.start(schema)
+    [token] = grammars.tokenizer.tokenize_str(word)
+    while allowed := cursor.next_branch():
+        is_open = token in allowed.ids or (allowed.bits and allowed.mask(VOCABULARY)[token])
+        cursor.choose(token if is_open else opening_token(grammars, allowed))
+    return cursor
+
+
+def opening_token(grammars, allowed):
+    ids = allowed.ids or np.flatnonzero(allowed.mask(VOCABULARY)).tolist()
+    return next(token for token in ids if re.fullmatch(r' ?"?|\.', grammars.tokenizer.decode_str([token])))
+
+
+def test_each_string_is_closed_at_its_own_budget_and_that_is_recorded(wide_grammars):
+    fields = {"user_id": {"type": "string"}, "code": {"type": "string"}}
+    cursor = ramble(wide_grammars, normalise({"properties": fields, "required": list(fields)})[0])
+    lengths = {name: len(text.split()) for name, text in json.loads(cursor.text).items()}
+    assert lengths == {"user_id": 32, "code": 512}
+    assert cursor.closed_by_budget
+
+
+def test_a_float_is_short_and_its_end_is_no_budget(wide_grammars):
+    cursor = ramble(wide_grammars, one_field({"type": "number", "minimum": 3, "maximum": 4}), "3")
+    assert json.loads(cursor.text) == {"x": 3.33333}
+    assert not cursor.closed_by_budget
+
+
+def test_a_stated_list_of_81_numbers_is_written_whole(wide_grammars):
+    cell = {"type": "integer", "minimum": 1, "maximum": 9}
+    action, _ = write(wide_grammars, one_field({"type": "array", "items": cell, "minItems": 81, "maxItems": 81}), 0)
+    assert len(action["x"]) == 81
