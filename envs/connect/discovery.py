@@ -10,6 +10,7 @@ from pathlib import Path
 
 from envs import bundled
 from envs.connect.address import Address, read_source, space_address
+from envs.connect.choices import confirm_choices
 from envs.connect.dialects import Protocol, Trial
 from envs.connect.environment import Environment
 from envs.connect.folder import FolderServer
@@ -77,7 +78,7 @@ def connect(
         else:
             for session in opened:
                 pool.adopt(session)
-        return Environment(
+        environment = Environment(
             spec=spec,
             name=trial.documents.name,
             goal=trial.documents.goal,
@@ -90,6 +91,10 @@ def connect(
             copies=count,
             resources=resources.pop_all(),
         )
+        resources.callback(environment.close)  # Only if the next line is interrupted.
+        confirm_choices(environment)
+        resources.pop_all()
+        return environment
 
 
 def _discover(server: Server, spec: PlaySpec, wake_seconds: float, notify: Notify) -> tuple[Trial, Protocol]:

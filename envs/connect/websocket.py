@@ -19,6 +19,11 @@ from envs.errors import Dropped, Fatal, Full, Garbled, Lost, NoSocket, Rejected,
 from envs.records import Action, Reply
 
 MESSAGE_TOO_BIG, TRY_AGAIN_LATER = 1009, 1013
+# OpenEnv fails to serialise a validator's exception, so /ws closes the session and /step answers a bare 500.
+LOST_REASON = (
+    "A validator of the action refused it, and OpenEnv lost the reason. "
+    "The reason gets through if the validator raises PydanticCustomError in place of ValueError."
+)
 
 
 class WebSocketSession(Session):
@@ -108,8 +113,7 @@ class WebSocketSession(Session):
         if code == "FACTORY_ERROR":
             return Unreachable(f"{self.url} cannot create its environment ({text}). See the server's log.")
         if code == "SESSION_ERROR" and kind == "step" and "Unable to serialize" in text:
-            # OpenEnv fails to report a ValueError from an action's validator, and closes the session.
-            return Fatal("A validator of the action refused it.")
+            return Fatal(LOST_REASON)
         if code == "SESSION_ERROR" or SESSION_GONE.search(text):
             return Dropped(f"{self.url} ended the session ({text}).")
         return Rejected(f"The server refused to reset ({text})." if kind == "reset" else text)
