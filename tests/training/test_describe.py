@@ -23,7 +23,7 @@ def form(schema, **settings):
     [
         (
             {"type": "object", "description": "The command's options"},
-            "x: {any key: text or number or boolean} - The command's options",
+            "x: object of text or number or boolean values - The command's options",
         ),
         ({"properties": {"order": ORDER}}, "x: {order?: text}\n  order - As in A-1004"),
         (

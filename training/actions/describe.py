@@ -102,7 +102,7 @@ def _shape(node: Schema) -> str:
     if "anyOf" in node:
         return " or ".join(map(_shape, node["anyOf"]))
     if node["type"] == "object" and node.get("additionalProperties"):
-        return f"{{any key: {_shape(node['additionalProperties'])}}}"
+        return f"object of {_shape(node['additionalProperties'])} values"
     if node["type"] == "object":
         return "{" + ", ".join(_field(node, name) for name in node["properties"]) + "}"
     if node["type"] == "array":
