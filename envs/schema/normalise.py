@@ -5,7 +5,6 @@ objects are closed, and lists are bounded. Keywords outside the subset are dropp
 action is still validated against the original.
 """
 
-import math
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -16,12 +15,14 @@ from envs.errors import SchemaError
 
 Schema = dict[str, Any]
 
-MOST_ITEMS = 8
-MOST_FREE_KEYS = 4
+DEFAULT_ITEMS = 8
+DEFAULT_FREE_KEYS = 4
+MAX_ITEMS = 1000
 MOST_NODES = 20_000
 MOST_DEPTH = 32
 MOST_RECURSION = 2
-MOST_REQUIRED = {"minItems": 1000, "minLength": 10_000}
+MOST_REQUIRED = {"minItems": MAX_ITEMS, "minLength": 10_000}
+TOO_DEEP = f"it has over {MOST_DEPTH} levels, which is the limit"
 SCALARS: Schema = {"anyOf": [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]}
 BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 KEYWORDS = {
@@ -43,13 +44,20 @@ class Unsatisfiable(SchemaError):
     """No value fits this node. A union or an optional field does without it."""
 
 
-def normalise(schema: Schema) -> tuple[Schema, list[str]]:
-    """The normalised schema, and a note for each keyword that was dropped."""
-    normaliser = _Normaliser(schema)
+class SchemaTooLarge(SchemaError):
+    """The schema may be sound, but it is past one of envlab's limits."""
+
+    def __init__(self, excess: str) -> None:
+        super().__init__(f"The action schema is too large: {excess}. Give a smaller one in `env.action_schema`.")
+
+
+def normalise(schema: Schema, max_items: int | None = None) -> tuple[Schema, list[str]]:
+    """The normalised schema, and a note for each keyword that was dropped. `max_items` is `actions.max_items`."""
+    normaliser = _Normaliser(schema, max_items)
     try:
         node = normaliser.node(schema, "", ())
     except RecursionError:
-        raise SchemaError(f"The action schema has over {MOST_DEPTH} levels.") from None
+        raise SchemaTooLarge(TOO_DEEP) from None
     except (TypeError, AttributeError, ValueError, LookupError, UnknownType) as error:
         raise SchemaError(f"The action schema is not valid JSON Schema: {error}.") from error
     objects = [_action(variant) for variant in variants(node) if variant.get("type") == "object"]
@@ -127,21 +135,26 @@ def _without(schema: Schema, key: str) -> Schema:
 
 
 class _Normaliser:
-    def __init__(self, root: Schema) -> None:
+    def __init__(self, root: Schema, max_items: int | None) -> None:
         self.root = root
+        self.max_items = max_items
         self.notes: list[str] = []
         self.count = 0
 
     def node(self, schema: Schema | bool, path: str, open_refs: tuple[str, ...]) -> Schema:
         self.count += 1
-        if self.count > MOST_NODES or path.count(".") > MOST_DEPTH:
-            raise SchemaError(f"The action schema has over {MOST_NODES} parts or {MOST_DEPTH} levels.")
+        if self.count > MOST_NODES:
+            raise SchemaTooLarge(f"it has over {MOST_NODES} parts, which is the limit")
+        if path.count(".") > MOST_DEPTH:
+            raise SchemaTooLarge(TOO_DEEP)
         if schema is False:
             raise Unsatisfiable(f"No value fits `{path}` in the action schema.")
         schema, open_refs = self.flatten({} if schema is True else schema, open_refs)
         for key, most in MOST_REQUIRED.items():
-            if type(least := schema.get(key, 0)) is not int or not 0 <= least <= most:
+            if type(least := schema.get(key, 0)) is not int or least < 0:
                 raise SchemaError(f"`{key}` at `{path}` in the action schema must be a whole number up to {most}.")
+            if least > most:
+                raise SchemaTooLarge(f"`{key}` at `{path}` is {least}, and the limit is {most}")
         for key in ("maxItems", "maxLength", "maxProperties", *BOUNDS, "multipleOf"):
             if key in schema and type(schema[key]) not in ((int, float) if key in KEYWORDS["number"] else (int,)):
                 self.notes.append(f"`{key}` at `{path}`")
@@ -239,7 +252,9 @@ class _Normaliser:
             "additionalProperties": False,
         }
         if not fields and (values := self.optional(extra, f"{path}.*", open_refs)):
-            most = min(schema.get("maxProperties", MOST_FREE_KEYS), MOST_FREE_KEYS)
+            # A setting that only shortens lists leaves objects alone.
+            cap = self.max_items if self.max_items and self.max_items > DEFAULT_ITEMS else DEFAULT_FREE_KEYS
+            most = min(schema.get("maxProperties", cap), MAX_ITEMS)
             node |= {"additionalProperties": values, "maxProperties": most}
         return node
 
@@ -252,7 +267,8 @@ class _Normaliser:
         item = (self.node if fewest else self.optional)(items, f"{path}.*", open_refs)
         if item is None:
             return {"enum": [[]]}
-        most = min(schema.get("maxItems", math.inf), max(fewest, MOST_ITEMS))
+        cap = self.max_items or (MAX_ITEMS if "maxItems" in schema else DEFAULT_ITEMS)
+        most = min(schema.get("maxItems", MAX_ITEMS), max(fewest, cap))
         if most < fewest:
             raise Unsatisfiable(f"No list fits `{path}` in the action schema.")
         return {"type": "array", "items": item, "minItems": fewest, "maxItems": most}
