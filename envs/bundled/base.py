@@ -5,7 +5,7 @@ import tomllib
 import uuid
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -14,9 +14,10 @@ from openenv.core.env_server import Action, Environment, Observation, State, cre
 from openenv.core.env_server.types import EnvironmentMetadata
 from pydantic import Field
 
+from envs.assumptions import Assumption
 from envs.chat import Endpoint
 from envs.connect.pool import MOST_SESSIONS
-from envs.data.table import Split
+from envs.data.splits import Split
 from envs.errors import EnvlabError, Lost
 from envs.seeds import FIRST_HELD_OUT_SEED
 from envs.spec import EnvSpec
@@ -39,6 +40,7 @@ class Data:
     action_type: type[Action] | None = None
     goal: str | None = None
     has_answers: bool = True
+    assumptions: list[Assumption] = field(default_factory=list)  # what was decided in reading the file
 
 
 def read_content(beside: str, name: str) -> dict[str, Any]:

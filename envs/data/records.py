@@ -2,12 +2,16 @@
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
+from envs.assumptions import Assumption
 from envs.errors import EnvlabError
+from envs.tasks import TEST_SPLITS
 
-MOST_ROWS = 200_000
+MAX_ROWS = 200_000
 UNNAMED = "unnamed"  # the title of a first column that has none
 _PLAIN = str.maketrans({"\r": "\n", "\0": None, "\u00a0": " ", "\u202f": " "})
 
@@ -31,15 +35,53 @@ class Row:
 
 @dataclass(frozen=True)
 class Sheet:
-    """`typed` is false where every cell is text, as in CSV. An empty cell is left out of its row."""
+    """A table's rows. An empty cell is left out of its row."""
 
     header: list[str]
     rows: list[Row]
-    typed: bool = True
+    typed: bool = True  # false where every cell is text, as in CSV
+    has_header: bool = True  # false where envlab numbered the columns
     decimal_comma: bool = False  # whether the file's form suggests it
+    dropped: Counter[bool] = field(default_factory=Counter)  # rows counted and not kept, by whether they are held out
+    assumptions: list[Assumption] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """What a reader of files needs to know of the settings."""
+
+    is_header: Callable[[list[str]], bool]  # whether a row holds the names that are wanted
+    encoding: str | None = None
+    limit: int | None = None
+    split_column: str = "split"
+    unconverted: frozenset[str] = frozenset()  # plain names of the columns that stay as they are stored
+
+
+def collect(rows: Iterable[Row], options: ReadOptions) -> tuple[list[Row], Counter[bool]]:
+    """Keeps the first rows of each split and counts the others, so that a long file fits in memory."""
+    capacity = max(options.limit or 0, MAX_ROWS + 1)
+    kept: list[Row] = []
+    seen: Counter[bool] = Counter()
+    split_title = None
+    checked: set[str] = set()
+    for row in rows:
+        for title in row.cells.keys() - checked:
+            checked.add(title)
+            if plain_name(title) == plain_name(options.split_column):
+                split_title = title
+        held_out = split_title is not None and plain_name(row.text(split_title)) in TEST_SPLITS
+        seen[held_out] += 1
+        if seen[held_out] <= capacity:
+            kept.append(row)
+        elif split_title is None or options.limit is None:
+            break
+    return kept, seen - Counter({True: capacity, False: capacity})
 
 
 def tidy(text: str) -> str:
+    """Text without padding, no-break spaces or separate accents."""
+    if text.isascii() and text.isprintable():
+        return text.strip()
     return unicodedata.normalize("NFC", text).replace("\r\n", "\n").translate(_PLAIN).strip()
 
 

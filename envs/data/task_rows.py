@@ -1,72 +1,91 @@
 """`env.tasks` as a table: each row holds the reset arguments of one task."""
 
-import contextlib
-import json
 import re
-import unicodedata
-from typing import Any
+from dataclasses import dataclass
 
-from envs.data.cells import bare_number, read_numbers
-from envs.data.records import Sheet
-from envs.data.table import column, is_held_out, limited, read_table, split_rows
-from envs.spec import EnvSpec
-from envs.tasks import Arguments
+from envs.assumptions import Assumption
+from envs.data.records import DataError, Sheet, plain_name
+from envs.data.splits import describe, is_held_out, limited, split_rows
+from envs.data.table import Column, read_table
+from envs.data.task_cells import Converted, convert
+from envs.spec import EnvSpec, TaskRow
 
-# Among numbers these are a fault to report, and no reason to read the column as text.
-NOT_A_NUMBER = re.compile(r"nan|-?inf(inity)?|#?n/?a|null|#\S+[!?]", re.IGNORECASE)
+FOOTER = re.compile(r"(grand )?totals?:?|sum|```", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Table:
+    sheet: Sheet
+    tasks: list[TaskRow]  # one for each row of the sheet
+    assumptions: list[Assumption]
 
 
 def with_task_rows(spec: EnvSpec) -> EnvSpec:
     """The settings with each table of tasks replaced by its rows."""
-    changes: dict[str, list[Arguments]] = {}
-    if isinstance(spec.eval_tasks, str):
-        changes["eval_tasks"] = _read(spec.eval_tasks, spec)[1]
-    if isinstance(spec.tasks, str):
-        sheet, tasks = _read(spec.tasks, spec)
-        changes["tasks"] = tasks
-        if "split" in sheet.header and any(map(is_held_out, sheet.rows)):
-            split = split_rows(spec.tasks, sheet.rows, tasks.__getitem__)
-            changes["tasks"] = [tasks[number] for number in split.train]
-            changes |= {} if spec.eval_tasks else {"eval_tasks": [tasks[number] for number in split.test]}
-    return spec.model_copy(update=changes)
+    return read_task_rows(spec)[0]
 
 
-def _read(source: str, spec: EnvSpec) -> tuple[Sheet, list[Arguments]]:
+def read_task_rows(spec: EnvSpec) -> tuple[EnvSpec, list[Assumption]]:
+    """The settings with each table of tasks replaced by its rows, and what was assumed in reading them."""
+    sources = {"tasks": spec.tasks, "eval_tasks": spec.eval_tasks}
+    tables = {setting: _read(source, spec) for setting, source in sources.items() if isinstance(source, str)}
+    _require_text_columns(spec, list(tables.values()))
+    changes = {setting: table.tasks for setting, table in tables.items()}
+    assumptions = [each for table in tables.values() for each in table.assumptions]
+    table = tables.get("tasks")
+    if table and "split" in table.sheet.header and any(map(is_held_out, table.sheet.rows)):
+        split = split_rows(str(spec.tasks), table.sheet.rows, table.tasks.__getitem__)
+        changes["tasks"] = [table.tasks[number] for number in split.train]
+        if spec.eval_tasks:
+            detail = f"Not used: the {len(split.test):,} held-out rows of `env.tasks`, since `env.eval_tasks` is set."
+            undo = "Unset `env.eval_tasks`."
+            assumptions.append(Assumption(kind="tasks", subject="held-out tasks", detail=detail, undo=undo))
+        else:
+            changes["eval_tasks"] = [table.tasks[number] for number in split.test]
+            assumptions.append(describe(split))
+    return spec.model_copy(update=changes), list(dict.fromkeys(assumptions))
+
+
+def _read(source: str, spec: EnvSpec) -> _Table:
     if spec.data:
         spec = spec.model_copy(update={"columns": {}, "rows": None})  # They describe the data.
-    mapped = [column(name) for name in spec.columns if name != "split"]
-    sheet = read_table(source, mapped, spec, keep_others=True)
-    sheet = Sheet(sheet.header, limited(sheet.rows, spec.rows), sheet.typed, sheet.decimal_comma)
-    columns = {name: _values(sheet, name) for name in sorted(sheet.header) if name != "split"}
-    return sheet, [
-        {name: values[index] for name, values in columns.items() if values[index] is not None}
-        for index in range(len(sheet.rows))
-    ]
+    mapped = [Column((name,)) for name in spec.columns if name != "split"]
+    sheet = limited(read_table(source, mapped, spec, keep_others=True), spec.rows)
+    columns = {name: _column(sheet, name, spec) for name in sorted(sheet.header) if name != "split"}
+    assumptions = sheet.assumptions + [each.assumption for each in columns.values() if each.assumption]
+    assumptions += _footer(sheet)
+    tasks: list[TaskRow]
+    if not sheet.has_header and list(columns) == ["column_1"]:
+        # A bare list holds ids, which are whole numbers or text.
+        values = zip(columns["column_1"].values, sheet.rows, strict=True)
+        tasks = [value if type(value) in (int, str) else row.text("column_1") for value, row in values]
+    else:
+        tasks = [
+            {name: each.values[index] for name, each in columns.items() if each.values[index] is not None}
+            for index in range(len(sheet.rows))
+        ]
+    return _Table(sheet, tasks, assumptions)
 
 
-def _values(sheet: Sheet, name: str) -> list[Any]:
-    """A column of text becomes numbers, flags or JSON if all of it reads so. An id such as 007 stays text."""
-    cells = [row.cells.get(name) for row in sheet.rows]
-    texts = [cell for cell in cells if cell is not None]
-    if sheet.typed:
-        return cells
-    if all(re.fullmatch(r"-?(0|[1-9]\d{0,30})", text) for text in texts):
-        return [cell and int(cell) for cell in cells]
-    if any(map(_is_number, texts)) and all(_is_number(text) or NOT_A_NUMBER.fullmatch(text) for text in texts):
-        numbers = read_numbers(sheet.rows, name, sheet.decimal_comma)
-        if len(set(numbers)) < len(set(cells)) and all(re.fullmatch(r"\d+\.\d+", text) for text in texts):
-            return cells  # Versions, such as 3.1 and 3.10.
-        whole = all(number == int(number) for number in numbers if number)
-        return [int(number) if whole and number is not None else number for number in numbers]
-    if all(text.lower() in ("true", "false") for text in texts):
-        return [cell and cell.lower() == "true" for cell in cells]
-    if all(text[0] in "[{" for text in texts):
-        with contextlib.suppress(ValueError, RecursionError):
-            return [cell and json.loads(cell) for cell in cells]
-    return cells
+def _column(sheet: Sheet, name: str, spec: EnvSpec) -> Converted:
+    if sheet.typed or plain_name(name) in map(plain_name, spec.text_columns):
+        return Converted([row.cells.get(name) for row in sheet.rows])
+    return convert(sheet, name)
 
 
-def _is_number(text: str) -> bool:
-    """Stricter than for prices: `ABC1`, `1.2.3` and `3 4` are a task's text."""
-    plain = r"[+-]?(0|[1-9]\d*|[1-9]\d{0,2}([., ]\d{3})+)([.,]\d+)?([eE][+-]?\d+)?"
-    return bool(re.fullmatch(plain, unicodedata.normalize("NFKC", text)) and bare_number(text))
+def _footer(sheet: Sheet) -> list[Assumption]:
+    """Points out a last row that looks like a spreadsheet's total."""
+    last = sheet.rows[-1]
+    opening = last.text(next(iter(last.cells), ""))
+    if sheet.typed or not FOOTER.fullmatch(opening):
+        return []
+    detail = f"The last row, {opening!r}, is a task like the others."
+    return [Assumption(kind="tasks", subject=last.place, detail=detail, undo="Remove it, or lower `env.rows`.")]
+
+
+def _require_text_columns(spec: EnvSpec, tables: list[_Table]) -> None:
+    """Refuses a misspelt name, which would leave its column converted."""
+    header = list(dict.fromkeys(name for table in tables for name in table.sheet.header))
+    missing = [name for name in spec.text_columns if plain_name(name) not in map(plain_name, header)]
+    if tables and missing and not spec.data:
+        raise DataError(f"`env.text_columns` names `{missing[0]}`, but the columns are: {', '.join(header)[:300]}.")

@@ -133,7 +133,7 @@ def changed(rows, number, **cells):
         ("trading", table(PRICES[:9], date=lambda day: f"{day:%d/%m/%Y}"), "row 2: .* the day or the month"),
         ("trading", table(changed(PRICES, 3, date=DAYS[0])), "row 5: 2023-01-02 is also in data.csv, row 2"),
         ("trading", table(PRICES[:20]), "has 20 days"),
-        ("triage", table(changed(ISSUES, 2, label="")), "row 4: it has no labels"),
+        ("triage", table([row | {"label": ""} for row in ISSUES]), "row 2: no row has a `label`"),
         ("triage", table([row | {"split": "trian"} for row in ISSUES]), "row 2: `split` is 'trian'"),
         ("triage", "title,label\na,bug\nb, c,docs\n", "row 3: it has more cells"),
         ("triage", 'title,label\na,bug\n"b,docs\nc,bug\n', "row 3: a quote opens and does not close"),

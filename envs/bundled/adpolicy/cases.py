@@ -8,7 +8,8 @@ from typing import Any
 from envs.bundled.adpolicy.models import FIELD_OF
 from envs.bundled.base import Data, read_content, side
 from envs.data.records import Row, plain_name
-from envs.data.table import column, limited, read_table, split_rows
+from envs.data.splits import describe, labelled, limited, split_rows
+from envs.data.table import column, read_table
 from envs.spec import EnvSpec
 
 FAMILIES = ("healthcare", "financial", "multimodal", "targeting")
@@ -62,9 +63,11 @@ def generate(family: str, rng: random.Random, split: str) -> Case:
 
 
 def read_adverts(source: str, spec: EnvSpec) -> Data:
-    rows = limited(read_table(source, COLUMNS, spec).rows, spec.rows)
-    cases = list(map(_own_case, rows))
-    return Data(cases, split_rows(source, rows, lambda number: cases[number].advert))
+    sheet = labelled(read_table(source, COLUMNS, spec), "decision", lambda row: bool(row.text("decision")), spec)
+    sheet = limited(sheet, spec.rows)
+    cases = list(map(_own_case, sheet.rows))
+    split = split_rows(source, sheet.rows, lambda number: cases[number].advert)
+    return Data(cases, split, assumptions=[*sheet.assumptions, describe(split)])
 
 
 def _own_case(row: Row) -> Case:

@@ -9,7 +9,8 @@ from envs.bundled.base import Data
 from envs.bundled.review.changes import Change, Defect
 from envs.bundled.review.models import Kind, Severity
 from envs.data.records import DataError, Row, plain_name
-from envs.data.table import column, limited, read_table, split_rows
+from envs.data.splits import describe, limited, split_rows
+from envs.data.table import column, read_table
 from envs.spec import EnvSpec
 
 COLUMNS = (
@@ -27,15 +28,17 @@ HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+(\d+)(?:,\d+)? @@.*")
 
 
 def read_diffs(source: str, spec: EnvSpec) -> Data:
-    sheet = read_table(source, COLUMNS, spec)
+    sheet = limited(read_table(source, COLUMNS, spec), spec.rows)
     known = bool({"findings", "line"} & set(sheet.header))
     if not (known or spec.judge):
         raise DataError(f"{source} has no `findings` or `line` column, so only a judge can score. Set `env.judge`.")
     by_diff: dict[str, list[Row]] = {}  # A diff with several findings may have a row for each.
-    for row in limited(sheet.rows, spec.rows):
+    for row in sheet.rows:
         by_diff.setdefault(row.text("diff"), []).append(row)
-    rows, changes = [same[0] for same in by_diff.values()], [_change(same, known) for same in by_diff.values()]
-    return Data(changes, split_rows(source, rows, lambda number: changes[number].diff), has_answers=known)
+    first_rows = [same[0] for same in by_diff.values()]
+    changes = [_change(same, known) for same in by_diff.values()]
+    split = split_rows(source, first_rows, lambda number: changes[number].diff)
+    return Data(changes, split, has_answers=known, assumptions=[*sheet.assumptions, describe(split)])
 
 
 def _change(rows: list[Row], known: bool) -> Change:

@@ -6,10 +6,13 @@ import random
 from dataclasses import dataclass
 from typing import Self
 
+from envs.assumptions import Assumption
 from envs.bundled.base import Data
-from envs.data.cells import read_dates, read_numbers
+from envs.data.dates import read_dates
+from envs.data.numbers import read_numbers
 from envs.data.records import DataError, Row
-from envs.data.table import Split, column, is_held_out, read_table
+from envs.data.splits import Split, describe, is_held_out, row_limit
+from envs.data.table import column, read_table
 from envs.spec import EnvSpec
 
 LOOKBACK = 10
@@ -37,6 +40,12 @@ COLUMNS = (
     column("volume vol"),
     column("news sentiment"),
     column("fair_value"),
+)
+ADJUSTED_PRICES = Assumption(
+    kind="column",
+    subject="close",
+    detail="The adjusted close is traded, so that a split of the shares is not paid as a crash.",
+    undo="Set `env.columns.close` to the column to trade.",
 )
 
 
@@ -99,7 +108,9 @@ def read_prices(source: str, spec: EnvSpec) -> Data:
     ]
     days = [Day(_price(row, close), *others) for row, close, *others in zip(rows, *columns, strict=True)]
     held = [is_held_out(row) if "split" in sheet.header else 4 * n >= 3 * len(rows) for n, row in enumerate(rows)]
-    markets, split, start = list[Market](), Split([], []), LOOKBACK
+    markets: list[Market] = []
+    split = Split([], [], marked="split" in sheet.header)
+    start = LOOKBACK
     while (end := start + OWN_DAYS + 1) <= len(days):
         is_test = all(held[start:end])
         if is_test or not any(held[start - LOOKBACK : end]):
@@ -111,7 +122,13 @@ def read_prices(source: str, spec: EnvSpec) -> Data:
             f"{source} has {len(days)} days, {sum(held)} of them held out. Trading needs {LOOKBACK + OWN_DAYS + 1} "
             f"in a row to train on, and {OWN_DAYS + 1} in a row to hold out. Give more days."
         )
-    return Data(markets, split)
+    assumptions = list(sheet.assumptions)
+    if price == "adjusted":
+        assumptions.append(ADJUSTED_PRICES)
+    if len(rows) < len(dated):
+        assumptions.append(row_limit(f"The latest {len(rows):,} of {len(dated):,} days are used."))
+    assumptions.append(describe(split, unmarked="from the last quarter of the days"))
+    return Data(markets, split, assumptions=assumptions)
 
 
 def _price(row: Row, close: float | None) -> float:

@@ -11,7 +11,8 @@ from pydantic import create_model
 from envs.bundled.base import Data
 from envs.bundled.triage.queue import Item
 from envs.data.records import DataError, Row
-from envs.data.table import column, limited, read_table, split_rows
+from envs.data.splits import describe, labelled, limited, split_rows
+from envs.data.table import column, read_table
 from envs.spec import EnvSpec
 
 COLUMNS = (
@@ -23,7 +24,9 @@ MOST_LABELS = 100
 
 
 def read_issues(source: str, spec: EnvSpec) -> Data:
-    rows = limited(read_table(source, COLUMNS, spec).rows, spec.rows)
+    sheet = labelled(read_table(source, COLUMNS, spec), "label", lambda row: bool(_labels(row)), spec)
+    sheet = limited(sheet, spec.rows)
+    rows = sheet.rows
     given = list(map(_label, rows))
     # `Bug` and `bug` are one label, spelled as most rows spell it.
     spellings = {label.casefold(): label for label, _ in reversed(Counter(sorted(given)).most_common())}
@@ -40,7 +43,9 @@ def read_issues(source: str, spec: EnvSpec) -> Data:
     ]
     fields: dict[str, Any] = {"action_type": Literal["label"], "label": Literal[tuple(labels)]}
     action = create_model("LabelAction", __base__=Action, **fields)
-    return Data(queues, split_rows(source, rows, issues.__getitem__), action, "Give each issue its label.")
+    split = split_rows(source, rows, issues.__getitem__)
+    assumptions = [*sheet.assumptions, describe(split)]
+    return Data(queues, split, action, "Give each issue its label.", assumptions=assumptions)
 
 
 def _issue(row: Row) -> str:
@@ -49,14 +54,19 @@ def _issue(row: Row) -> str:
     return text
 
 
-def _label(row: Row) -> str:
+def _labels(row: Row) -> list[Any]:
     """A tracker's export may hold a list of labels, each perhaps an object with a name."""
     given = row.cells.get("label", [])
     if isinstance(given, str):
         given = [name for part in re.split(r"[,;]", given.strip("[]")) if (name := part.strip("'\" "))]
-    names = [
-        each.get("name") if isinstance(each, dict) else each for each in (given if isinstance(given, list) else [given])
-    ]
-    if len(names) != 1 or names[0] is None:
-        raise row.error(f"it has {len(names) or 'no'} labels, and an issue needs one. Mend or remove the row.")
+    listed = given if isinstance(given, list) else [given]
+    return [each.get("name") if isinstance(each, dict) else each for each in listed]
+
+
+def _label(row: Row) -> str:
+    names = _labels(row)
+    if len(names) > 1:
+        raise row.error(f"it has {len(names)} labels, and an issue needs one. Mend or remove the row.")
+    if names[0] is None:
+        raise row.error("its label has no `name`. Mend or remove the row.")
     return " ".join(unicodedata.normalize("NFKC", str(names[0])).split()).removesuffix(".")
