@@ -5,6 +5,7 @@ import json
 import shlex
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -14,6 +15,8 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from envs import bundled
+from envs.data.frames import is_frame, read_frame
+from envs.data.text import decode
 from envs.errors import EnvlabError
 from envs.spec import Section, names_a_table
 from training.presets import preset_settings
@@ -32,6 +35,7 @@ def _fields(section: type[Section], prefix: str = "") -> dict[str, FieldInfo]:
 SETTINGS = _fields(RunSpec)
 # The settings that choose a recipe and a preset, and so the defaults of the others.
 BASIS = ("env.source", "env.data", "env.judge", "preset", "job.flavor")
+TASK_KEYS = ("env.tasks", "env.eval_tasks")
 SECTIONS = {key.partition(".")[0] for key in SETTINGS if "." in key}
 
 
@@ -59,27 +63,33 @@ def _flat(tree: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
+class Typed(str):
+    """Text from the command line or the form, where `null`, numbers and JSON are spelled out."""
+
+
 def make_spec(*layers: Mapping[str, Any]) -> RunSpec:
-    """The defaults, then the environment's recipe, then each layer. Keys are dotted or nested."""
-    given: dict[str, Any] = {}
+    """The defaults, then the environment's recipe, then each layer. Keys are dotted or nested.
+
+    A value stays as given. Text is parsed only if it is `Typed`, or if its setting does not take text.
+    Blank text unsets a setting.
+    """
+    merged: dict[str, Any] = {}
     for layer in layers:
-        given |= _flat(layer)
+        merged |= _flat(layer)
+    given = {key: _value(key, value) for key, value in _with_frames_read(merged).items()}
     source = given.get("env.source", SETTINGS["env.source"].default)
-    values = _flat(
-        bundled.recipe(source.strip() if isinstance(source, str) else "", [key for key in BASIS if given.get(key)])
-    )
+    basis = [key for key in BASIS if given.get(key)]
+    values = _flat(bundled.recipe(source if isinstance(source, str) else "", basis))
     values |= preset_settings(given.get("preset", "auto"), given.get("job.flavor"))
     if given.get("train.credit") == "episode":
         values.pop("prompt.history", None)  # It belongs to the recipe's step credit.
     for key, value in given.items():
-        setting, _, entry = key.rpartition(".")
-        if setting in SETTINGS and dict in kinds(setting):
-            earlier = values.get(setting)
-            values[setting] = {**(earlier if isinstance(earlier, dict) else {}), entry: _entry(setting, value)}
-        elif key in SETTINGS:
-            values[key] = _parse(key, value) if isinstance(value, str) else value
+        if key in SETTINGS:
+            values[key] = value
         else:
-            raise EnvlabError(_unknown(key))
+            setting, _, entry = key.rpartition(".")
+            earlier = values.get(setting)
+            values[setting] = {**(earlier if isinstance(earlier, dict) else {}), entry: value}
     tree: dict[str, Any] = {}
     for key, value in values.items():
         section, _, name = key.rpartition(".")
@@ -88,6 +98,42 @@ def make_spec(*layers: Mapping[str, Any]) -> RunSpec:
         return RunSpec.model_validate(tree)
     except ValidationError as error:
         raise EnvlabError(_explain(error)) from None
+
+
+def _with_frames_read(given: dict[str, Any]) -> dict[str, Any]:
+    """Replaces a DataFrame or a Dataset of tasks with its rows. Its `split` column holds rows out."""
+    frames = {key: read_frame(f"`{key}`", value) for key, value in given.items() if is_frame(value)}
+    if other := next((key for key in frames if key not in TASK_KEYS), None):
+        raise EnvlabError(f"`{other}` cannot be a table in memory. Save it as Parquet or CSV, and give the path.")
+    given = given | {key: frame.rows for key, frame in frames.items()}
+    if (tasks := frames.get("env.tasks")) and tasks.test:
+        if not tasks.train:
+            raise EnvlabError("`env.tasks` leaves no row to train on. Mark some as train in `split`.")
+        given["env.tasks"] = tasks.train
+        given["env.eval_tasks"] = given.get("env.eval_tasks") or tasks.test
+    return given
+
+
+def _value(key: str, value: Any) -> Any:
+    """The value of a setting, or of one entry of a setting that is a table."""
+    table = key.rpartition(".")[0]
+    is_entry = table in SETTINGS and dict in kinds(table)
+    if key not in SETTINGS and not is_entry:
+        raise EnvlabError(_unknown(key))
+    if isinstance(value, Path):
+        return str(value)
+    if not isinstance(value, str):
+        return value
+    if is_entry:
+        return _entry(table, value)
+    if isinstance(value, Typed) or not takes_text(key) or not value.strip():
+        return _parse(key, value)
+    return value.strip() if key == "env.source" else value
+
+
+def takes_text(key: str) -> bool:
+    """Whether any text is a value of the setting as it stands."""
+    return str in kinds(key) and list not in kinds(key)
 
 
 def changed(spec: RunSpec, changes: Mapping[str, Any]) -> RunSpec:
@@ -114,63 +160,94 @@ def _explain(error: ValidationError) -> str:
     return " ".join(problems.values())
 
 
-def _literal(text: Any) -> Any:
+def _literal(text: str) -> Any:
     """Text as JSON or TOML where it is either, else as it stands."""
-    if not isinstance(text, str):
+    for parse in (json.loads, lambda text: tomllib.loads(f"value = {text}")["value"]):
+        with suppress(ValueError, TypeError):
+            value = parse(text)
+            json.dumps(value, allow_nan=False)  # A spec is stored as JSON, which has no date or infinity.
+            return value
+    return str(text)
+
+
+def _entry(setting: str, text: str) -> Any:
+    """Typed text is parsed, though a column called 2024 stays text. Other text stays if the table can hold it."""
+    annotation = SETTINGS[setting].annotation
+    table = next(each for each in (annotation, *get_args(annotation)) if get_origin(each) is dict)
+    entry_type = get_args(table)[1]
+    if entry_type in (Any, str) and not isinstance(text, Typed):
         return text
-    try:
-        return json.loads(text)
-    except ValueError:
-        try:
-            return tomllib.loads(f"value = {text}")["value"]
-        except ValueError:
-            return text
-
-
-def _entry(setting: str, value: Any) -> Any:
-    """Where a table's values are text, a column called 2024 stays text."""
-    parsed = _literal(value)
-    return value if SETTINGS[setting].annotation == dict[str, str] and not isinstance(parsed, str) else parsed
+    parsed = _literal(text)
+    return str(text) if entry_type is str and not isinstance(parsed, str) else parsed
 
 
 def _parse(key: str, text: str) -> Any:
-    """A setting as people type it. A list may be one item a line, or separated by commas."""
-    text, accepted = text.strip(), kinds(key)
+    """A setting as people type it."""
+    text = text.strip()
+    accepted = kinds(key)
+    value = _literal(text)
+    if isinstance(value, str) and not value.strip():
+        text = value = ""
     if NoneType in accepted and text.lower() in ("", "null", "none"):
         return None
-    value = _literal(text)
-    if str in accepted and (list not in accepted or names_a_table(text)):
+    if takes_text(key) or (str in accepted and names_a_table(text)):
         return value if isinstance(value, str) else text
     if list in accepted and not isinstance(value, list):
-        if text.startswith("["):
-            raise EnvlabError(f'`{key}` cannot be {text!r}: write a list as ["a", "b"], or as a, b.')
-        lines = [line.strip().rstrip(",") for line in text.splitlines()]
-        items = [item for line in lines for item in ([line] if line.startswith("{") else line.split(","))]
-        if broken := next((i for i in items if i.startswith("{") and isinstance(_literal(i), str)), None):
-            raise EnvlabError(f"`{key}` has an item that is not JSON: {broken!r}. Give one object a line.")
-        parsed = [(_literal(item.strip()), item.strip()) for item in items if item.strip()]
-        return [value if type(value) in (dict, int, str) else item for value, item in parsed]
+        return _items(key, text)
     return {} if dict in accepted and not text else value
 
 
-def read_assignments(assignments: list[str]) -> dict[str, str]:
+def _items(key: str, text: str) -> list[Any]:
+    """A list with one item a line, or with commas between items."""
+    if text.startswith("["):
+        raise EnvlabError(f'`{key}` cannot be {text!r}: write a list as ["a", "b"], or as a, b.')
+    lines = [line.strip().rstrip(",") for line in text.splitlines()]
+    items = [item.strip() for line in lines for item in ([line] if line.startswith("{") else line.split(","))]
+    kept_types = (dict, int, str) if key in TASK_KEYS else (dict, str)
+    values = []
+    for item in filter(None, items):
+        value = _literal(item)
+        if item.startswith("{") and isinstance(value, str):
+            raise EnvlabError(f"`{key}` has an item that is not JSON: {item!r}. Give one object a line.")
+        values.append(value if type(value) in kept_types else item)
+    return values
+
+
+def as_typed(key: str, value: Any, spelling: str | None = None) -> str:
+    """Text that gives this value when typed: `spelling` if that does, else JSON."""
+    spelling = as_text(value) if spelling is None else spelling
+    with suppress(EnvlabError):
+        if json.dumps(_parse(key, spelling)) == json.dumps(value):
+            return spelling
+    return json.dumps(value, ensure_ascii=False)
+
+
+def read_assignments(assignments: list[str]) -> dict[str, Typed]:
     for assignment in assignments:
         if "=" not in assignment:
             raise EnvlabError(f"`--set {assignment}` needs a value, as in `--set train.steps=100`.")
-    return {key.strip(): value for key, _, value in (each.partition("=") for each in assignments)}
+    return {key.strip(): Typed(value) for key, _, value in (each.partition("=") for each in assignments)}
 
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        data = path.read_bytes()
-        utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-        return tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig").replace("\r\n", "\n").replace("\r", "\n"))
+        text = decode(f"The spec {path}", path.read_bytes())
+        if text.guessed:
+            raise EnvlabError(f"The spec {path} is not UTF-8 text. Save it as UTF-8.")
+        tree = tomllib.loads(text.content)
     except OSError as error:
         raise EnvlabError(f"Cannot read the spec {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise EnvlabError(f"The spec {path} is not UTF-8 text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise EnvlabError(f"The spec {path} is not valid TOML: {error}.") from None
+    if _is_export_of_0_1(tree):
+        return {key: Typed(value) if value == "null" else value for key, value in _flat(tree).items()}
+    return tree
+
+
+def _is_export_of_0_1(tree: dict[str, Any]) -> bool:
+    """envlab 0.1 exported unset text as "null". An export holds every setting, so its version shows."""
+    keys = _flat(tree)
+    return "env.copies" in keys and "job.sync_seconds" in keys and "env.unlabelled" not in keys
 
 
 def _recipe_of(spec: RunSpec) -> dict[str, Any]:
@@ -180,15 +257,21 @@ def _recipe_of(spec: RunSpec) -> dict[str, Any]:
 
 
 def to_toml(spec: RunSpec) -> str:
-    """The whole spec. TOML has no null, so a value that holds one is written as the JSON that `--set` takes."""
+    """The whole spec. A setting that is unset in the recipe too is left out."""
     baseline = _recipe_of(spec)
     tree: dict[str, Any] = {}
     for key, value in flatten(spec).items():
         if value is not None or baseline[key] is not None:
             section, _, name = key.rpartition(".")
-            holds_null = not isinstance(value, str) and "null" in json.dumps(value)
-            (tree.setdefault(section, {}) if section else tree)[name] = json.dumps(value) if holds_null else value
+            (tree.setdefault(section, {}) if section else tree)[name] = _toml_value(key, value)
     return tomli_w.dumps(tree)
+
+
+def _toml_value(key: str, value: Any) -> Any:
+    """TOML has no null. Unset text is written as "", and another value with a null as the JSON that `--set` takes."""
+    if takes_text(key):
+        return value or ""
+    return json.dumps(value) if not isinstance(value, str) and "null" in json.dumps(value) else value
 
 
 def as_text(value: Any) -> str:
@@ -203,7 +286,7 @@ def overrides(spec: RunSpec) -> dict[str, Any]:
 
 def command(spec: RunSpec, policy: str | None = None) -> str:
     """The command line that starts the same run."""
-    sets = [word for key, value in overrides(spec).items() for word in ("--set", f"{key}={as_text(value)}")]
+    sets = [word for key, value in overrides(spec).items() for word in ("--set", f"{key}={as_typed(key, value)}")]
     verb = ["eval", "--policy", policy] if policy else ["train"]
     return shlex.join(["envlab", *verb, "--env", spec.env.source, *sets])
 

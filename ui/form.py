@@ -12,7 +12,7 @@ from envs import bundled
 from envs.errors import EnvlabError
 from envs.spec import BASIC
 from training.runs.home import open_run
-from training.settings import BASIS, SETTINGS, as_text, choices, flatten, kinds, make_spec, overrides
+from training.settings import BASIS, SETTINGS, Typed, as_text, as_typed, choices, flatten, kinds, make_spec, overrides
 from training.spec import RunSpec
 from ui import access
 
@@ -34,6 +34,7 @@ ADVANCED_GROUPS = {
     for title, sections in TITLES.items()
 }
 MULTILINE_KEYS = ("prompt.goal", "prompt.system", "prompt.template")
+PROSE_KEYS = (*MULTILINE_KEYS, "name")  # Their fields hold the text itself, even if that is None or is in quotes.
 AUTOMATIC = "automatic"
 
 
@@ -47,9 +48,22 @@ def _options(key: str) -> list[str]:
 def _shown(key: str, value: Any) -> Any:
     if kinds(key) in ([bool], [int], [float]):
         return value
-    if value in (None, [], {}):
+    if value is None:
         return AUTOMATIC if _options(key) else ""
-    return "\n".join(map(as_text, value)) if isinstance(value, list) else as_text(value)
+    if key in PROSE_KEYS:
+        return value
+    if isinstance(value, list):
+        return as_typed(key, value, "\n".join(map(as_text, value)))
+    return as_typed(key, value, "" if value == {} else None)
+
+
+def _entered(key: str, value: Any) -> Any:
+    """A field's value as `make_spec` takes it."""
+    if value == AUTOMATIC and _options(key):
+        return None
+    if not isinstance(value, str) or key in PROSE_KEYS:
+        return value
+    return Typed(value)
 
 
 def shown_values(spec: RunSpec) -> list[Any]:
@@ -60,7 +74,7 @@ def shown_values(spec: RunSpec) -> list[Any]:
 def _recipe(basis: str) -> list[Any]:
     """What the form shows before any edit. `basis` holds, as JSON, the settings that choose the defaults."""
     try:
-        given = {key: json.loads(basis)[key] for key in BASIS}
+        given = {key: _entered(key, json.loads(basis)[key]) for key in BASIS}
     except (ValueError, TypeError, KeyError):
         raise EnvlabError("This page is out of date. Reload it.") from None
     source = given[SOURCE] if given[SOURCE] in bundled.NAMES else "any other"
@@ -78,7 +92,7 @@ def _basis(settings: dict[str, Any]) -> str:
 def edits(source: str, loaded_for: str, *values: Any) -> dict[str, Any]:
     """Only what the user changed counts, so one environment's recipe never reaches another."""
     changed = {
-        key: None if value == AUTOMATIC and _options(key) else value
+        key: _entered(key, value)
         for key, value, unchanged in zip(KEYS, values, _recipe(loaded_for), strict=True)
         if (value if value is not None else "") != unchanged
     }
