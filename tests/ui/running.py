@@ -14,15 +14,16 @@ from tests.servers.running import until
 
 
 class Dashboard:
-    def __init__(self, home, variables=None, folder=Path(__file__).parents[2]):
+    def __init__(self, home, variables=None, folder=Path(__file__).parents[2], prefix=()):
         self.port, self.log_path, self.folder = free_port(), home.with_name(f"{home.name}.log"), folder
         self.url = f"http://127.0.0.1:{self.port}/"
         own = {"ENVLAB_HOME": str(home), "GRADIO_SERVER_PORT": str(self.port), "GRADIO_SERVER_NAME": "127.0.0.1"}
+        self.prefix = prefix  # a command that runs the dashboard's own
         self.variables = os.environ | own | (variables or {})
 
     def __enter__(self):
         with self.log_path.open("a") as log:
-            command = [sys.executable, "app.py"]
+            command = [*self.prefix, sys.executable, "app.py"]
             self.process = subprocess.Popen(command, cwd=self.folder, env=self.variables, stdout=log, stderr=log)
         try:
             until(self._answers)

@@ -1,5 +1,6 @@
 """`run.db`: its tables, its format version, and the queries over logged episodes."""
 
+import os
 import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator
@@ -93,14 +94,26 @@ def create(path: Path) -> None:
 
 
 def _open(path: Path, locking: str = "NORMAL") -> sqlite3.Connection:
-    """On a full disk, SQLite cannot make the file in which connections share the log's index. One alone needs none."""
-    connection = sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", uri=True, timeout=30)
+    """Opens the database, even where SQLite cannot make the file in which connections share the log's index.
+
+    On a full disk, one connection alone needs no such file. In a read-only folder, a database without a log is whole.
+    """
+    path = path.resolve()
+    is_writable = os.access(path.parent, os.W_OK)
+    if not is_writable and not path.with_name(f"{path.name}-wal").exists():
+        return sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)
+    connection = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=30)
     try:
         connection.executescript(f"PRAGMA locking_mode = {locking}; PRAGMA synchronous = NORMAL; PRAGMA user_version;")
     except sqlite3.DatabaseError as error:
         connection.close()
         if locking == "NORMAL" and error.sqlite_errorname.startswith("SQLITE_IOERR_SHM"):
             return _open(path, "EXCLUSIVE")
+        if not is_writable and error.sqlite_errorname.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
+            # The log was copied without its index. A connection that takes no locks builds one in memory.
+            connection = sqlite3.connect(f"{path.as_uri()}?mode=ro&vfs=unix-none", uri=True)
+            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+            return connection
         raise
     return connection
 
@@ -116,6 +129,10 @@ def transaction(path: Path) -> Iterator[sqlite3.Connection]:
             with connection:
                 yield connection
     except sqlite3.DatabaseError as error:
+        if getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY":
+            raise EnvlabError(
+                f"The run {run} is read-only. To change it, copy {path.parent} to a home that is not."
+            ) from error
         raise DamagedRun(f"Cannot use the run {run}: {error} ({path}).") from error
 
 

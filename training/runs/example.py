@@ -1,8 +1,10 @@
 """One real recorded run, shipped as text, so that a first visit is never empty."""
 
+import atexit
 import json
 import shutil
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -26,12 +28,32 @@ def open_example(home: Path) -> RunStore:
     """Loads the recording into a store of its own, out of the way of the user's runs."""
     text = (RECORDING / "run.json").read_text("utf-8")
     shelf = home / f".example-{derive(text):x}"
-    shelf.mkdir(parents=True, exist_ok=True)
-    with FileLock(shelf / "lock"):
-        if not (shelf / EXAMPLE_ID).exists():
-            with tempfile.TemporaryDirectory(dir=shelf) as scratch:
-                _load(json.loads(text), Path(scratch) / EXAMPLE_ID).folder.rename(shelf / EXAMPLE_ID)
-    return RunStore(shelf / EXAMPLE_ID)
+    try:
+        return _open_in(shelf, text)
+    except OSError:
+        return _open_in(_temporary_shelf(), text)  # The home is read-only.
+
+
+def _open_in(shelf: Path, text: str) -> RunStore:
+    folder = shelf / EXAMPLE_ID
+    if not folder.exists():
+        shelf.mkdir(parents=True, exist_ok=True)
+        with FileLock(shelf / "lock"), tempfile.TemporaryDirectory(dir=shelf) as scratch:
+            if not folder.exists():
+                _load(json.loads(text), Path(scratch) / EXAMPLE_ID).folder.rename(folder)
+    return RunStore(folder)
+
+
+def is_temporary(store: RunStore, home: Path) -> bool:
+    """Whether this is the example of a read-only home, whose folder goes when the process ends."""
+    return store.id == EXAMPLE_ID and not store.folder.is_relative_to(home)
+
+
+@cache
+def _temporary_shelf() -> Path:
+    shelf = tempfile.mkdtemp(prefix="envlab-example-")
+    atexit.register(shutil.rmtree, shelf, ignore_errors=True)
+    return Path(shelf)
 
 
 def _load(recorded: dict[str, Any], folder: Path) -> RunStore:

@@ -1,6 +1,7 @@
 """A run as files to hand on: an offline report, pictures, tables and its spec."""
 
 import csv
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,8 @@ from envs.errors import EnvlabError
 from envs.records import Turn
 from training.display import charts, pages
 from training.evaluation.steps import Step
-from training.runs.home import open_run
+from training.runs.example import is_temporary
+from training.runs.home import home, open_run
 from training.runs.store import RunStore
 from training.settings import as_text, command, flatten, to_toml
 from training.sharing.script import script
@@ -146,6 +148,8 @@ def export(run_id: str, kind: str = "report", out: Path | str | None = None) -> 
     if kind not in FORMATS:
         raise EnvlabError(f"A run cannot be exported as `{kind}`. The formats are: {', '.join(FORMATS)}.")
     store = open_run(run_id)
+    if not out and (is_temporary(store, home()) or not os.access(store.folder, os.W_OK)):
+        raise EnvlabError(f"{home()} is read-only, so the run has no room for exports. Give a path with `--out`.")
     target = Path(out) if out else store.folder / "exports"
     first, *others = FORMATS[kind]
     is_file = target.suffix == Path(first).suffix and not target.is_dir()
