@@ -139,6 +139,7 @@ def test_without_the_page_a_visitor_can_do_no_more(space, serve, tmp_path):
         "resume",
         "rename",
         "clone",
+        "ask_to_delete",
         "delete",
         "run_probe",
         "restart",
@@ -159,7 +160,7 @@ def test_without_the_page_a_visitor_can_do_no_more(space, serve, tmp_path):
         assert "Only the owner can load" in visitor.call("one_turn", {"Let a policy play": policy})
     assert "not the password" in visitor.call("sign_in", {"Owner's password": "guess"})
     visitor.call("arrive", {0: "", 1: "", 2: f"{2**40}.forged"})
-    assert "Only the owner can" in visitor.call("delete", {"Run": RUN})
+    assert "Only the owner can" in visitor.call("delete", {0: RUN})
 
     with pytest.raises(httpx.HTTPStatusError, match="403"):
         visitor.call("preview", {"name": {"path": url, "meta": {"_type": "gradio.FileData"}}})

@@ -12,10 +12,11 @@ import gradio as gr
 import training
 from envs.errors import EnvlabError
 from training.runs import launch
+from training.runs.example import EXAMPLE_ID
 from training.runs.home import open_run, stores
 from training.settings import command
 from ui import access, form, games
-from ui.page import Page, pick_run
+from ui.page import Page, pick_run, run_label
 from ui.panels import listen, message, panel, render, wire
 
 LIVE_SCRIPT = """
@@ -24,6 +25,7 @@ envlabLive.join(%r, envlab.attach(element.firstElementChild, (picked) => trigger
 DOUBLE_CLICK_SECONDS = 3
 MOST_DEMOS = 5
 _one_demo = threading.Lock()
+_one_deletion = threading.Lock()
 
 
 def preview(*values: Any) -> str:
@@ -96,8 +98,18 @@ def clone(run_id: str | None) -> list[Any]:
     return form.filled_with(open_run(run_id or "").spec())
 
 
-def delete(run_id: str | None) -> Any:
-    launch.delete(run_id or "")
+def ask_to_delete(run_id: str | None) -> tuple[str, str, Any]:
+    """Binds the confirmation to this run, and names it."""
+    store = open_run(run_id or "")
+    question = message(f"Delete {run_label(store)}, with its adapter and episodes?", "warn")
+    return store.id, question, gr.update(visible=True)
+
+
+def delete(run_id: str) -> Any:
+    """Deletes the run that the confirmation names. The second half of a double click finds it gone."""
+    with _one_deletion:
+        if run_id in (EXAMPLE_ID, *(store.id for store in stores())):
+            launch.delete(run_id)
     return pick_run()
 
 
@@ -127,9 +139,12 @@ def build(page: Page) -> gr.HTML:
                     relabel = gr.Button("Rename", min_width=80)
                     copy = gr.Button("Clone", min_width=80)
                     remove = gr.Button("Delete", min_width=80)
-                with gr.Row(visible=False) as asking:
-                    confirm = gr.Button("Delete it for good", variant="stop", min_width=80)
-                    keep = gr.Button("Keep it", min_width=80)
+                to_delete = gr.Textbox(visible="hidden")
+                with gr.Column(visible=False) as asking:
+                    question = panel(elem_id="delete-question")
+                    with gr.Row():
+                        confirm = gr.Button("Delete it for good", variant="stop", min_width=80)
+                        keep = gr.Button("Keep it", min_width=80)
         with gr.Column(scale=4, min_width=320, elem_id="progress"):
             charts = _live_panel("charts")
             _live_panel("log")
@@ -141,9 +156,9 @@ def build(page: Page) -> gr.HTML:
     wire([again.click], resume, [page.run, *inputs], [], notice, owner="resume a run")
     wire([relabel.click, name.submit], rename, [page.run, name], [page.run], notice, owner="rename a run")
     wire([copy.click], clone, [page.run], inputs, notice, owner="clone a run")
-    wire([confirm.click], delete, [page.run], [page.run], notice, owner="delete a run")
+    wire([remove.click], ask_to_delete, [page.run], [to_delete, question, asking], notice, owner="delete a run")
+    wire([confirm.click], delete, [to_delete], [page.run], notice, owner="delete a run")
     page.owners_only.extend([name, relabel, copy, remove])
-    listen([remove.click], lambda: gr.update(visible=True), [], [asking])
     listen([keep.click, confirm.click, page.run.change], lambda: gr.update(visible=False), [], [asking])
     changes = [page.blocks.load, *(field.change for field in inputs)]
     listen(changes, preview, inputs, [equivalent], trigger_mode="always_last")
