@@ -84,9 +84,8 @@ def _is_one_column(head: list[Record], first_wide: Record) -> bool:
     top = head[0]
     if len(top.cells) > 1 or head[1].number > top.number + 1 or not _holds_names(top):
         return False
-    is_prose = any(cell.startswith(" ") for cell in first_wide.cells) and not any(
-        map(_is_column_word, first_wide.filled)
-    )
+    cells = first_wide.filled
+    is_prose = any(" " in cell for cell in cells) and not any(map(_is_column_word, cells))
     return not _holds_names(first_wide) or (is_prose and _is_column_word(top.filled[0]))
 
 
