@@ -7,6 +7,7 @@ PART = r"(?:action|command|tool|move|operation|verb|option|choice|argument|param
 COMPLAINT = re.compile(
     r"\b(?:invalid|illegal|unrecogni[sz]ed|unsupported|malformed|disallowed)\b"
     rf"|\b(?:unknown|unexpected|bad|missing|no such)\s+(?:\w+\s+)?{PART}\b"
+    r"|^no such\b"
     r"|(?:^|[:.!]\s+)(?:unknown|no such)\s+\w+(?:\s+\w+)?\s*[:'\"`]"
     r"|(?:\bnot|n't)\s+(?:an?\s+)?(?:allowed|permitted|valid|legal|supported|recogni[sz]ed|understood)\b"
     r"|\bmust\s+(?:be|provide|specify|include|contain)\b"

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -79,7 +80,8 @@ def _new_part(value: Any, old: Any) -> Any:
     """The value without a long start that it shares with the `old` one, as a growing history does."""
     if isinstance(value, str) and isinstance(old, str):
         start = _start_of_new_text(value.strip(), old.strip())
-        return AS_BEFORE + value.strip()[start:].lstrip("\n") if start > LONG_CHARS else value
+        new = re.sub(r"\A\s*\n", "", value.strip()[start:])  # Its first line keeps its indent.
+        return AS_BEFORE + new if start > LONG_CHARS else value
     if isinstance(value, list) and isinstance(old, list) and len(as_text(old)) > LONG_CHARS:
         kept = len(old)
         if value[:kept] == old:

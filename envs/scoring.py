@@ -80,9 +80,9 @@ class Floors:
         return Floors(turn, worst[Rank.FINISHED], worst[Rank.CUT_SHORT])
 
     def uncapped(self, episode: Episode, spec: RewardSpec) -> float:
-        # The sum of a finished episode is the environment's own return, and stays so.
-        is_whole_return = spec.reduce == "sum" and episode.end_reason == "done"
-        return earned(episode, spec, 0.0 if is_whole_return else self.invalid_turn)
+        # An invalid turn adds nothing to a sum, unless it used up a turn that would have had a cost.
+        is_free = spec.reduce == "sum" and (episode.end_reason == "done" or rank(episode, spec) is Rank.ABANDONED)
+        return earned(episode, spec, 0.0 if is_free else self.invalid_turn)
 
     def cap(self, level: Rank) -> float:
         if level is Rank.FINISHED:

@@ -15,7 +15,7 @@ SHOW_IT = "List a field in `prompt.fields` or `prompt.template` to show it."
 
 def assumptions(exam: Exam) -> list[Assumption]:
     """Plays nothing: it reads only the episodes that the checks have played."""
-    found = list(exam.environment.assumptions)
+    found = [*exam.environment.assumptions, *exam.environment.actions.assumptions()]
     if sample := vars(exam).get("sample"):
         found += [*_hidden_fields(exam, sample), *_noise(exam), *_limits(exam, sample), *_rewards(exam)]
     return found

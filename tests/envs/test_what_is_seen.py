@@ -37,7 +37,7 @@ def accounts(quiz):
 
 def test_what_is_withheld_is_listed_and_naming_it_shows_it(serve, connected):
     url = serve(socket(show=accounts)).url
-    assert set(play_held_out(connected(url), count=1)[0].final_observation) == {"word", "shelf", "turn"}
+    assert set(play_held_out(connected(url, sessions=1), count=1)[0].final_observation) == {"word", "shelf", "turn"}
     assumed = check(make_spec({"env.source": url})).model_dump(mode="json")["assumptions"]
     hidden = [each for each in assumed if each["kind"] == "field"]
     assert [each["subject"] for each in hidden] == ["episode_id, metadata", "last_reward"]

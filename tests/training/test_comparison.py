@@ -172,6 +172,7 @@ def steps(*stretches):
         (steps({}, {"tied_share": 1.0, "reward": 0.25, "entropy": 0.0, "actions": {"a": 1.0}}), "collapsed"),
         (steps({"unparsed_share": 0.9}), "invalid_actions"),
         (steps({"complaint_share": 0.9}), "complaints"),
+        (steps({"closed_share": 0.5}), "closed_by_budget"),
         (steps({"cut_off_share": 0.5}), "cut_off"),
         (steps({"shaping": -0.3}, {"shaping": 0.0, "reward": 0.2}), "shaping"),
         (steps({"logprob_gap": 2.0}), "logprob_gap"),

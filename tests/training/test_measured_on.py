@@ -126,7 +126,7 @@ def test_the_released_run_is_prompted_as_it_was_trained_and_pairs_with_a_new_one
     shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", home / "released")
     store = open_run("released")
     spec = store.spec()
-    fresh = quick(spec.env.source, {"eval.episodes": spec.eval.episodes})
+    fresh = quick(spec.env.source, {"eval.episodes": spec.eval.episodes, "env.max_turns": spec.env.max_turns})
     report = training.compare("released:before", fresh.id)
     assert report.paired and report.verdict is not None
     assert not any("prompt" in caution for caution in report.cautions)

@@ -83,6 +83,13 @@ def _shares(recent: Sequence[Step]) -> Iterator[Diagnosis]:
             evidence=f"{share:.0%} of turns {lately} ran out of tokens.",
             fix="Raise `actions.max_tokens` or `prompt.max_tokens`, or show fewer `prompt.fields`.",
         )
+    if (share := _mean(recent, "closed_share")) > 0.1:
+        yield Diagnosis(
+            id="closed_by_budget",
+            title="Strings are closed before the model has finished",
+            evidence=f"In {share:.0%} of turns {lately}, a string or the action used up its tokens and was closed.",
+            fix="If the task needs longer text, raise `actions.string_tokens` and `actions.max_tokens`.",
+        )
     if (gap := _mean(recent, "logprob_gap")) > MOST_GAP:
         yield Diagnosis(
             id="logprob_gap",

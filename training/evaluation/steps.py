@@ -23,6 +23,7 @@ class Step(BaseModel):
     tied_share: float | None = None
     tied_reward: float | None = None
     cut_off_share: float = 0.0
+    closed_share: float = 0.0  # turns in which a budget of tokens closed a string or the action
     unparsed_share: float = 0.0
     complaint_share: float = 0.0  # turns that the environment took, but complained of in its observation
     lost_share: float = 0.0
@@ -80,6 +81,7 @@ def summarise(step: int, episodes: list[Episode], rewards: list[float | None], a
         tied_share=len(tied) / len(groups) if groups else None,
         tied_reward=statistics.fmean(tied) if tied else None,
         cut_off_share=(faults["cut_off"] + full) / max(len(turns) + full, 1),
+        closed_share=sum(turn.closed_by_budget for turn in turns) / count,
         complaint_share=sum(line is not None for episode in episodes for line in complaints(episode)) / count,
         finished_share=sum(episode.end_reason == "done" for episode in episodes) / len(episodes),
         unparsed_share=sum(turn.error is not None and turn.fault != "cut_off" for turn in turns) / count,

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from envs.health.report import Health
 from envs.noise import Noise
+from envs.schema.guess import Guess
 from training.evaluation.diagnoses import Diagnosis
 from training.evaluation.report import Report
 from training.evaluation.steps import Step
@@ -46,6 +47,7 @@ class State(BaseModel):
     seconds: dict[str, float] = {}
     seeded: bool = True
     noise: Noise = Noise()
+    guesses: dict[str, Guess] | None = None  # the choices that action fields were limited to
     tasks_digest: str | None = None
     cautions: list[str] = []  # for every report that this run is a side of
     horizon: int | None = None

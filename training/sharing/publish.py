@@ -63,7 +63,7 @@ def publish(run_id: str, repo: str, public: bool = False) -> str:
 
 def _how_to_play(store: RunStore) -> dict[str, Any]:
     spec, first = store.spec(), next(store.episodes(EpisodeFilter(phase="after"))).first_observation
-    actions = ActionSpace(store.action_schema() or {}, spec.actions, first)
+    actions = ActionSpace(store.action_schema() or {}, spec.actions, first, store.state().guesses)
     form, options, opening = make_format(actions), dict(spec.prompt.template_options), []
     if form.toolbox:
         from training.actions.template import ChatTemplate
