@@ -10,12 +10,16 @@ from urllib.parse import urlsplit
 
 from envs import bundled
 from envs.errors import Asleep, EnvlabError, Unreachable
+from envs.spec import TABLE_ENDINGS
 
 SPACE_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/spaces/([\w.-]+/[\w.-]+)(?:[/?#].*)?")
 SPACE_ID = re.compile(r"[\w-]+/[\w.-]+")
 PAGES = re.compile(r"/(web(/.*)?|docs|redoc|ws|mcp|health|schema|metadata|reset|step|state|openapi\.json)$")
 LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "::")
 STOPPED_STAGES = ("PAUSED", "RUNTIME_ERROR", "BUILD_ERROR", "CONFIG_ERROR", "NO_APP_FILE")
+DATA_ENDINGS = (*TABLE_ENDINGS, ".txt", ".xlsx", ".xls")
+CODE_ENDINGS = (".py", ".ipynb")
+FILE_ENDINGS = (*DATA_ENDINGS, *CODE_ENDINGS, ".toml", ".yaml", ".yml")
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,7 @@ def read_source(text: str) -> Source:
         return Source("space", page[1])
     if text and os.path.isdir(folder):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
         return Source("folder", str(Path(folder).resolve()))
+    _refuse_file(text)
     if text.startswith(("/", ".", "~")):
         raise EnvlabError(f"There is no folder {text}. Give the folder that holds the server.")
     host = text.partition("/")[0]
@@ -60,6 +65,27 @@ def read_source(text: str) -> Source:
         f"`{text}` is not an environment. {f'Did you mean `{nearest[0]}`? ' if nearest else ''}"
         f"Give a bundled name ({', '.join(bundled.NAMES)}), a URL, a Space as owner/name, or a folder."
     )
+
+
+def _refuse_file(text: str) -> None:
+    """Raises if the text names a file, existing or not. `qa.csv` would otherwise be looked up as a host."""
+    path = re.sub(r"(?<=\.py):\w+$", "", text)
+    name = path.lower()
+    exists = os.path.isfile(os.path.expanduser(path))  # noqa: PTH111, PTH113 - as in read_source
+    is_address = "://" in text or PAGES.search(text)
+    if not exists and (is_address or not name.endswith(FILE_ENDINGS)):
+        return
+    if name.endswith(DATA_ENDINGS):
+        advice = "Name an environment, and give a table as its `env.tasks`, or as a bundled one's `env.data`."
+    elif name.endswith(CODE_ENDINGS):
+        advice = "Give the folder that holds the server, or start the server and give its URL."
+    elif name.endswith(".toml"):
+        advice = "Give the environment that its `env.source` names, or the folder that holds the server."
+    else:
+        advice = "Give the folder that holds the server, a bundled name, a URL, or a Space as owner/name."
+    if exists:
+        raise EnvlabError(f"{path} is a file, not an environment. {advice}")
+    raise EnvlabError(f"There is no file {path}, and a file is not an environment. {advice}")
 
 
 def _url(text: str) -> str:
