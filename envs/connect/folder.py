@@ -10,31 +10,58 @@ import threading
 import time
 from pathlib import Path
 
-import yaml
-
 from envs.connect.address import Address
 from envs.connect.lease import scratch_folder
+from envs.connect.manifest import folder_manifest
 from envs.errors import Unreachable
 from envs.ports import free_port
 from envs.secrets import without_secrets
 from envs.seeds import derive
 
 APP_FILES = ("server/app.py", "app.py", "server/main.py", "main.py", "server.py")
+PACKAGE_DEPTHS = ("src", "src/*", "src/*/*")
 START_SECONDS = 120
 _shared: dict[tuple[Path, str | None], "FolderServer"] = {}
 
 
 def find_app(folder: Path) -> str:
     """The server as `module:attribute`: the one that `openenv.yaml` names, else one in a usual place."""
-    try:
-        named = yaml.safe_load((folder / "openenv.yaml").read_text("utf-8-sig"))["app"]
-    except (OSError, ValueError, TypeError, KeyError, yaml.YAMLError):
-        named = None
+    named = folder_manifest(folder).get("app")
     if isinstance(named, str) and re.fullmatch(r"[\w.]+:\w+", named):
-        return named
-    if found := next((name for name in APP_FILES if (folder / name).is_file()), None):
-        return f"{found.removesuffix('.py').replace('/', '.')}:app"
-    raise Unreachable(f"{folder} holds no server: no `app` in openenv.yaml, and none of {', '.join(APP_FILES)}.")
+        module, attribute = named.split(":")
+        file = module.replace(".", "/") + ".py"
+        if not (folder / file).is_file():
+            module = _module_in_src(folder, file) or module
+        return f"{module}:{attribute}"
+    for file in APP_FILES:
+        if (folder / file).is_file():
+            return f"{_module_name(Path(file))}:app"
+    for file in APP_FILES:
+        if found := _module_in_src(folder, file):
+            return f"{found}:app"
+    raise Unreachable(
+        f"{folder} holds no server: none of {', '.join(APP_FILES)} is there or in a package under src/. "
+        "Name it in openenv.yaml, as `app: module:attribute`."
+    )
+
+
+def _module_in_src(folder: Path, file: str) -> str | None:
+    """The import name of the shallowest such file under `src/`."""
+    for depth in PACKAGE_DEPTHS:
+        paths = sorted(path.relative_to(folder) for path in folder.glob(f"{depth}/{file}"))
+        if len(paths) > 1:
+            raise Unreachable(
+                f"{folder} holds several servers: {', '.join(map(str, paths))}. "
+                "Name one in openenv.yaml, as `app: module:attribute`."
+            )
+        if paths:
+            src_is_package = (folder / "src" / "__init__.py").exists()
+            return _module_name(paths[0] if src_is_package else paths[0].relative_to("src"))
+    return None
+
+
+def _module_name(path: Path) -> str:
+    return ".".join(path.with_suffix("").parts)
 
 
 def interpreter(name: str) -> str:

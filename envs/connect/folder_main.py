@@ -15,9 +15,13 @@ def exit_with_parent(pipe: int) -> None:
 
 
 def load(folder: Path, module: str) -> Any:
-    """Servers are written to be imported from inside their folder, or as a package from above it."""
+    """Servers are written to be imported from inside their folder, from `src/`, or as a package from above."""
+    sys.path.insert(0, str(folder / "src"))
     sys.path.insert(0, str(folder))
     sys.path.append(str(folder.parent))
+    for above in (folder.parent, folder.parent.parent):
+        if above.name == "src":
+            sys.path += [str(above), str(above.parent)]
     if module.startswith(f"{folder.parent.name}.{folder.name}."):
         sys.path.insert(0, str(folder.parent.parent))
     try:
