@@ -1,82 +1,197 @@
-"""Finds, by real resets, how a server wants to be told the seed and the task."""
+"""Finds a server's tasks: goes through the places that may list them, until real resets confirm one."""
 
-from collections.abc import Callable
+import contextlib
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
-from envs.connect.documents import TASK_ARGUMENTS, Documents, FoundTask
-from envs.connect.session import Session
-from envs.errors import Rejected
-from envs.observation import fingerprint
+from envs.assumptions import Assumption
+from envs.connect import listings
+from envs.connect.documents import SESSION_KEYS, Documents
+from envs.connect.effects import UNKNOWN_ID, measure_seed
+from envs.connect.listings import TASK_WORD, FoundTask, Listing, ListingFailed
+from envs.connect.probe import Probe
+from envs.connect.selection import Selection, Selector
+from envs.connect.splits import catalogue_of
+from envs.connect.task_assumptions import Evidence, server_assumptions
+from envs.errors import Lost, Rejected
+from envs.observation import leaves
 from envs.records import Reply, canonical
 from envs.spec import EnvSpec
-from envs.tasks import TEST_SPLITS, Arguments, Catalogue, Tasks
+from envs.tasks import Arguments, Catalogue, Tasks
 
-Naming = Callable[[FoundTask], Arguments]
-MOST_SKIPPED_RESETS = 5
+MAX_SKIPPED_RESETS = 5
+LISTING_TOOLS = ("list_tasks", "get_tasks", "list_scenarios")
 
 
-def find_tasks(session: Session, documents: Documents, found: list[FoundTask], spec: EnvSpec) -> tuple[Tasks, Reply]:
-    """The tasks, and a first observation. Leaves the session at the start of an episode."""
-    given = [FoundTask({"id": row}) for row in (*spec.tasks, *spec.eval_tasks) if not isinstance(row, dict)]
-    examples = given + [task for task in found if task.id not in [each.id for each in given]][:3]
-    declared = [name for name in documents.reset_arguments() if name not in ("seed", "episode_id", "session_id")]
-    in_rows = [name for task in found[:1] for name in task.row if name in TASK_ARGUMENTS]
-    likely = sorted(declared, key=lambda name: name not in TASK_ARGUMENTS)
-    names = [spec.task_argument] if spec.task_argument else list(dict.fromkeys([*likely, *in_rows, *TASK_ARGUMENTS]))
-    namings: list[tuple[str, Naming]] = [(name, _by_id(name)) for name in names]
-    if not given and not spec.task_argument and found:
-        by_index = [(names[0], _by_index)] if found[0].index is not None else []
-        whole_row = [(names[0], lambda task: task.row)]
-        namings = [*(namings if found[0].id is not None else []), *by_index, *whole_row]
-    refusal: Rejected | None = None
-    for takes_seed in (True, False):
-        seed = {"seed": 0} if takes_seed else {}
-        argument, naming = _best_naming(session, namings, examples[:3], seed)
-        tasks = Tasks(_catalogue(found, naming, argument), spec, takes_seed)
+@dataclass(frozen=True)
+class FoundTasks:
+    tasks: Tasks
+    first: Reply
+    assumptions: list[Assumption]
+
+
+class TaskSearch:
+    def __init__(
+        self, probe: Probe, documents: Documents, manifest: Callable[[], dict[str, Any]], spec: EnvSpec
+    ) -> None:
+        """Resets once. `opening` is None if the server refuses, as one does that needs to be told a task."""
+        self.probe = probe
+        self.documents = documents
+        self.manifest = manifest
+        self.spec = spec
+        self.opening = self._open()
+        self.tool_names: list[str] = []
+        self.evidence = Evidence()
+        # What the server shows when it is told no task.
+        self.defaults = {} if self.opening is None else {"reset": self.opening.raw}
+
+    def run(self) -> FoundTasks:
+        """Leaves the probe's session at the start of an episode."""
+        if self.opening is not None and not self.spec.tasks:
+            self.defaults["state"] = self.probe.state() or {}
+        refusals = []
+        # A server that refused the opening may yet take a seed, once it is told a task.
+        seeds: list[Arguments] = [{"seed": 0}, {}] if self.probe.seed else [{}]
+        for seed in seeds:
+            self.probe.seed = seed
+            try:
+                return self._find()
+            except Rejected as error:
+                refusals.append(error)
+        raise Rejected(f"{refusals[0]} Check `env.tasks` and `env.task_argument`.")
+
+    def _open(self) -> Reply | None:
+        row = self.spec.tasks[0] if self.spec.tasks else {}
+        if not isinstance(row, dict):
+            row = {self.spec.task_argument: row} if self.spec.task_argument else {}
+        for seed in ({"seed": 0}, {}):
+            with contextlib.suppress(Rejected):
+                opening = self.probe.session.reset(seed | row)
+                self.probe.seed = seed
+                return opening
+        return None
+
+    def _find(self) -> FoundTasks:
+        self.evidence = Evidence()
+        selector = self._selector()
+        found = self._search(selector)
+        self.evidence.found = found
+        catalogue = Catalogue()
+        if found:
+            catalogue, self.evidence.borrowed_splits = catalogue_of(found)
+        given = self._select_given(selector, found)
+        self.evidence.given = given
+        if given and given.naming.form == "id":
+            catalogue = replace(catalogue, argument=given.naming.argument)
+        tasks = Tasks(catalogue, self.spec, takes_seed=bool(self.probe.seed))
+        if tasks.train_rows == [{}] and self.evidence.unused:
+            self._restore_default(selector.names())
+        if tasks.held_out_from == "seeds":
+            self.evidence.seed = measure_seed(self.probe, tasks.train_rows[0])
+        replies = (self.probe.reset(tasks.training("probe", index).reset) for index in range(MAX_SKIPPED_RESETS))
+        first = next((reply for reply in replies if not reply.done), Reply({}, done=True))
+        return FoundTasks(tasks, first, server_assumptions(tasks, self.spec, self.evidence))
+
+    def _selector(self) -> Selector:
+        declared = [name for name in self.documents.reset_arguments() if name not in ("seed", *SESSION_KEYS)]
+        reported = [name for name in self._default_values() if TASK_WORD.search(name)]
+        return Selector(self.probe, declared, reported, self.spec.task_argument)
+
+    def _default_values(self) -> Arguments:
+        """The one-word and whole-number fields of the first reset, by name. One may be the default task's id."""
+        fields = {path.rpartition(".")[2]: value for path, value in leaves(self.defaults)}
+        return {
+            name: value for name, value in fields.items() if type(value) in (str, int) and len(str(value).split()) == 1
+        }
+
+    def _search(self, selector: Selector) -> Selection | None:
+        """The first listing that is confirmed, else the first that the server or the user vouches for."""
+        unconfirmed = []
+        seen = set()
         try:
-            replies = (session.reset(tasks.training("probe", index).reset) for index in range(MOST_SKIPPED_RESETS))
-            return tasks, next((reply for reply in replies if not reply.done), Reply({}, done=True))
-        except Rejected as error:
-            refusal = refusal or error
-    raise Rejected(f"{refusal} Check `env.tasks` and `env.task_argument`.")
+            for listing in self._listings(selector):
+                key = canonical([task.id for task in listing.tasks[:100]]), listing.arguments, bool(listing.api)
+                if not listing.tasks or key in seen:
+                    continue
+                seen.add(key)
+                selection = selector.select(listing)
+                if selection.is_confirmed:
+                    return selection
+                unconfirmed.append(selection)
+        except ListingFailed:
+            if not self.spec.tasks:
+                raise
+        self.evidence.unused = unconfirmed
+        return next((each for each in unconfirmed if self._is_vouched_for(each, selector)), None)
 
+    def _is_vouched_for(self, selection: Selection, selector: Selector) -> bool:
+        """Whether to use tasks whose effect was not seen. It may be hidden, or lost among random openings."""
+        if selection.effect == "refused":
+            return False
+        if self.spec.task_argument:
+            return True
+        is_declared = selection.naming.form == "index" or selection.naming.argument in selector.declared
+        return selection.listing.is_stated and (is_declared or selection.effect != "none")
 
-def _by_id(name: str) -> Naming:
-    return lambda task: {name: task.id}
+    def _listings(self, selector: Selector) -> Iterator[Listing]:
+        """The most reliable first. Each is read only if those before it came to nothing."""
+        yield from listings.stated_listings(self.documents)
+        if self.spec.tasks:
+            return
+        yield from listings.manifest_listings(self.manifest())
+        yield from listings.reply_listings(self.defaults.get("reset", {}), "the first observation")
+        yield from listings.reply_listings(self.documents.server.document("/") or {}, "the server's front page")
+        yield from self._tool_listings()
+        yield from listings.schema_listings(self.documents)
+        yield from self._refusal_listings(selector.names())
+        yield from listings.level_listings(self.defaults)
 
+    def _tool_listings(self) -> Iterator[Listing]:
+        for name in LISTING_TOOLS:
+            if name not in self.tool_names:
+                continue
+            try:
+                self.probe.look({})
+                result = self.probe.session.step({"tool_name": name, "arguments": {}}).observation
+            except (Lost, Rejected):
+                continue
+            listed = result.get("result", result)
+            with contextlib.suppress(ValueError):
+                listed = json.loads(listed) if isinstance(listed, str) else listed
+            yield Listing(f"the tool `{name}`", listings.read_tasks(listed))
 
-def _by_index(task: FoundTask) -> Arguments:
-    return {"split": task.split, "index": task.index}
+    def _refusal_listings(self, names: list[str]) -> Iterator[Listing]:
+        """Sends an unknown id under every name at once, and then singly if that is refused."""
+        if self.probe.refusal(dict.fromkeys(names, UNKNOWN_ID)) is None:
+            return
+        self._restore_default(names)
+        for name in names:
+            refusal = self.probe.refusal({name: UNKNOWN_ID})
+            if refusal is None:
+                continue
+            self._restore_default(names)
+            self.evidence.refusals[name] = str(refusal)
+            yield listings.refusal_listing(refusal, name, UNKNOWN_ID)
+        if len(self.evidence.refusals) == len(names) > 1:
+            self.evidence.refusals.clear()  # It refuses whatever it does not know, which points to no argument.
 
+    def _restore_default(self, names: list[str]) -> None:
+        """A server may keep a refused id as its default, and fail from then on. Gives it back the one it had."""
+        if self.opening is None or self.probe.refusal({}) is None:
+            return
+        for name, value in self._default_values().items():
+            if name in names:
+                self.probe.refusal({name: value})
 
-def _best_naming(
-    session: Session, namings: list[tuple[str, Naming]], examples: list[FoundTask], seed: dict[str, Any]
-) -> tuple[str, Naming]:
-    """Servers ignore arguments that they do not know, so the right one is the one with an effect."""
-
-    def evidence(naming: Naming) -> int:
-        try:
-            first, again = ([session.reset(naming(task) | seed).observation for task in examples] for _ in range(2))
-        except Rejected:
-            return -1
-        prints = list(map(fingerprint, first))
-        steady = prints == list(map(fingerprint, again))
-        echoed = all(str(task.id) in canonical(seen) for task, seen in zip(examples * 2, first + again, strict=True))
-        return int((steady or echoed) and (len(set(prints)) > 1 or (echoed and len(examples) == 1)))
-
-    accepted = []
-    for name, naming in namings if examples and len(namings) > 1 else []:
-        if (strength := evidence(naming)) > 0:
-            return name, naming
-        accepted += [(name, naming)] if strength == 0 else []
-    return (accepted or namings)[0]
-
-
-def _catalogue(found: list[FoundTask], naming: Naming, argument: str) -> Catalogue:
-    test = [task for task in found if task.split in TEST_SPLITS]
-    train = [task for task in found if task.split not in TEST_SPLITS]
-    if not train:
-        train, test = test, []
-    train = [task for task in train if task.row.get("default") is True] or train
-    offered, train_rows, test_rows = ([naming(task) for task in tasks] for tasks in (found, train, test))
-    return Catalogue(offered, train_rows, test_rows, argument)
+    def _select_given(self, selector: Selector, found: Selection | None) -> Selection | None:
+        """Finds the argument for the user's ids, or tests the user's rows as they are."""
+        entries = [*self.spec.tasks, *self.spec.eval_tasks]
+        ids = [entry for entry in entries if not isinstance(entry, dict)]
+        if not ids:
+            rows = [FoundTask(row) for row in self.spec.tasks if isinstance(row, dict) and row]
+            return selector.test_rows(Listing("`env.tasks`", rows)) if rows else None
+        if found and found.is_confirmed and found.naming.form == "id":
+            return found
+        return selector.select_given(Listing("`env.tasks`", [FoundTask({"id": each}) for each in ids]))

@@ -1,25 +1,30 @@
 """Decides a server's dialect by a real reset and a real step."""
 
+import contextlib
 import random
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from envs.connect.catalogue import find_tasks
-from envs.connect.documents import Documents
-from envs.connect.http import HttpSession, Manners, Server
-from envs.connect.mcp import McpSession, tools_schema
+from envs.assumptions import Assumption
+from envs.connect.catalogue import FoundTasks, TaskSearch
+from envs.connect.documents import Documents, OfferedSchema
+from envs.connect.http import HttpSession, Server
+from envs.connect.mcp import McpSession
+from envs.connect.probe import Probe
 from envs.connect.session import Session
+from envs.connect.step_body import choose_manners
+from envs.connect.tools import MCP_STEP_TYPES, Tool, has_own_action, tools_schema, usable_tools
 from envs.connect.websocket import WebSocketSession
 from envs.errors import Asleep, Full, Garbled, Lost, NoSocket, Rejected, SchemaError, TimedOut, Unreachable
-from envs.observation import fingerprint
-from envs.records import Action, Reply, canonical
-from envs.schema.normalise import Schema
+from envs.records import Action, Observation, canonical
 from envs.schema.space import ActionSpace
-from envs.spec import Dialect, PlaySpec
+from envs.spec import ActionSpec, Dialect, PlaySpec
 from envs.tasks import Tasks
 
 FOREIGN_SOCKET_SECONDS = 2.0
-TRIAL_ACTIONS = 6
+GIVE_SCHEMA = "Give `env.action_schema`, or one action as `env.example_action`."
 
 
 @dataclass(frozen=True)
@@ -31,14 +36,18 @@ class Protocol:
     tasks: Tasks
     actions: ActionSpace
     schema_origin: str
+    assumptions: list[Assumption]
 
 
 class Trial:
-    def __init__(self, server: Server, spec: PlaySpec) -> None:
-        self.server, self.spec = server, spec
+    """`manifest` reads the environment's `openenv.yaml`, and is called only if the server lists no tasks."""
+
+    def __init__(self, server: Server, spec: PlaySpec, manifest: Callable[[], dict[str, Any]] = dict) -> None:
+        self.server = server
+        self.spec = spec
+        self.manifest = manifest
         self.documents = Documents(server)
-        self.found_tasks = self.documents.tasks()
-        self.schema = self.documents.action_schema(spec.env)
+        self.offered = self.documents.action_schema(spec.env)
 
     def run(self) -> Protocol:
         """The socket comes first: on OpenEnv's own servers, HTTP builds a new environment per request."""
@@ -63,24 +72,73 @@ class Trial:
             raise socket_error from None
 
     def socket(self, timeout: float) -> Protocol:
-        session = McpSession(self.server.address, timeout)
-        try:
-            tasks, first = find_tasks(session, self.documents, self.found_tasks, self.spec.env)
-            session.timeout = self.spec.env.timeout
-            if tools := session.list_tools() if self._may_have_tools() else []:
-                given = self.spec.env.action_schema
-                schema = (given, "`env.action_schema`") if given else (tools_schema(tools), "its MCP tools")
-                return self._protocol("mcp", _opener(McpSession, by_steps=session.by_steps), tasks, first, schema)
-            protocol = self._protocol("websocket", _opener(WebSocketSession), tasks, first, self.schema)
-            self._step_once(session, protocol.actions.random(first.observation, random.Random(0)))
-            return protocol
-        finally:
-            session.close()
+        """`timeout` is for the first reset, which shows whether the socket speaks OpenEnv's protocol."""
+        session = McpSession(self.server.address, timeout, typed=True)
 
-    def _may_have_tools(self) -> bool:
+        def reopen(closed: McpSession) -> McpSession:
+            return McpSession(self.server.address, self.spec.env.timeout, closed.by_steps, typed=True)
+
+        with contextlib.closing(Probe(session, reopen, reads_state=self.documents.is_standard)) as probe:
+            search = TaskSearch(probe, self.documents, self.manifest, self.spec.env)
+            session.timeout = self.spec.env.timeout
+            if search.opening is not None:
+                # The search takes many resets, so a server that cannot be played is reported before it.
+                tools = session.list_tools() if self._expects_tools() else []
+                search.tool_names = [tool["name"] for tool in tools]
+                probe.trial_action = self._trial_action("mcp" if tools else "websocket", self._with_tools(tools))
+            return self._socket_protocol(probe, search.run())
+
+    def _socket_protocol(self, probe: Probe[McpSession], found: FoundTasks) -> Protocol:
+        """Tools are listed on a real task, since they may depend on it."""
+        tools = probe.session.list_tools() if self._expects_tools() else self._tools_beside_action(probe.session)
+        if probe.session.closed:
+            probe.reset(found.tasks.training("probe", 0).reset)
+        session = probe.session
+        offered = self._with_tools(tools)
+        dialect: Dialect = "mcp" if tools else "websocket"
+        actions = self._actions(dialect, offered, self.spec.actions, found.first.observation)
+        if tools:
+            opener = _opener(partial(McpSession, by_steps=session.by_steps, typed=self._offers_own_action()))
+        else:
+            opener = _opener(WebSocketSession)
+            self._step_once(session, actions.random(found.first.observation, random.Random(0)))
+        return Protocol(dialect, opener, found.tasks, actions, offered.origin, found.assumptions + _faults(offered))
+
+    def _expects_tools(self) -> bool:
         if self.spec.env.dialect:
             return self.spec.env.dialect == "mcp"
-        return self.schema is None or any(word in canonical(self.schema[0]) for word in ("call_tool", "list_tools"))
+        return self.offered.schema is None or any(word in canonical(self.offered.schema) for word in MCP_STEP_TYPES)
+
+    def _offers_own_action(self) -> bool:
+        """Whether the server's typed action is offered beside its tools. The user's dialect or schema decides alone."""
+        if self.spec.env.dialect or self.spec.env.action_schema or self.offered.schema is None:
+            return False
+        return has_own_action(self.offered.schema)
+
+    def _tools_beside_action(self, session: McpSession) -> list[Tool]:
+        """A hand-written socket may not answer an `mcp` message, or may close over it."""
+        if not self._offers_own_action():
+            return []
+        if self.documents.is_standard:
+            return session.list_tools(try_step=False)
+        session.timeout = min(self.spec.env.timeout, FOREIGN_SOCKET_SECONDS)
+        try:
+            return session.list_tools(try_step=False)
+        except Lost:
+            return []
+        finally:
+            session.timeout = self.spec.env.timeout
+
+    def _with_tools(self, tools: list[Tool]) -> OfferedSchema:
+        """The schema of all that the server can be sent."""
+        if not tools or self.spec.env.action_schema:
+            return self.offered
+        usable, unusable = usable_tools(tools)
+        faults = [*self.offered.faults, *(f"The tool `{name}` cannot be used: {why}" for name, why in unusable.items())]
+        if self._offers_own_action():
+            schema = tools_schema(usable, self.offered.schema)
+            return OfferedSchema(schema, f"{self.offered.origin} and its MCP tools", faults)
+        return OfferedSchema(tools_schema(usable) if usable else None, "its MCP tools", faults)
 
     def _step_once(self, session: WebSocketSession, action: Action) -> None:
         """A refusal shows the protocol as well as an observation does, and a lost step shows nothing."""
@@ -93,58 +151,49 @@ class Trial:
     def http(self) -> Protocol:
         candidates = self.documents.manners(self.spec.env)
         session = HttpSession(self.server, candidates[0])
-        try:
-            tasks, first = find_tasks(session, self.documents, self.found_tasks, self.spec.env)
-            dialect = self.spec.env.dialect or ("http_global" if session.id is None else "http_session")
+        with contextlib.closing(Probe(session, lambda closed: closed, reads_state=True)) as probe:
+            search = TaskSearch(probe, self.documents, self.manifest, self.spec.env)
+            if search.opening is not None:
+                probe.trial_action = self._trial_action(self._http_dialect(session), self.offered)
+            found = search.run()
+            dialect = self._http_dialect(session)
             if session.id is None:
                 candidates = list({manners.wrapped: manners for manners in candidates}.values())
-        finally:
-            session.close()
-        protocol = self._protocol(dialect, lambda server: HttpSession(server, manners), tasks, first, self.schema)
-        manners = max(candidates, key=lambda each: self._response(each, protocol, len(candidates) > 1))
-        return protocol
+        actions = self._actions(dialect, self.offered, self.spec.actions, found.first.observation)
+        manners, guesses = choose_manners(self.server, candidates, found.tasks, actions)
+        assumptions = [*found.assumptions, *_faults(self.offered), *guesses]
+        opener = partial(HttpSession, manners=manners)
+        return Protocol(dialect, opener, found.tasks, actions, self.offered.origin, assumptions)
 
-    def _response(self, manners: Manners, protocol: Protocol, thorough: bool) -> tuple[bool, int, int]:
-        """How well steps of this form are understood.
+    def _http_dialect(self, session: HttpSession) -> Dialect:
+        return self.spec.env.dialect or ("http_global" if session.id is None else "http_session")
 
-        A lenient server answers 200 to a body that it cannot read, but then always with the same reply.
-        """
-        session, outcomes, complaints = HttpSession(self.server, manners), [], 0
-        for number in range(2 * TRIAL_ACTIONS if thorough else 1):
-            try:
-                start = session.reset(protocol.tasks.training("probe", number // TRIAL_ACTIONS).reset)
-                reply = session.step(protocol.actions.random(start.observation, random.Random(number)))
-            except (Lost, Rejected):
-                continue
-            outcomes.append((fingerprint(reply.observation), reply.reward))
-            complaints += any(
-                word in canonical(reply.observation).lower() for word in ("invalid", "unknown", "missing")
-            )
-        session.close()
-        rewards = len({reward for _, reward in outcomes})
-        return bool(outcomes), rewards * TRIAL_ACTIONS + len(set(outcomes)), -complaints
+    def _trial_action(self, dialect: Dialect, offered: OfferedSchema) -> Action:
+        """One action that needs no observation. Raises `SchemaError` if there is none."""
+        unlisted = {path: values for path, values in self.spec.actions.choices.items() if isinstance(values, list)}
+        settings = self.spec.actions.model_copy(update={"choices": unlisted})
+        return self._actions(dialect, offered, settings, {}).random({}, random.Random(0))
 
-    def _protocol(
-        self,
-        dialect: Dialect,
-        opener: Callable[[Server], Session],
-        tasks: Tasks,
-        first: Reply,
-        schema: tuple[Schema, str] | None,
-    ) -> Protocol:
-        if schema is None:
-            raise SchemaError(
-                f"{self.server.url} resets, but neither /schema nor /openapi.json says what an action is. "
-                "Give `env.action_schema`, or one action as `env.example_action`.",
-                dialect,
-            )
+    def _actions(
+        self, dialect: Dialect, offered: OfferedSchema, settings: ActionSpec, observation: Observation
+    ) -> ActionSpace:
+        if offered.schema is None and offered.faults:
+            faults = " ".join(offered.faults)
+            raise SchemaError(f"{self.server.url} resets, but has no usable action. {faults} {GIVE_SCHEMA}", dialect)
+        if offered.schema is None:
+            absent = "neither /schema nor /openapi.json says what an action is"
+            raise SchemaError(f"{self.server.url} resets, but {absent}. {GIVE_SCHEMA}", dialect)
         try:
-            return Protocol(
-                dialect, opener, tasks, ActionSpace(schema[0], self.spec.actions, first.observation), schema[1]
-            )
+            return ActionSpace(offered.schema, settings, observation)
         except SchemaError as error:
             raise SchemaError(str(error), dialect) from error
 
 
-def _opener(kind: Callable[..., Session], **options: bool) -> Callable[[Server], Session]:
-    return lambda server: kind(server.address, server.timeout, **options)
+def _faults(offered: OfferedSchema) -> list[Assumption]:
+    """A record for each tool or schema that the server offers and envlab does without."""
+    undo = "Mend it on the server, or give the whole action schema in `env.action_schema`."
+    return [Assumption(kind="limit", subject="env.action_schema", detail=fault, undo=undo) for fault in offered.faults]
+
+
+def _opener(kind: Callable[..., Session]) -> Callable[[Server], Session]:
+    return lambda server: kind(server.address, server.timeout)

@@ -15,14 +15,15 @@ from envs.connect.environment import Environment
 from envs.connect.folder import FolderServer
 from envs.connect.http import Server
 from envs.connect.lease import lease
+from envs.connect.manifest import read_manifest
 from envs.connect.pool import Pool
+from envs.connect.probe import LATE_SLOT_SECONDS
 from envs.connect.session import Session
 from envs.data.task_rows import with_task_rows
 from envs.errors import Asleep, Dropped, EnvlabError, Full, Lost, Rejected, Unreachable
 from envs.spec import PlaySpec
 
 Notify = Callable[[str], None]
-LATE_SLOT_SECONDS = 4.0
 WAKE_SECONDS = 10.0
 
 
@@ -88,6 +89,7 @@ def connect(
             tasks=protocol.tasks,
             pool=pool,
             copies=count,
+            assumptions=list(protocol.assumptions),
             resources=resources.pop_all(),
         )
 
@@ -97,7 +99,7 @@ def _discover(server: Server, spec: PlaySpec, wake_seconds: float, notify: Notif
     began, drops = time.monotonic(), 0
     while True:
         try:
-            trial = Trial(server, spec)
+            trial = Trial(server, spec, lambda: read_manifest(read_source(spec.env.source)))
             return trial, trial.run()
         except (Asleep, Full) as error:
             if time.monotonic() - began > (wake_seconds if isinstance(error, Asleep) else LATE_SLOT_SECONDS):

@@ -1,44 +1,44 @@
-"""What a server says about itself: its schemas, its description and its tasks."""
+"""What a server says about itself: its schemas, its description and its routes."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from envs.connect.http import Manners, Server
-from envs.errors import SchemaError
+from envs.connect.http import DOCUMENT_SECONDS, Manners, Server
+from envs.errors import Lost, SchemaError
 from envs.observation import lookup
 from envs.schema.guess import schema_from_example
 from envs.schema.normalise import Schema, normalise, variants
 from envs.spec import EnvSpec
-from envs.tasks import TEST_SPLITS
 
 PATHS = ("/schema", "/openapi.json", "/metadata", "/meta", "/tasks", "/list_environments")
+UNKNOWN_PATH = "/envlab-no-such-route"
 STANDARD_TITLE = "OpenEnv Environment HTTP API"
 SESSION_KEYS = ("session_id", "episode_id", "env_id", "game_id")
 ENVELOPE_KEYS = {"action", "timeout_s", "request_id", "task_id", *SESSION_KEYS}
-TASK_ARGUMENTS = ("task_id", "task", "task_name", "task_type", "scenario", "family", "difficulty", "level")
-MOST_TASKS = 2000
+ID_ARGUMENTS = ("task_id", "task", "task_name")
+GROUP_ARGUMENTS = ("task_type", "scenario", "family", "difficulty", "level")
+TASK_ARGUMENTS = (*ID_ARGUMENTS, *GROUP_ARGUMENTS, "task_mode", "scenario_id", "dataset_name")
 
 
 @dataclass(frozen=True)
-class FoundTask:
-    row: dict[str, Any]
-    split: str | None = None
-    index: int | None = None  # set by OpenEnv's task API
+class OfferedSchema:
+    """The first usable action schema, if there is one, and what was wrong with those before it."""
 
-    @property
-    def id(self) -> Any:
-        keys = (*TASK_ARGUMENTS[:3], "id", "name", *TASK_ARGUMENTS[3:])
-        return next((self.row[key] for key in keys if isinstance(self.row.get(key), str | int)), None)
+    schema: Schema | None
+    origin: str
+    faults: list[str]
 
 
 class Documents:
     def __init__(self, server: Server) -> None:
         self.server = server
+        self.failures: dict[str, str] = {}
         with ThreadPoolExecutor(len(PATHS)) as threads:
-            self.found = dict(zip(PATHS, threads.map(server.document, PATHS), strict=True))
-        self.schemas, self.openapi = self._object("/schema"), self._object("/openapi.json")
+            self.found = dict(zip(PATHS, threads.map(self._fetch, PATHS), strict=True))
+        self.schemas = self._object("/schema")
+        self.openapi = self._object("/openapi.json")
         self.about = self._object("/meta") | self._object("/metadata")
 
     @property
@@ -58,17 +58,25 @@ class Documents:
         is_default = re.fullmatch(r"(\w+ environment)?", description)
         return (prose if is_default and prose else description)[:1000]
 
-    def action_schema(self, spec: EnvSpec) -> tuple[Schema, str] | None:
-        """The first usable schema, and where it came from."""
+    def action_schema(self, spec: EnvSpec) -> OfferedSchema:
         if spec.action_schema:
-            return spec.action_schema, "`env.action_schema`"
-        offered = [
-            (self._named_schema("action"), "/schema"),
-            (self._step_action()[0], "/openapi.json"),
-            (self.about.get("action_schema") or self._object("/tasks").get("action_schema"), "its task list"),
-            (spec.example_action and schema_from_example(spec.example_action), "`env.example_action`"),
-        ]
-        return next(((schema, origin) for schema, origin in offered if schema and _is_usable(schema)), None)
+            return OfferedSchema(spec.action_schema, "`env.action_schema`", [])
+        offered = {
+            "/schema": self._named_schema("action"),
+            "/openapi.json": self._step_action()[0],
+            "its task list": self.about.get("action_schema") or self._object("/tasks").get("action_schema"),
+            "`env.example_action`": spec.example_action and schema_from_example(spec.example_action),
+        }
+        faults = []
+        for origin, schema in offered.items():
+            if origin in self.failures:
+                faults.append(f"{origin} could not be read: {self.failures[origin]}")
+            try:
+                if schema and _has_fields(schema):
+                    return OfferedSchema(schema, origin, faults)
+            except SchemaError as error:
+                faults.append(f"The schema from {origin} cannot be used: {error}")
+        return OfferedSchema(None, "", faults)
 
     def observation_schema(self) -> Schema | None:
         return self._named_schema("observation")
@@ -79,37 +87,49 @@ class Documents:
         declared = {*body, *self._parameters("/step")}
         key = next((key for key in SESSION_KEYS if key in declared), SESSION_KEYS[0])
         wrapped = spec.step_body == "wrapped" if spec.step_body else self._step_action()[1]
+        query = tuple(self._parameters("/reset"))
+        closes = "/close" in self.openapi.get("paths", {})
+        mirrored = () if self.reset_arguments() else ("seed", spec.task_argument or "task_id", *TASK_ARGUMENTS)
         return [
-            Manners(wraps, key, in_body, tuple(self._parameters("/reset")), "/close" in self.openapi.get("paths", {}))
+            Manners(wraps, key, in_body, query, closes, mirrored)
             for wraps in ((True, False) if wrapped is None else (wrapped,))
             for in_body in ((key in body,) if body else (True, False))
         ]
 
     def reset_arguments(self) -> dict[str, Schema]:
-        return self._body("/reset").get("properties", {}) | self._parameters("/reset")
+        """The arguments that the API declares for reset, with references followed."""
+        declared = self._body("/reset").get("properties", {}) | self._parameters("/reset")
+        return {name: self._resolve(field) | _description(field) for name, field in declared.items()}
 
-    def tasks(self) -> list[FoundTask]:
-        listed = _read_tasks(self.found["/tasks"])
-        for key in ("tasks", "task_ids", "available_tasks"):
-            listed = listed or _read_tasks(self.about.get(key))
-        return (listed or self._task_api() or self._declared_tasks())[: 2 * MOST_TASKS]
+    def reported_fields(self) -> dict[str, Schema]:
+        """The fields that the observation's and the state's schemas declare, with references followed."""
+        fields = {}
+        for word in ("state", "observation"):
+            schema = self._named_schema(word) or {}
+            declared = schema.get("properties")
+            for name, field in declared.items() if isinstance(declared, dict) else ():
+                fields[name] = self._resolve(field, schema.get("$defs")) | _description(field)
+        return fields
 
-    def _task_api(self) -> list[FoundTask]:
-        names = self.found["/list_environments"]
-        if not isinstance(names, list) or not names:
-            return []
-        found = []
-        for split in lookup(self.server.document(f"/{names[0]}/splits"), "name") or []:
-            rows = lookup(self.server.document(f"/{names[0]}/tasks", {"split": split}), "tasks") or []
-            found += [FoundTask(_row(row), split, index) for index, row in enumerate(rows[:MOST_TASKS])]
-        return found
+    def listing(self, path: str) -> Any:
+        """A document that lists tasks. One that failed is asked for again, with the full timeout, and may raise."""
+        if path not in self.failures:
+            return self.found[path]
+        try:
+            return self.server.fetch(path)
+        except Lost:
+            # A hand-written server may fail on every path that it does not know.
+            self._fetch(UNKNOWN_PATH)
+            if UNKNOWN_PATH in self.failures:
+                return None
+            raise
 
-    def _declared_tasks(self) -> list[FoundTask]:
-        for name, field in self.reset_arguments().items():
-            values = [value for v in variants(field) for value in self._resolve(v).get("enum", [])]
-            if name in TASK_ARGUMENTS and values:
-                return [FoundTask({name: value}) for value in values]
-        return []
+    def _fetch(self, path: str) -> Any:
+        try:
+            return self.server.fetch(path, timeout=min(self.server.timeout, DOCUMENT_SECONDS))
+        except Lost as error:
+            self.failures[path] = str(error)
+            return None
 
     def _object(self, path: str) -> dict[str, Any]:
         return self.found[path] if isinstance(self.found[path], dict) else {}
@@ -125,14 +145,15 @@ class Documents:
         shared: Schema = {key: self.schemas[key] for key in ("$defs", "definitions") if key in self.schemas}
         return {**shared, **self.schemas[names[0]]} if names else None
 
-    def _resolve(self, schema: Any) -> Schema:
+    def _resolve(self, schema: Any, definitions: Schema | None = None) -> Schema:
         """Follows references, and looks through the wrapper of an optional value."""
+        definitions = definitions or lookup(self.openapi, "components.schemas") or {}
         for _ in range(8):
             if not isinstance(schema, dict):
                 return {}
             members = [each for each in schema.get("anyOf") or schema.get("allOf") or [] if each != {"type": "null"}]
             if "$ref" in schema:
-                schema = (lookup(self.openapi, "components.schemas") or {}).get(schema["$ref"].rpartition("/")[2])
+                schema = definitions.get(schema["$ref"].rpartition("/")[2])
             elif len(members) == 1:
                 schema = members[0]
             else:
@@ -161,26 +182,12 @@ class Documents:
         return {**body, "properties": own, "required": required, **components}, False
 
 
-def _is_usable(schema: Any) -> bool:
-    """Not so if the action is typed as anything at all."""
-    try:
-        return any(variant["properties"] for variant in variants(normalise(schema)[0]))
-    except SchemaError:
+def _has_fields(schema: Any) -> bool:
+    """False if the action is typed as anything at all. Raises `SchemaError` if the schema is unusable."""
+    if not isinstance(schema, dict) or not {"properties", "anyOf", "oneOf", "allOf", "$ref", "required"} & set(schema):
         return False
+    return any(variant["properties"] for variant in variants(normalise(schema)[0]))
 
 
-def _row(entry: Any) -> dict[str, Any]:
-    return entry if isinstance(entry, dict) else {"id": entry}
-
-
-def _read_tasks(listing: Any, split: str | None = None) -> list[FoundTask]:
-    """A list of ids or of objects, an object keyed by id, or either of them by split."""
-    if isinstance(listing, list):
-        return [FoundTask(row, row.get("split", split)) for row in map(_row, listing[:MOST_TASKS])]
-    if not isinstance(listing, dict):
-        return []
-    if inner := next((key for key in ("tasks", "task_ids", "available_tasks") if key in listing), None):
-        return _read_tasks(listing[inner], split)
-    if splits := [key for key in listing if key.removesuffix("_tasks") in ("train", *TEST_SPLITS)]:
-        return [task for key in splits for task in _read_tasks(listing[key], key.removesuffix("_tasks"))]
-    return [FoundTask({"id": key}, split) for key in listing if key != "action_schema"]
+def _description(field: Any) -> Schema:
+    return {"description": field["description"]} if isinstance(field, dict) and "description" in field else {}

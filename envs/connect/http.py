@@ -11,13 +11,16 @@ import httpx
 from envs.connect.address import Address
 from envs.connect.replies import MOST_REPLY_BYTES, SESSION_GONE, error_text, parse_json, read_reply, too_large
 from envs.connect.session import Session
-from envs.errors import Asleep, Dropped, EnvlabError, Full, Lost, Rejected, TimedOut, Unreachable
+from envs.errors import Asleep, Dropped, EnvlabError, Full, Garbled, Lost, Rejected, TimedOut, Unreachable
 from envs.observation import lookup
 from envs.records import Action, Reply
 
 WAKING_PAGE = re.compile(r"sleep|waking|starting|building|preparing", re.IGNORECASE)
 AT_CAPACITY = re.compile(r"capacity|too many|max\w* .{0,20}sessions|no free", re.IGNORECASE)
 RESET_BACKOFF_SECONDS = 2.5
+DOCUMENT_SECONDS = 10
+MAX_QUERY_CHARS = 200
+NO_SUCH_ROUTE = (404, 405, 501)
 
 
 class Server:
@@ -67,12 +70,28 @@ class Server:
         }
         return httpx.Response(response.status_code, headers=kept, content=bytes(body), request=response.request)
 
+    def fetch(self, path: str, body: Any = None, **request: Any) -> Any:
+        """The JSON at a path, or None if the server has none there. Raises if it has, and fails to give it."""
+        method = "GET" if body is None else "POST"
+        response = self.send(method, path, RESET_BACKOFF_SECONDS, json=body, **request)
+        status = response.status_code
+        if response.is_success:
+            try:
+                return parse_json(self.url, response.content)
+            except Garbled:
+                if "json" in response.headers.get("content-type", ""):
+                    raise
+                return None
+        # A GET is a guess at a route, which may be another one with that name. A POST follows a known API.
+        is_absent = status in NO_SUCH_ROUTE or (method == "GET" and status < 500 and status != 429)
+        if is_absent:
+            return None
+        raise Lost(f"{self.url}{path} answers {_reason(response)}.")
+
     def document(self, path: str, body: Any = None, **request: Any) -> Any:
-        """The JSON at a path, or None if the server has none there."""
+        """The JSON at a path, or None if it cannot be had. For what envlab can do without."""
         try:
-            method, timeout = "GET" if body is None else "POST", min(self.timeout, 10)
-            response = self.send(method, path, RESET_BACKOFF_SECONDS, json=body, timeout=timeout, **request)
-            return parse_json(self.url, response.content) if response.is_success else None
+            return self.fetch(path, body, timeout=min(self.timeout, DOCUMENT_SECONDS), **request)
         except Lost:
             return None
 
@@ -89,6 +108,7 @@ class Manners:
     session_in_body: bool = True
     reset_query: tuple[str, ...] = ()
     closes: bool = False
+    reset_mirrored: tuple[str, ...] = ()  # sent in both the body and the query, where no API says which is read
 
 
 class HttpSession(Session):
@@ -100,6 +120,9 @@ class HttpSession(Session):
         self._end_episode()
         query = {key: value for key, value in arguments.items() if key in self.manners.reset_query}
         body = {key: value for key, value in arguments.items() if key not in query}
+        for key in self.manners.reset_mirrored:
+            if isinstance(body.get(key), str | int) and len(str(body[key])) <= MAX_QUERY_CHARS:
+                query[key] = body[key]
         response = self.server.send("POST", "/reset", RESET_BACKOFF_SECONDS, json=body, params=query)
         _raise_for_reset(self.server, response)
         payload = parse_json(self.server.url, response.content)
@@ -175,8 +198,10 @@ def _raise_for_reset(server: Server, response: httpx.Response) -> None:
         raise Unreachable(f"{url} is private ({reason}). {private}")
     if response.is_redirect:
         raise Unreachable(f"{url} redirects to {response.headers['location']}. Give the address that it moved to.")
-    if status in (404, 405, 501) and (_is_page(response) or reason.lower().endswith(response.reason_phrase.lower())):
+    if status in NO_SUCH_ROUTE and (_is_page(response) or reason.lower().endswith(response.reason_phrase.lower())):
         raise Unreachable(f"{url} is not an environment: it has neither /ws nor /reset ({reason}). {private}")
     if _is_page(response):
         raise Unreachable(f"{url} serves a web page, not an environment. Give the address of the server itself.")
-    raise Rejected(f"The server refused to reset ({reason}).")
+    refusal = Rejected(f"The server refused to reset ({reason}).")
+    refusal.add_note(response.text)  # The message is clipped, and the whole may list the tasks.
+    raise refusal

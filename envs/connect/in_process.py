@@ -1,6 +1,7 @@
 """A bundled environment, played without a server."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 from openenv.core.env_server.serialization import serialize_observation
@@ -11,6 +12,7 @@ from envs.connect.environment import Environment
 from envs.connect.pool import MOST_SESSIONS, Pool
 from envs.connect.replies import read_reply
 from envs.connect.session import Session
+from envs.connect.task_assumptions import bundled_assumptions
 from envs.errors import EnvlabError, Rejected
 from envs.records import Action, Reply
 from envs.schema.space import ActionSpace
@@ -57,7 +59,9 @@ class InProcessSession(Session):
 
 
 def connect_in_process(kind: type[BundledEnvironment], spec: PlaySpec) -> Environment:
-    tasks = Tasks(kind.catalogue(), spec.env)
+    # The test rows of `env.data` are shuffled when the table is split.
+    tasks = Tasks(replace(kind.catalogue(), is_shuffled=True), spec.env)
+    assumptions = bundled_assumptions(tasks, spec.env)
     if kind.data is None and tasks.test_rows != tasks.train_rows:
         # Such a row's own seed would choose training content.
         tasks.test_rows = [{"split": "test"} | row if "seed" in row else row for row in tasks.test_rows]
@@ -89,5 +93,6 @@ def connect_in_process(kind: type[BundledEnvironment], spec: PlaySpec) -> Enviro
         tasks=tasks,
         pool=Pool(lambda: InProcessSession(kind), spec.env.capacity or MOST_SESSIONS, threaded=kind.waits),
         runs_code=kind.runs_code,
+        assumptions=assumptions,
         has_oracle=kind.data is None or kind.data.has_answers,
     )

@@ -10,32 +10,44 @@ from envs.connect.websocket import WebSocketSession
 from envs.errors import Rejected
 from envs.observation import lookup
 from envs.records import Action, Reply
-from envs.schema.normalise import Schema
 
 
 class McpSession(WebSocketSession):
-    def __init__(self, address: Address, timeout: float, by_steps: bool = True) -> None:
+    """With `typed`, the server also has an action of its own, which is sent as a plain step."""
+
+    def __init__(self, address: Address, timeout: float, by_steps: bool = True, typed: bool = False) -> None:
         super().__init__(address, timeout)
         self.by_steps = by_steps
+        self.typed = typed
 
-    def list_tools(self) -> list[dict[str, Any]]:
+    def list_tools(self, try_step: bool = True) -> list[dict[str, Any]]:
         """Steps are preferred, since only they carry a reward and `done`."""
-        for self.by_steps in (True, False):
+        for by_steps in (True, False) if try_step else (False,):
             with contextlib.suppress(Rejected):
-                payload = self.ask("step", {"type": "list_tools"}) if self.by_steps else self._call("tools/list", {})
+                payload = self.ask("step", {"type": "list_tools"}) if by_steps else self._call("tools/list", {})
                 tools = lookup(payload, "observation.tools") or lookup(payload, "tools")
                 if isinstance(tools, list) and tools:
-                    self.by_steps = self.by_steps or self._takes_call_steps()
+                    self.by_steps = by_steps or self._takes_call_steps()
                     return [tool for tool in tools if isinstance(tool, dict) and "name" in tool]
         return []
 
     def step(self, action: Action) -> Reply:
-        name, arguments = action.get("tool_name"), action.get("arguments", {})
+        is_call = "tool_name" in action and set(action) <= {"tool_name", "arguments"}
+        if self.typed and not is_call:
+            return super().step(action)
+        name = action.get("tool_name")
+        arguments = action.get("arguments", {})
         if self.by_steps:
             return _read_call(self.ask("step", {"type": "call_tool", "tool_name": name, "arguments": arguments}))
         result = self._call("tools/call", {"name": name, "arguments": arguments})
         is_observation = isinstance(result, dict) and "content" not in result
         return _read_call({"observation": result if is_observation else {"result": result}})
+
+    def _error(self, kind: str, data: Any) -> Exception:
+        error = super()._error(kind, data)
+        if kind == "reset":
+            error.add_note(json.dumps(data))  # The message is clipped, and the whole may list the tasks.
+        return error
 
     def _takes_call_steps(self) -> bool:
         """A server typed for `call_tool` alone may refuse `list_tools` steps, and still take calls."""
@@ -50,23 +62,6 @@ class McpSession(WebSocketSession):
         if error := lookup(answer, "error"):
             raise Rejected(error_text(error))
         return lookup(answer, "result")
-
-
-def tools_schema(tools: list[dict[str, Any]]) -> Schema:
-    """One variant a tool. Each tool's references are re-rooted to where its schema now stands."""
-    variants = []
-    for place, tool in enumerate(tools):
-        arguments = {"type": "object", "properties": {}, **(tool.get("input_schema") or tool.get("inputSchema") or {})}
-        moved = json.dumps(arguments).replace('"$ref": "#', f'"$ref": "#/anyOf/{place}/properties/arguments')
-        variants.append(
-            {
-                "type": "object",
-                "description": tool.get("description") or "",
-                "properties": {"tool_name": {"const": tool["name"]}, "arguments": json.loads(moved)},
-                "required": ["tool_name", "arguments"],
-            }
-        )
-    return {"anyOf": variants}
 
 
 def _read_call(payload: Any) -> Reply:

@@ -72,3 +72,52 @@ def test_a_folder_that_cannot_start_says_why(connected, folder, tmp_path):
     (folder / "models.py").write_text("import missing_package\n")
     with pytest.raises(Unreachable, match=r"No module named 'missing_package'.*env.python"):
         connected(str(folder))
+
+
+@pytest.mark.parametrize(
+    ("package", "manifest", "given"),
+    [
+        ("my_quiz", "", "."),
+        ("my_quiz", "app: my_quiz.server.app:app", "."),
+        ("my_quiz", "app: server.app:app", "."),
+        ("src.games.my_quiz", "", "."),
+        ("src.games.my_quiz", "", "src/games/my_quiz"),
+    ],
+)
+def test_a_folder_with_a_src_layout_starts(connected, tmp_path, package, manifest, given):
+    project = tmp_path / "project"
+    inner = project / "src" / package.removeprefix("src.").replace(".", "/")
+    shutil.copytree(ROOT / "tests" / "servers", project / "tests" / "servers")
+    (inner / "server").mkdir(parents=True)
+    (inner / "models.py").write_text("TURNS = 3\n")
+    imports = f"from {package}.models import TURNS\nfrom tests.servers.handwritten import http\n"
+    (inner / "server" / "app.py").write_text(f"{imports}app = http(turns=TURNS)\n")
+    (project / "openenv.yaml").write_text(manifest)
+    try:
+        assert scores(connected(str(project / given)), count=1) == [3.0]
+    finally:
+        FolderServer.shared((project / given).resolve(), None).stop()
+
+
+def test_several_servers_under_src_are_named(connected, tmp_path):
+    for name in ("chess", "go"):
+        (tmp_path / "src" / name).mkdir(parents=True)
+        (tmp_path / "src" / name / "app.py").touch()
+    with pytest.raises(Unreachable, match=r"several servers: src/chess/app.py, src/go/app.py.*openenv.yaml"):
+        connected(str(tmp_path))
+
+
+def test_task_ids_are_read_from_the_manifest(connected, folder):
+    (folder / "openenv.yaml").write_text("app: server.main:quiz\ntasks:\n  - id: small\n  - id: large\n")
+    environment = connected(str(folder))
+    assert environment.tasks.train_rows == [{"level": "small"}, {"level": "large"}]
+    assert "2 tasks come from openenv.yaml" in environment.assumptions[0].detail
+
+
+def test_a_manifests_levels_are_used_where_its_ids_select_nothing(connected, folder):
+    tasks = [{"id": f"task_{number}", "difficulty": level} for number, level in enumerate(["low", "high", "high"])]
+    (folder / "openenv.yaml").write_text(f"app: server.main:quiz\ntasks: {tasks}\n")
+    show = "lambda quiz: {'high': quiz.arguments.get('task_mode') == 'high'}"
+    server = f"from tests.servers.handwritten import http\nquiz = http(seeded=False, show={show})\n"
+    (folder / "server" / "main.py").write_text(server)
+    assert connected(str(folder)).tasks.offered == [{"task_mode": "low"}, {"task_mode": "high"}]

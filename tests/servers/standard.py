@@ -8,7 +8,7 @@ from openenv.core.env_server import Action, Environment, Observation, State, cre
 from openenv.core.env_server.mcp_environment import MCPEnvironment
 from openenv.core.env_server.mcp_types import CallToolAction, CallToolObservation
 from openenv.core.env_server.types import EnvironmentMetadata
-from pydantic import ConfigDict
+from pydantic import BaseModel, ConfigDict
 
 from tests.servers.quiz import Quiz
 
@@ -100,3 +100,41 @@ class ToolQuiz(MCPEnvironment):
 
 def tools(sessions=8):
     return create_fastapi_app(ToolQuiz, CallToolAction, CallToolObservation, sessions)
+
+
+class Place(BaseModel):
+    shelf: int
+    above: "Place | None" = None
+
+
+class TypedToolQuiz(MCPEnvironment):
+    """Answers are a typed action. The word is read with a tool, whose schema keeps its references."""
+
+    SUPPORTS_CONCURRENT_SESSIONS = True
+
+    def __init__(self):
+        tools = FastMCP("quiz")
+        self.game = Quiz(turns=1)
+
+        @tools.tool
+        def look(place: Place) -> str:
+            """Read the word on a shelf."""
+            return self.seen["word"] if place.shelf == self.seen["shelf"] else "nothing"
+
+        super().__init__(tools)
+
+    def reset(self, seed=None, episode_id=None, **kwargs):
+        self.seen = self.game.reset(seed)
+        return QuizObservation(word="hidden", turn=0, shelf=self.seen["shelf"])
+
+    def _step_impl(self, action, **kwargs):
+        seen, reward, done = self.game.step(action.model_dump())
+        return QuizObservation(**seen, reward=reward, done=done)
+
+    @property
+    def state(self):
+        return State()
+
+
+def typed_tools(action=QuizAction):
+    return create_fastapi_app(TypedToolQuiz, action, QuizObservation, 8)
