@@ -68,7 +68,7 @@ class TaskSearch:
             row = {self.spec.task_argument: row} if self.spec.task_argument else {}
         for seed in ({"seed": 0}, {}):
             with contextlib.suppress(Rejected):
-                opening = self.probe.session.reset(seed | row)
+                opening = self.probe.reset(seed | row)
                 self.probe.seed = seed
                 return opening
         return None
@@ -191,7 +191,7 @@ class TaskSearch:
         ids = [entry for entry in entries if not isinstance(entry, dict)]
         if not ids:
             rows = [FoundTask(row) for row in self.spec.tasks if isinstance(row, dict) and row]
-            return selector.test_rows(Listing("`env.tasks`", rows)) if rows else None
+            return selector.test_rows(Listing("`env.tasks`", rows)) if len(rows) > 1 else None
         if found and found.is_confirmed and found.naming.form == "id":
             return found
         return selector.select_given(Listing("`env.tasks`", [FoundTask({"id": each}) for each in ids]))

@@ -80,10 +80,10 @@ class Trial:
 
         with contextlib.closing(Probe(session, reopen, reads_state=self.documents.is_standard)) as probe:
             search = TaskSearch(probe, self.documents, self.manifest, self.spec.env)
-            session.timeout = self.spec.env.timeout
+            probe.session.timeout = self.spec.env.timeout
             if search.opening is not None:
                 # The search takes many resets, so a server that cannot be played is reported before it.
-                tools = session.list_tools() if self._expects_tools() else []
+                tools = probe.session.list_tools() if self._expects_tools() else []
                 search.tool_names = [tool["name"] for tool in tools]
                 probe.trial_action = self._trial_action("mcp" if tools else "websocket", self._with_tools(tools))
             return self._socket_protocol(probe, search.run())

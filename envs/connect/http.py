@@ -73,7 +73,11 @@ class Server:
     def fetch(self, path: str, body: Any = None, **request: Any) -> Any:
         """The JSON at a path, or None if the server has none there. Raises if it has, and fails to give it."""
         method = "GET" if body is None else "POST"
-        response = self.send(method, path, RESET_BACKOFF_SECONDS, json=body, **request)
+        try:
+            response = self.send(method, path, RESET_BACKOFF_SECONDS, json=body, **request)
+        except Dropped:
+            # After an unhandled error, a server closes the connection that this request may have reused.
+            response = self.send(method, path, RESET_BACKOFF_SECONDS, json=body, **request)
         status = response.status_code
         if response.is_success:
             try:

@@ -123,7 +123,12 @@ class Selector:
             tried.append(self._try(listing, replace(naming, argument=name), deep))
             if tried[-1].is_confirmed:
                 break
-        return _likeliest(tried)
+        best = _likeliest(tried)
+        refused = [each for each in tried if each.effect == "refused" and each.naming.argument in TASK_ARGUMENTS]
+        if best.effect == "none" and 0 < len(refused) < len(tried) / 2:
+            # The server ignores most names, so the one that it objects to is the argument, and an id is wrong.
+            return refused[0]
+        return best
 
     def _try(self, listing: Listing, naming: Naming, deep: bool) -> Selection:
         examples = [naming.arguments(task) for task in _examples(listing.tasks, naming)]

@@ -17,7 +17,7 @@ EFFECTS: dict[Effect, str] = {
     "validated": "confirmed: the server tells them from an unknown id",
     "echoed": "not confirmed: the server repeats any id, and nothing else changes",
     "unclear": "not confirmed: resets vary at random, and nothing in them follows the task",
-    "none": "not confirmed: every task opened alike",
+    "none": "not confirmed: the resets that were tried opened alike",
     "refused": "not confirmed: the server refused some trial resets",
 }
 SEED_EFFECTS: dict[SeedEffect, str] = {
@@ -58,7 +58,10 @@ def server_assumptions(tasks: Tasks, spec: EnvSpec, evidence: Evidence) -> list[
 def bundled_assumptions(tasks: Tasks, spec: EnvSpec) -> list[Assumption]:
     origin = "`env.tasks`" if spec.tasks else "`env.data`" if spec.data else "the environment's own list"
     names = _listed([f"`{name}`" for name in tasks.train_rows[0]])
-    source = _source(tasks, origin, f", selected by {names}" if names else "")
+    how = f", selected by {names}" if names else ""
+    if not spec.data:
+        how += ", with content generated from the seed"
+    source = _source(tasks, origin, how)
     held_out = _held_out(tasks, "the split of `env.data`", "changes", [])
     untrained = _untrained(tasks)
     return [source, held_out, *([untrained] if untrained else [])]

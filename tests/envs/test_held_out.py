@@ -8,6 +8,7 @@ from envs.data.task_rows import with_task_rows
 from envs.seeds import FIRST_HELD_OUT_SEED
 from envs.spec import EnvSpec
 from envs.tasks import Catalogue, Tasks
+from tests.servers.handwritten import SCHEMA, socket
 
 SORTED = [{"level": level, "number": number} for level in ("easy", "hard") for number in range(100)]
 
@@ -58,3 +59,9 @@ def test_a_bundled_environment_keeps_its_tasks_and_seeds(connected, tmp_path):
     for environment in (connected("triage", {"env.data": str(table)}), connected("adpolicy")):
         assert len(environment.tasks.test_rows) > 2
         assert environment.tasks.held_out(2) == listed(environment.tasks, 2)
+
+
+def test_a_list_that_the_server_has_shuffled_keeps_its_order(connected):
+    listing = {"train": ["a", "b"], "test": [f"case_{number}" for number in range(30)], "shuffled": True}
+    tasks = connected(socket(documents=SCHEMA | {"/tasks": listing})).tasks
+    assert tasks.held_out(10) == listed(tasks, 10)

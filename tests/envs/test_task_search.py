@@ -10,6 +10,7 @@ from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from envs.connect.listings import ids_in_text
+from envs.errors import Rejected
 from tests.policies import scores
 from tests.servers.handwritten import SCHEMA, http, nested, socket, with_documents
 from tests.servers.standard import standard
@@ -207,10 +208,20 @@ def test_the_argument_for_the_users_ids_is_found(connected, ids):
     assert connected(fixed(riddle("family"), SCHEMA), {"env.tasks": ids}).tasks.train_rows == rows("family", ids)
 
 
+def test_a_mistyped_id_is_refused_and_not_sent_under_a_name_that_is_ignored(connected):
+    def gate(path, body):
+        return body.get("task", "north") not in IDS and JSONResponse({"detail": "No such task."}, 400)
+
+    with pytest.raises(Rejected, match=r"No such task.*env.tasks"):
+        connected(fixed(riddle("task"), SCHEMA, gate=gate, pay=lambda *_: 0), {"env.tasks": ["nroth"]})
+
+
 def test_a_bundled_environment_says_what_it_trains_on(connected):
     environment = connected("triage", {"env.tasks": ["release_week"]})
     source, held_out, unused = environment.assumptions
-    assert source.detail == "1 task comes from `env.tasks`, selected by `scenario`."
+    assert (
+        source.detail == "1 task comes from `env.tasks`, selected by `scenario`, with content generated from the seed."
+    )
     assert held_out.detail == "Training and evaluation use the same reset arguments: only the seeds differ."
     assert "offered but neither trained on nor held out" in unused.detail
     assert all(each.kind == "tasks" and "env.tasks" in each.undo for each in environment.assumptions)
