@@ -4,16 +4,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from envs.records import Observation, canonical
-from envs.seeds import derive
-
-# These differ between two plays of one task, so they would only add noise to a prompt.
-VOLATILE_KEY = re.compile(
-    r"(episode|session|request|trace|run)_?id|uuid|timestamp|(created|updated|started)_at"
-    r"|(elapsed|latency|execution_time|wall_time)(_\w+)?",
-    re.IGNORECASE,
-)
-UUID = re.compile(r"[0-9a-f]{8}(-?[0-9a-f]{4}){3}-?[0-9a-f]{12}", re.IGNORECASE)
 BASE64 = re.compile(r"(data:[\w/+.-]+;base64,)?[A-Za-z0-9+/\r\n]+={0,2}\s*")
 IMAGE_STARTS = {"iVBORw0KGgo": "png", "/9j/": "jpeg", "R0lGOD": "gif", "UklGR": "webp"}
 MOST_NUMBERS = 1000
@@ -91,16 +81,3 @@ def readable(value: Any) -> Any:
     if isinstance(value, list):
         return [readable(item) for item in value if not is_binary(item)]
     return value
-
-
-def _steady(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _steady(item) for key, item in value.items() if not VOLATILE_KEY.fullmatch(key)}
-    if isinstance(value, list):
-        return [_steady(item) for item in value]
-    return UUID.sub("", value) if isinstance(value, str) else value
-
-
-def fingerprint(observation: Observation) -> int:
-    """Equal for two observations that differ at most in ids and clocks."""
-    return derive(canonical(_steady(observation)))

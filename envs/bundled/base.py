@@ -178,9 +178,9 @@ def create_app(kind: type[BundledEnvironment], sessions: int = MOST_SESSIONS) ->
     catalogue = kind.catalogue()
 
     @app.get("/tasks")
-    def tasks() -> list[dict[str, Any]] | dict[str, list[dict[str, Any]]]:
+    def tasks() -> list[dict[str, Any]] | dict[str, Any]:
         if catalogue.test:
-            return {"train": catalogue.train, "test": catalogue.test}
+            return {"train": catalogue.train, "test": catalogue.test, "shuffled": True}
         return [row | {"default": row in catalogue.train} for row in catalogue.offered]
 
     return app

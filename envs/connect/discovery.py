@@ -20,7 +20,7 @@ from envs.connect.manifest import read_manifest
 from envs.connect.pool import Pool
 from envs.connect.probe import LATE_SLOT_SECONDS
 from envs.connect.session import Session
-from envs.data.task_rows import with_task_rows
+from envs.data.task_rows import read_task_rows
 from envs.errors import Asleep, Dropped, EnvlabError, Full, Lost, Rejected, Unreachable
 from envs.spec import PlaySpec
 
@@ -42,11 +42,14 @@ def connect(
     how long to queue for one. With `copies`, a folder whose server has one slot is started several times.
     """
     source = read_source(spec.env.source)
-    spec = spec.model_copy(update={"env": with_task_rows(spec.env)})
+    with_rows, of_tables = read_task_rows(spec.env)
+    spec = spec.model_copy(update={"env": with_rows})
     if source.kind == "bundled":
         from envs.connect.in_process import connect_in_process
 
-        return connect_in_process(bundled.load(spec.env), spec)
+        environment = connect_in_process(bundled.load(spec.env), spec)
+        environment.assumptions += of_tables
+        return environment
     if spec.env.data or spec.env.judge:
         raise EnvlabError(
             f"`env.{'data' if spec.env.data else 'judge'}` is for a bundled environment, named directly. "
@@ -90,7 +93,7 @@ def connect(
             tasks=protocol.tasks,
             pool=pool,
             copies=count,
-            assumptions=list(protocol.assumptions),
+            assumptions=[*protocol.assumptions, *of_tables],
             resources=resources.pop_all(),
         )
         resources.callback(environment.close)  # Only if the next line is interrupted.

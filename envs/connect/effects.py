@@ -12,7 +12,8 @@ from typing import Any, Literal
 
 from envs.connect.probe import Probe
 from envs.errors import Rejected
-from envs.observation import fingerprint, leaves
+from envs.noise import Noise
+from envs.observation import leaves
 from envs.records import canonical
 from envs.tasks import Arguments
 
@@ -160,7 +161,7 @@ def _content(opening: Opening) -> int:
             value = WORD.sub(blank, value[:MAX_TEXT_CHARS])
         if not (isinstance(value, int | float) and value > MIN_CLOCK):
             kept[path] = {path.rpartition(".")[2]: value}
-    return fingerprint(kept)
+    return Noise().fingerprint(kept)
 
 
 def _varied_names(examples: list[Arguments]) -> list[str]:

@@ -120,7 +120,8 @@ class FolderServer:
                 return subprocess.Popen(
                     [interpreter(self.python), "-B", "-u", "-c", starter, find_app(self.folder), str(self.port)],
                     cwd=self.folder,
-                    env=without_secrets(),
+                    # Servers often seed from `hash(task)`, which must not change between copies or on a resume.
+                    env={"PYTHONHASHSEED": "0"} | without_secrets(),
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=subprocess.STDOUT,

@@ -93,6 +93,6 @@ def connect_in_process(kind: type[BundledEnvironment], spec: PlaySpec) -> Enviro
         tasks=tasks,
         pool=Pool(lambda: InProcessSession(kind), spec.env.capacity or MOST_SESSIONS, threaded=kind.waits),
         runs_code=kind.runs_code,
-        assumptions=assumptions,
+        assumptions=[*assumptions, *(kind.data.assumptions if kind.data else [])],
         has_oracle=kind.data is None or kind.data.has_answers,
     )

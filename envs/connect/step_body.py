@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from envs.assumptions import Assumption
 from envs.connect.http import HttpSession, Manners, Server
 from envs.errors import Lost, Rejected
-from envs.observation import fingerprint
+from envs.noise import Noise
 from envs.records import canonical
 from envs.schema.space import ActionSpace
 from envs.tasks import Tasks
@@ -67,7 +67,7 @@ def _response(server: Server, manners: Manners, tasks: Tasks, actions: ActionSpa
             reply = session.step(actions.random(start.observation, random.Random(number)))
         except (Lost, Rejected):
             continue
-        outcomes.add((fingerprint(reply.observation), reply.reward))
+        outcomes.add((Noise().fingerprint(reply.observation, without_ids=True), reply.reward))
         text = canonical(reply.observation).lower()
         complaints += any(word in text for word in COMPLAINTS)
     session.close()

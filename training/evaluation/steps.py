@@ -81,7 +81,7 @@ def summarise(step: int, episodes: list[Episode], rewards: list[float | None], a
         tied_share=len(tied) / len(groups) if groups else None,
         tied_reward=statistics.fmean(tied) if tied else None,
         cut_off_share=(faults["cut_off"] + full) / max(len(turns) + full, 1),
-        closed_share=sum(turn.closed_by_budget for turn in turns) / count,
+        closed_share=sum(turn.closed_by_budget and turn.fault != "cut_off" for turn in turns) / count,
         complaint_share=sum(line is not None for episode in episodes for line in complaints(episode)) / count,
         finished_share=sum(episode.end_reason == "done" for episode in episodes) / len(episodes),
         unparsed_share=sum(turn.error is not None and turn.fault != "cut_off" for turn in turns) / count,

@@ -78,8 +78,12 @@ def restore(shelf: Path | None = None) -> list[str]:
 
 def _unpack(path: Path) -> bool:
     folder, target = path.parent, home() / path.parent.name
-    home().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=home(), prefix=".") as scratch:
+    try:
+        home().mkdir(parents=True, exist_ok=True)
+        room = tempfile.TemporaryDirectory(dir=home(), prefix=".")
+    except OSError:  # A read-only home still shows the runs that it has.
+        return False
+    with room as scratch:
         try:
             store = RunStore(Path(scratch, folder.name))
             with zipfile.ZipFile(path) as archive:

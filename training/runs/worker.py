@@ -134,6 +134,7 @@ class Worker:
                 health=health,
                 action_schema=environment.actions.original,
                 goal=environment.goal,
+                guesses=environment.actions.guesses,
                 seeded=bool(health.seeded),
                 horizon=health.longest_episode,
             )
