@@ -4,8 +4,9 @@ Episodes that open alike, noise apart, are plays of one task, unless the same ac
 case the task has hidden state, and its seed or its reset arguments tell it from the others.
 """
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from envs.noise import SLIGHT, Noise, measure_noise, repeats, reward_range, shared_turns
@@ -14,6 +15,7 @@ from envs.seeds import derive
 
 # The largest gap among a few replays understates the largest among many.
 NOISE_MARGIN = 4
+MIN_AGREEING_SEEDS = 4
 
 
 def arguments_of(episode: Episode) -> str:
@@ -25,11 +27,12 @@ class TaskIdentity:
     noise: Noise = field(default_factory=Noise)
     hidden_by_seed: bool = False
     hidden_by_arguments: bool = False
+    # Where only some tasks draw on their seed: the reset arguments of those that were seen not to.
+    fixed_arguments: frozenset[str] = frozenset()
 
     @classmethod
     def measure(cls, episodes: Sequence[Episode], noise: Noise | None = None) -> Self:
-        without_hidden_state = cls(noise or measure_noise(episodes))
-        return cls(without_hidden_state.noise, *without_hidden_state._hidden_state(episodes))
+        return cls(noise or measure_noise(episodes))._with_hidden_state(episodes)
 
     def opening(self, episode: Episode) -> int:
         """Equal for episodes that a policy cannot tell apart at their start."""
@@ -37,7 +40,7 @@ class TaskIdentity:
 
     def key(self, episode: Episode) -> Hashable:
         """Equal for plays of one task."""
-        if self.hidden_by_seed:
+        if self.hidden_by_seed and arguments_of(episode) not in self.fixed_arguments:
             # Where no seed is sent, each place in an evaluation is a draw of its own.
             return episode.task if "seed" in episode.reset else (episode.task, episode.group)
         return self.opening(episode), arguments_of(episode) if self.hidden_by_arguments else None
@@ -71,8 +74,8 @@ class TaskIdentity:
         whole = (episode for episode in episodes if episode.end_reason != "lost" and not episode.lead_in)
         return next((pair for pair in repeats(whole) if self.divergence(*pair) is not None), None)
 
-    def _hidden_state(self, episodes: Sequence[Episode]) -> tuple[bool, bool]:
-        """Whether episodes that looked alike and were played alike went differently: by seed, and by arguments."""
+    def _with_hidden_state(self, episodes: Sequence[Episode]) -> Self:
+        """Finds whether episodes that looked alike and were played alike went differently, by seed or by arguments."""
         played = [episode for episode in episodes if episode.end_reason != "lost" and not episode.lead_in]
         # A reward that differs between plays of one seed is noise however large it is, and so shows nothing.
         slight = SLIGHT * reward_range(played) if self.noise.reward_is_slight else float("inf")
@@ -83,6 +86,8 @@ class TaskIdentity:
             return known != answer or abs(known_reward - reward) > slight
 
         by_arguments = False
+        vary_by_seed: set[str] = set()
+        seeds_asked: dict[tuple[str, int], set[str]] = defaultdict(set)
         for episode in played:
             question, arguments, seed = self.opening(episode), arguments_of(episode), episode.reset.get("seed")
             for number, (turn, seen) in enumerate(zip(episode.turns, episode.observations[1:], strict=True), 1):
@@ -91,9 +96,17 @@ class TaskIdentity:
                 question = derive(question, canonical(turn.action))
                 answer = self.noise.fingerprint(seen, seed, without_ids=True), _ends_at(episode, number)
                 if is_new_answer(derive(question, arguments), answer, turn.reward or 0.0):
-                    return True, False
+                    vary_by_seed.add(arguments)
                 by_arguments |= is_new_answer(question, answer, turn.reward or 0.0)
-        return False, by_arguments
+                if number == len(episode.turns):
+                    seeds_asked[arguments, question].add(episode.task)
+        agreed = {arguments for (arguments, _), seeds in seeds_asked.items() if len(seeds) >= MIN_AGREEING_SEEDS}
+        return replace(
+            self,
+            hidden_by_seed=bool(vary_by_seed),
+            hidden_by_arguments=by_arguments,
+            fixed_arguments=frozenset(agreed - vary_by_seed if vary_by_seed else ()),
+        )
 
 
 def _ends_at(episode: Episode, turn: int) -> bool:

@@ -15,6 +15,7 @@ from envs.records import Observation, Reply
 PARTS_KEY = re.compile(r"(reward|score)s?_?(parts|breakdown|components|details|signals|info)|rewards|breakdown")
 REWARD_KEY = re.compile(r"\w+_reward|reward_\w+")
 PROTOCOL_KEYS = ("session_id", "episode_id")
+SIDE_KEYS = ("info", "metadata")
 
 
 def is_account_of_reward(key: str, value: Any) -> bool:
@@ -60,6 +61,20 @@ def restored_paths(reply: Reply, reset: Reply, named: Sequence[str]) -> list[str
         for path in reply.withheld
         if path in stated or any(f"{name}.".startswith(f"{path}.") or path.startswith(f"{name}.") for name in named)
     ]
+
+
+def hidden_values(reply: Reply, reset: Reply, named: Sequence[str]) -> dict[str, Any]:
+    """The filled fields of a reply that the policy does not see. Those of `info` and `metadata` are named singly."""
+    restored = restored_paths(reply, reset, named)
+    hidden: dict[str, Any] = {}
+    for path, value in reply.withheld.items():
+        if path in restored:
+            continue
+        if path in SIDE_KEYS and isinstance(value, dict):
+            hidden |= {f"{path}.{key}": item for key, item in value.items()}
+        else:
+            hidden[path] = value
+    return {path: value for path, value in hidden.items() if value not in (None, {}, [], "")}
 
 
 def observed(reply: Reply, reset: Reply, named: Sequence[str]) -> Observation:

@@ -50,7 +50,7 @@ class PromptSpec(Section):
     history: int | None = Field(
         default=None, ge=0, description="Earlier turns that the model sees. Unset: all. Needs step credit."
     )
-    field_chars: int = Field(default=2000, ge=20, description="Characters after which a field is clipped.")
+    field_chars: int = Field(default=4000, ge=20, description="Characters after which a field is clipped.")
     max_tokens: int = Field(default=4096, ge=16, description="Tokens of context at which an episode is ended.")
 
     @property

@@ -7,14 +7,13 @@ from typing import Any
 from envs.errors import Garbled
 from envs.observation import leaves
 from envs.records import Reply
-from envs.visibility import PARTS_KEY, REWARD_KEY, divide
+from envs.visibility import PARTS_KEY, REWARD_KEY, SIDE_KEYS, divide
 
 MOST_REPLY_BYTES = 16 * 2**20
 MOST_LEVELS = 100
 MOST_REWARD = 1e15  # Beyond this, a float no longer holds every whole number.
 TOTAL_KEYS = ("value", "score", "total", "reward", "total_reward")
 GYM_DONE_KEYS = ("terminated", "truncated")
-SIDE_KEYS = ("info", "metadata")
 RUNNING_TOTAL = re.compile(r"total|cumulative|episode|last|prev|max|min|best|so_far")
 SESSION_GONE = re.compile(
     r"session.{0,60}(expired|not found|timed out|closed|unknown|does not exist)"

@@ -34,7 +34,7 @@ def action_schema(exam: Exam) -> Finding:
     if refused := sum(turn.error is not None for turn in turns):
         notes.append(f"The server refused {refused} of {len(turns)} random actions, by rules outside the schema.")
     usual = usual_complaint(episodes)
-    if usual and usual[1] > len(turns) / 2:
+    if usual and usual[1] > (len(turns) - sum(map(_ends_after_a_complaint, episodes))) / 2:
         line, count, episode = usual
         return warned(
             f'{count} of {len(turns)} actions made from the schema drew the same complaint: "{line[:200]}" '
@@ -44,6 +44,12 @@ def action_schema(exam: Exam) -> Finding:
             episode,
         )
     return passed(" ".join(notes))
+
+
+def _ends_after_a_complaint(episode: Episode) -> bool:
+    """Whether a game gave one warning and then ended, so that its last turn could draw no complaint."""
+    *earlier, last = complaints(episode) or [None]
+    return episode.end_reason == "done" and last is None and bool(earlier) and earlier[-1] is not None
 
 
 @dataclass(frozen=True)

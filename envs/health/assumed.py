@@ -7,7 +7,7 @@ from envs.health.exam import Exam
 from envs.observation import is_binary, leaves
 from envs.records import Episode
 from envs.rendering import field_texts
-from envs.visibility import PROTOCOL_KEYS, restored_paths
+from envs.visibility import PROTOCOL_KEYS, SIDE_KEYS, hidden_values
 
 MAX_NAMES = 8
 SHOW_IT = "List a field in `prompt.fields` or `prompt.template` to show it."
@@ -34,10 +34,9 @@ def _hidden_fields(exam: Exam, sample: list[Episode]) -> Iterator[Assumption]:
         path
         for replies in filter(None, exam.replies)
         for reply in replies
-        for path, value in reply.withheld.items()
-        if value not in (None, {}, [], "") and path not in restored_paths(reply, replies[0], named)
+        for path in hidden_values(reply, replies[0], named)
     }
-    protocol = withheld & {*PROTOCOL_KEYS, "metadata", "info"}
+    protocol = {path for path in withheld if path in PROTOCOL_KEYS or path.partition(".")[0] in SIDE_KEYS}
     binary = {path for episode in sample for seen in episode.observations for path, v in leaves(seen) if is_binary(v)}
     reasons = {
         "the protocol keeps apart from the task": protocol,
@@ -56,8 +55,8 @@ def _noise(exam: Exam) -> Iterator[Assumption]:
         yield Assumption(
             kind="tasks",
             subject=", ".join(noise.fields),
-            detail=f"What varies between two plays of one task in {_listed(noise.fields)} is taken for an id or a "
-            "clock. The model sees it, but it makes no new task.",
+            detail=f"What varies between two plays of one task in {_listed(noise.fields)} is taken for noise, as "
+            "an id or a clock is. The model sees it, but it makes no new task.",
             undo="Set `env.noisy_fields` to the fields that are noise, or to [] for none.",
         )
 

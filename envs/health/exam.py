@@ -33,7 +33,7 @@ class PromptView:
     setting: str = "prompt.fields"  # the one that names the `paths`
     paths: tuple[str, ...] = ()  # empty: all
     added: tuple[str, ...] = ()  # fields that the prompt adds itself
-    field_chars: int = 2000
+    field_chars: int = 4000
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,13 @@ from envs.connect.environment import Environment
 from envs.health.exam import Exam, PromptView
 from envs.health.report import Finding, failed, passed, warned
 from envs.records import Observation
-from envs.rendering import field_texts, unknown_paths
+from envs.rendering import clip, field_texts, unknown_paths
+from envs.visibility import hidden_values
 
 # What OpenEnv's server says of an environment that does not describe itself.
 PLACEHOLDER_GOAL = re.compile(r"\w+ environment\.?")
 MIN_INSTRUCTION_WORDS = 12
+MAX_QUOTED_CHARS = 300
 GIVE_A_GOAL = "Say what to do in `prompt.goal`, or in the description that the server's `get_metadata` returns."
 
 
@@ -37,15 +39,29 @@ def task_is_told(exam: Exam) -> Finding:
     if not view.has_own_goal and not view.added and not any(openings):
         problems.append("The first observation is empty, so the model acts before it has seen a task.")
     if problems:
-        return warned(" ".join(problems), GIVE_A_GOAL, episodes[0])
+        return warned(" ".join([*problems, *_hidden_instructions(exam)]), GIVE_A_GOAL, episodes[0])
     if unseen:
         return warned(
             f"`{view.setting}` names {', '.join(unseen)}, which no observation of random play had.",
             "Check the spelling. A field that is absent is shown as nothing.",
             episodes[0],
         )
-    source = "your own goal" if view.has_own_goal else "the server's description" if goal else "no description"
-    return passed(f"The model is given {source}, and a first observation of {len(openings[0])} characters.")
+    opening = f"a first observation of {len(openings[0])} characters"
+    if not view.has_own_goal and not goal:
+        return passed(f"The server gives no description, so the model learns its task from {opening}.")
+    source = "your own goal" if view.has_own_goal else "the server's description"
+    return passed(f"The model is given {source}, and {opening}.")
+
+
+def _hidden_instructions(exam: Exam) -> list[str]:
+    """A sentence on each field that the reset returns beside the observation, and that reads like instructions."""
+    reset = next(replies[0] for replies in exam.replies if replies)
+    hidden = hidden_values(reset, reset, exam.environment.spec.named_fields)
+    return [
+        f'`{path}` is not shown, and reads: "{clip(value, MAX_QUOTED_CHARS)}"'
+        for path, value in hidden.items()
+        if isinstance(value, str) and _could_instruct(value)
+    ]
 
 
 def misspelt_field(environment: Environment, view: PromptView, seen: Sequence[Observation]) -> str | None:

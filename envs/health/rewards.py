@@ -19,7 +19,8 @@ def reward_well_formed(exam: Exam) -> Finding:
             return failed(f"No reward was given in {len(turns)} turns, even at the end of an episode.", fix, ended)
         detail = f"No reward was given in {len(turns)} turns, but random play ended no episode."
         return warned(detail, f"{fix} If it comes later, raise `env.max_turns`.", exam.sample[0])
-    notes = [f"{len(rewards)} of {len(turns)} turns were paid, from {min(rewards):g} to {max(rewards):g}."]
+    span = f"from {min(rewards):g} to {max(rewards):g}" if min(rewards) < max(rewards) else f"always {rewards[0]:g}"
+    notes = [f"{len(rewards)} of {len(turns)} turns had a reward, {span}."]
     notes += sorted({reply.reward_note for replies in exam.replies for reply in replies if reply.reward_note})
     if parts := sorted({name for turn in turns for name in turn.parts}):
         notes.append(f"Named parts: {', '.join(parts[:12])}.")

@@ -48,7 +48,7 @@ def training_signal(exam: Exam) -> Finding:
         return passed(f"{share}, different play earned different scores, up to {best.score:g}.", best)
     if varied:
         return warned(
-            f"Tries at one task differed by at most {max(spreads.values()):.2g} in score. Training rescales any "
+            f"{share}, scores differed by at most {max(spreads.values()):.2g}. Training rescales any "
             "difference, so it would learn whatever causes this one, noise included.",
             f"If rewards are meant to be so small, nothing needs mending. {SHOW_GOOD_PLAY}",
             best,
@@ -56,7 +56,7 @@ def training_signal(exam: Exam) -> Finding:
     if best is exam.example and all((e.score or 0) < (best.score or 0) for e in episodes if e is not best):
         return passed(f"Random and blind play always tied, and the example of good play scored {best.score:g}.", best)
     return warned(
-        f"On {tasks}, every try earned the same, so groups of such play would tie. "
+        f"{f'On {tasks}' if exam.seeded else share}, every try earned the same, so groups of such play would tie. "
         "The reward may ignore the action, or the task may only be too hard for random play.",
         f"{SHOW_GOOD_PLAY} If it is only hard, probe with a model, or pay for partial progress.",
         episodes[0],
@@ -68,6 +68,9 @@ def _tops(exam: Exam, own: list[Episode], others: list[Episode]) -> bool:
     everything = [episode for episode in [*others, *own] if episode.score is not None]
     scored = [episode for episode in own if episode.score is not None]
     if len(scored) < 6:
+        return False
+    most = max(episode.score or 0 for episode in scored)
+    if exam.example is not None and (exam.example.score or 0) > most + 0.1 * abs(most):
         return False
     scores = _by_task(everything)
     # Avoiding penalties is not being paid, so heavy ones must not make every other score look like the best.
@@ -83,7 +86,10 @@ def _tops(exam: Exam, own: list[Episode], others: list[Episode]) -> bool:
 
 def _on_its_tasks(exam: Exam, episodes: list[Episode]) -> str:
     count = exam.identity.count(episodes)
-    return "on the one task that was met" if count == 1 else f"on nearly every one of {count} tasks"
+    where = "on the one task that was met" if count == 1 else f"on nearly every one of {count} tasks"
+    if exam.example is None and not exam.environment.has_oracle:
+        return f"{where}. No good play was seen, so that may be full marks or only partial credit"
+    return where
 
 
 def adversarial_floor(exam: Exam) -> Finding:
@@ -93,9 +99,7 @@ def adversarial_floor(exam: Exam) -> Finding:
     if blind is None or mean is None:
         return skipped("No blind policy was scored.")
     best = max(scores)
-    most = max(episode.score or 0 for episode in own if episode.score is not None)
-    outdone = exam.example is not None and (exam.example.score or 0) > most + 0.1 * abs(most)
-    if not outdone and _tops(exam, own, exam.whole_episodes):
+    if _tops(exam, own, exam.whole_episodes):
         return warned(
             f"A policy that ignores the observation, {blind}, scored {mean:.3g}: "
             f"about the best seen {_on_its_tasks(exam, own)}.",
@@ -175,6 +179,6 @@ def no_solution_leakage(exam: Exam) -> Finding:
         return skipped(f"{copied}, but blind play does as well. Mend that first, and check again.")
     return warned(
         f"{copied}: about the best seen {_on_its_tasks(exam, own)}.",
-        f"Take `{copier.source}` out of the observation, or leave it out of `prompt.fields`.",
+        f"If `{copier.source}` gives the answer away, take it out of the observation. {SHOW_GOOD_PLAY}",
         own[0],
     )

@@ -12,7 +12,7 @@ from envs.records import Episode
 LONG_EPISODE = 200
 MAX_TURNS = 1000  # the most that `env.max_turns` takes
 LONG_EPISODE_SECONDS = 20
-UNIT = r"(?:step|turn|move|round|attempt|day)s?"
+UNIT = r"(?:step|turn|move|round|attempt)s?"
 LIMIT_FIELD = re.compile(rf"(?:max|total|remaining)_?(?:episode_)?{UNIT}|{UNIT}_?(?:limit|budget|left|remaining)")
 LIMIT_IN_TEXT = re.compile(rf"\b{UNIT}:? [01] ?(?:/|of) ?(\d+)|\b(?:have|within|at most|up to) (\d+) {UNIT}\b", re.I)
 
@@ -41,7 +41,7 @@ def episodes_end(exam: Exam) -> Finding:
     notes = [f"`env.max_turns` cuts episodes short: {len(cut)} of {len(exam.sample)} random ones, at {most} turns."]
     notes += [f"{len(ended)} ended, after {span}."] if ended else []
     notes += [f"The observation states a limit of {stated}."] if stated else []
-    notes += [f"Left alone, one ended after {length}."] if length else []
+    notes += [f"Left alone, one ended after {length}."] if length and length > most else []
     needed = max(stated or 0, length or 0)
     fix = f"Set `env.max_turns` to {min(needed, MAX_TURNS)}." if needed > most else "Raise `env.max_turns`."
     capped = [episode for episode in cut if episode.capped_from is not None]

@@ -28,9 +28,13 @@ def task_variety(exam: Exam) -> Finding:
         )
     alike = f"{len(train)} resets for training had {counted(openings, 'distinct first observation')}"
     if identity.hidden_by_seed:
-        return passed(f"{alike}. After equal ones the same actions went differently, so tasks have hidden state.")
+        hidden = f"{alike}. After equal ones the same actions went differently, so tasks have hidden state."
+        if fixed := sorted(identity.fixed_arguments):
+            hidden += f" But every seed gave one and the same task for {', '.join(fixed[:3])}."
+        return passed(hidden)
     if repeats < 0.9 * len(test) and len(seen) >= MIN_TASKS:
-        return passed(f"{detail} {len(test) - repeats} of {len(test)} held-out tasks were not among them.")
+        unseen = counted(len(set(map(identity.key, test)) - seen), "task")
+        return passed(f"{detail} {len(test)} held-out resets gave {unseen} that training did not.")
     if _state_differs_by_seed(exam, train):
         return passed(f"{alike}. Behind equal ones the server's state differs by seed, so tasks have hidden state.")
     if repeats >= 0.9 * len(test):

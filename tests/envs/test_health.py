@@ -298,3 +298,11 @@ def test_a_faint_spread_is_not_passed_as_a_signal(examined):
 def test_the_fix_for_capacity_names_only_what_is_known_to_be_wrong(examined):
     assert "SUPPORTS_CONCURRENT" not in row(examined(standard.standard(sessions=2)), "capacity").fix
     assert "`env.capacity`" in row(examined(standard.standard(), **{"env.capacity": 2}), "capacity").fix
+
+
+def test_a_game_that_complains_once_and_then_ends_is_warned_of(examined):
+    def show(quiz):
+        return {"message": "Invalid move. Try again." if quiz.turn == 1 else "A board."}
+
+    app = socket(turns=2, pay=lambda *_: 0.0, show=show, documents=schema(move={"type": "string"}))
+    assert "drew the same complaint" in row(examined(app), "action_schema").detail

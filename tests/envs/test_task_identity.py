@@ -8,6 +8,8 @@ import uuid
 
 import pytest
 
+from envs.identity import TaskIdentity
+from tests.policies import Rule, play_held_out
 from tests.servers import standard
 from tests.servers.handwritten import socket
 from tests.servers.quiz import one_question
@@ -99,3 +101,15 @@ def test_three_tasks_behind_one_opening_are_three(rows):
     found = rows(socket(start=start, show=show), **{"env.tasks": ["a", "b", "c"], "env.task_argument": "level"})
     assert "gave 3 distinct tasks." in found["task_variety"].detail
     assert "of 3 tasks" in found["training_signal"].detail
+
+
+def test_hidden_state_in_one_level_does_not_multiply_the_others(serve, connected):
+    def show(quiz):
+        level = quiz.arguments.get("level", "a")
+        drawn = random.Random(quiz.seed).randrange(10**6) if level == "c" and quiz.turn else 0
+        return {"word": level, "shelf": drawn}
+
+    levels = {"env.tasks": ["a", "b", "c"], "env.eval_tasks": ["a", "b", "c"], "env.task_argument": "level"}
+    environment = connected(socket(show=show, pay=lambda *_: 0.0), levels)
+    episodes = play_held_out(environment, Rule(lambda seen: {"kind": "fruit"}), 24)
+    assert TaskIdentity.measure(episodes).count(episodes) == 1 + 1 + 8

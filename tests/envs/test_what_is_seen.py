@@ -5,7 +5,7 @@ import pytest
 from envs.connect.replies import read_reply
 from envs.rendering import render
 from tests.policies import play_held_out
-from tests.servers.handwritten import SCHEMA, socket
+from tests.servers.handwritten import SCHEMA, http, socket
 from training import EnvlabError, check, make_spec
 from training.play import Game
 
@@ -40,7 +40,7 @@ def test_what_is_withheld_is_listed_and_naming_it_shows_it(serve, connected):
     assert set(play_held_out(connected(url, sessions=1), count=1)[0].final_observation) == {"word", "shelf", "turn"}
     assumed = check(make_spec({"env.source": url})).model_dump(mode="json")["assumptions"]
     hidden = [each for each in assumed if each["kind"] == "field"]
-    assert [each["subject"] for each in hidden] == ["episode_id, metadata", "last_reward"]
+    assert [each["subject"] for each in hidden] == ["episode_id, metadata.answer", "last_reward"]
     assert all("`prompt.fields`" in each["undo"] for each in hidden)
     [episode] = play_held_out(connected(url, {"prompt.template": "{last_reward} {metadata.answer}"}), count=1)
     assert episode.final_observation["last_reward"] == 2 and "answer" in episode.final_observation["metadata"]
@@ -124,6 +124,16 @@ def test_a_misspelt_field_is_an_error_that_suggests_the_right_one(serve, quick):
 
 
 def test_a_limit_that_clips_a_field_is_listed_with_the_value_that_lifts_it(serve):
-    _, health = prompt_row(serve, socket(show=lambda quiz: {"story": "ab " * 1000}))
+    _, health = prompt_row(serve, socket(show=lambda quiz: {"story": "ab " * 2000}))
     [limit] = (each for each in health.assumptions if each.subject == "prompt.field_chars")
-    assert "`story`" in limit.detail and "to 2999 or more" in limit.undo
+    assert "`story`" in limit.detail and "to 5999 or more" in limit.undo
+
+
+def test_instructions_that_stand_beside_the_observation_are_pointed_to(serve):
+    rules = "Name the kind of each word that is shown to you, and earn a point for each that is right."
+
+    def shape(seen, reward=None, done=None):
+        return {"observation": seen, "reward": reward, "done": bool(done), "info": {"task": rules}}
+
+    row, _ = prompt_row(serve, http(shape=shape))
+    assert row.status == "warn" and f'`info.task` is not shown, and reads: "{rules}"' in row.detail
