@@ -10,9 +10,9 @@ import time
 import tracemalloc
 from collections.abc import Callable
 
-from training.runs.database import EpisodeFilter
-from training.runs.home import home, open_run
-from training.runs.store import RunStore
+from training.store.database import EpisodeFilter
+from training.store.home import home, open_run
+from training.store.run_store import RunStore
 from ui import live
 from ui.tabs import episodes
 

@@ -12,7 +12,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.trial import trial
-from envs.records import Episode, valid_rate
+from envs.core.records import Episode, valid_rate
 
 
 @dataclass
@@ -59,8 +59,8 @@ def _stock(settings: Mapping[str, Any], options: Mapping[str, Any]) -> Measured:
 
 
 def _envlab(settings: Mapping[str, Any]) -> Measured:
-    from training.runs.monitor import Monitor
-    from training.trainers.session import Session
+    from training.store.monitor import Monitor
+    from training.pipeline.loop import Session
 
     spent: dict[str, float] = defaultdict(float)
 

@@ -12,13 +12,13 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.trial import print_table, source_of, trial
-from envs.connect.pool import MOST_SESSIONS
-from envs.records import mean_score
+from envs.play.pool import MAX_SESSIONS
+from envs.core.records import mean_score
 from training import make_spec
-from training.actions.grammar import Grammar
+from training.prompts.grammar import Grammar
 from training.evaluation.held_out import evaluate
-from training.runs.monitor import Monitor
-from training.trainers.session import Session
+from training.store.monitor import Monitor
+from training.pipeline.loop import Session
 
 SEEDS = (100, 101, 102)  # Not those that the results report.
 LINEAR = [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")]
@@ -64,5 +64,5 @@ def rows(source: str) -> Iterator[list[str]]:
 
 if __name__ == "__main__":
     for environment in sys.argv[1:] or ("shop", "table"):
-        with source_of(environment, MOST_SESSIONS) as served:
+        with source_of(environment, MAX_SESSIONS) as served:
             print_table([f"`{environment}` with", "Mean", "Seeds", "Seconds"], rows(served))

@@ -14,8 +14,8 @@ import torch
 from benchmarks.contender import Measured, measure
 from benchmarks.small_servers import ROUND_TRIP
 from benchmarks.trial import print_table, source_of
-from envs.connect.pool import MOST_SESSIONS
-from training.policies.products import USE_ONEDNN, onednn_linear
+from envs.play.pool import MAX_SESSIONS
+from training.models.fast.matmul import USE_ONEDNN, onednn_linear
 
 GB = 2**30
 SIZE = {"train.tasks_per_step": 4, "train.group_size": 8, "train.warmup_steps": 0}
@@ -58,7 +58,7 @@ def versus() -> None:
 
     def rows() -> Iterator[list[str]]:
         for workload, (name, own) in WORKLOADS.items():
-            with source_of(name, MOST_SESSIONS) as source:
+            with source_of(name, MAX_SESSIONS) as source:
                 settings = SIZE | own | {"env.source": source}
                 found = {"envlab": ours.setdefault(workload, measure(settings))}
                 settings["model.precision"] = precision
@@ -90,7 +90,7 @@ def versus() -> None:
 
 
 def remote() -> None:
-    with source_of("far", MOST_SESSIONS) as source:
+    with source_of("far", MAX_SESSIONS) as source:
         found = measure(SIZE | {"env.source": source, "train.steps": 3})
     waited = found.parts["environment"]
     row = [f"{found.longest}", f"{waited:.2f}", f"{waited / ROUND_TRIP / found.longest:.2f}"]
@@ -109,7 +109,7 @@ def scaling() -> None:
             figures = ("tokens", "flops", "seconds", "peak_bytes")
             yield [name, *(f"{getattr(each, figure) / getattr(base, figure):.1f}" for figure in figures)]
 
-    with source_of("ledger", MOST_SESSIONS) as source:
+    with source_of("ledger", MAX_SESSIONS) as source:
         print_table(["Ten times the", "Distinct tokens", "Needed work", "Time", "Peak memory"], rows(source))
 
 

@@ -18,8 +18,8 @@ from playwright.sync_api import expect, sync_playwright
 
 import training
 from benchmarks.trial import print_table
-from envs.ports import free_port
-from training.distribution import PACKAGES
+from envs.core.ports import free_port
+from training.hub.distribution import PACKAGES
 
 BARE = "import gradio as gr; gr.Interface(str, 'text', 'text', flagging_mode='never', analytics_enabled=False).launch()"
 APPS = {"bare": ["-c", BARE], "envlab": [str(PACKAGES / "app.py")]}

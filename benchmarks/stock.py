@@ -16,16 +16,16 @@ from llguidance import LLMatcher
 from transformers import LogitsProcessor, LogitsProcessorList, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from envs.connect.environment import Environment
-from envs.records import Episode
-from training.actions.grammar import Allowed, Grammars
-from training.policies.loading import load_model, load_tokenizer, with_new_adapter
-from training.policies.local import LocalPolicy
-from training.policies.writer import Choice, Request, Written
-from training.runs.store import RunStore
-from training.trainers.config import shared_options
-from training.trainers.rollouts import play_groups, training_rewards
-from training.trainers.scoring import Row
+from envs.play.environment import Environment
+from envs.core.records import Episode
+from training.prompts.grammar import Allowed, Grammars
+from training.models.loading import load_model, load_tokenizer, with_new_adapter
+from training.sampling.local_policy import LocalPolicy
+from training.sampling.sampler import Choice, Request, Completion
+from training.store.run_store import RunStore
+from training.learning.config import shared_options
+from training.pipeline.rollouts import play_groups, training_rewards
+from training.learning.scoring import Row
 
 os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
 
@@ -77,7 +77,7 @@ class Stock(TrainerCallback):
             callbacks=[self],
         )
 
-    def write(self, requests: Sequence[Request], temperature: float) -> list[Written]:
+    def write(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
         if constrained := requests[0].schema is not None:
             processors = LogitsProcessorList([Constrained(self.policy.own.grammars, requests)])
             self.model.generate = functools.partial(self.generate, logits_processor=processors)
@@ -86,7 +86,7 @@ class Stock(TrainerCallback):
         for request, ids in zip(requests, replies, strict=True):
             has_ended = ids[-1] in request.ends
             choices = [Choice(len(request.context) + place, Allowed(), 0.0) for place in range(len(ids))]
-            written.append(Written(ids[:-1] if constrained and has_ended else ids, choices, not has_ended))
+            written.append(Completion(ids[:-1] if constrained and has_ended else ids, choices, not has_ended))
         return written
 
     def rollout(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:

@@ -15,17 +15,17 @@ from typing import Any
 from huggingface_hub import constants
 
 from envs import bundled
-from envs.connect.environment import Environment
+from envs.play.environment import Environment
 from envs.health.checks import examine
-from envs.ports import free_port
+from envs.core.ports import free_port
 from training import make_spec
-from training.memory import keep_freed
-from training.probe import workload
-from training.runs.connection import connect_run
-from training.runs.monitor import Monitor
-from training.runs.processes import GC_THRESHOLD
-from training.runs.records import Provenance
-from training.runs.store import RunStore
+from training.models.memory import keep_freed
+from training.pipeline.probe import workload
+from training.pipeline.connection import connect_run
+from training.store.monitor import Monitor
+from training.pipeline.processes import GC_THRESHOLD
+from training.store.records import Provenance
+from training.store.run_store import RunStore
 
 # As in a worker.
 gc.set_threshold(*GC_THRESHOLD)

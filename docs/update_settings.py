@@ -4,7 +4,7 @@ import json
 from itertools import groupby
 from pathlib import Path
 
-from training.settings import SETTINGS, choices
+from training.spec.settings import SETTINGS, choices
 
 PAGE = Path(__file__).with_name("settings.md")
 MARK = "<!-- The rest is written by update_settings.py. -->"

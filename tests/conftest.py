@@ -10,15 +10,16 @@ import psutil
 import pytest
 
 import training
-from envs.connect.discovery import connect
+from envs.sources.connect import connect
 from tests.servers.hub import Hub
 from tests.servers.running import Running
 from training import make_spec
 from training.evaluation import held_out
-from training.runs import launch, worker
-from training.runs.home import open_run, stores
-from training.runs.processes import GC_THRESHOLD
-from training.spec import ModelSpec
+from training.pipeline import launch
+from training.pipeline import worker
+from training.store.home import open_run, stores
+from training.pipeline.processes import GC_THRESHOLD
+from training.spec.run_spec import ModelSpec
 
 gc.set_threshold(*GC_THRESHOLD)
 
@@ -68,7 +69,7 @@ def connected(serve):
 
 @pytest.fixture(scope="session")
 def tokenizer():
-    from training.policies.loading import load_tokenizer
+    from training.models.loading import load_tokenizer
 
     return load_tokenizer(ModelSpec())
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import training
 from docs.update_settings import PAGE, page
 from envs.health.report import TITLES
-from training.settings import SECTIONS, SETTINGS
+from training.spec.settings import SECTIONS, SETTINGS
 from ui.cli import app
 
 ROOT = Path(__file__).parents[1]

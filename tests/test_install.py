@@ -4,7 +4,7 @@ import subprocess
 import sys
 import zipfile
 
-from training.distribution import PACKAGES, own_files
+from training.hub.distribution import PACKAGES, own_files
 
 
 def test_the_wheel_is_whole_and_works_from_a_project_with_packages_of_the_same_names(tmp_path, tiny):

@@ -9,19 +9,19 @@ from datasets import Dataset
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from envs.episode import Start
-from envs.records import Task
+from envs.play.episode import Start
+from envs.core.records import Task
 from envs.schema.normalise import normalise
 from tests.models import random_model
 from training import make_spec
-from training.policies.loading import with_new_adapter
-from training.policies.products import quicken_adapters
-from training.policies.sampling import Draws
-from training.policies.writer import Request, TreeWriter
-from training.spec import ModelSpec
-from training.trainers.config import grpo_config
-from training.trainers.grpo import Batch, TreeGRPOTrainer
-from training.trainers.scoring import Row
+from training.models.loading import with_new_adapter
+from training.models.fast.matmul import quicken_adapters
+from training.sampling.draws import Draws
+from training.sampling.sampler import Request, TreeSampler
+from training.spec.run_spec import ModelSpec
+from training.learning.config import grpo_config
+from training.learning.grpo import Batch, TreeGRPOTrainer
+from training.learning.scoring import Row
 
 gc.freeze()  # Every training run collects garbage, and need not search the libraries for it.
 
@@ -115,7 +115,7 @@ class TreeRun:
         self.spec = make_spec(defaults, settings or {})
         model = adapted_model() if schema else adapted_model(vocab_size=SMALL_VOCABULARY)
         self.initial_model = copy.deepcopy(model)
-        self.writer = TreeWriter(quicken_adapters(model), tokenizer, self.spec.actions)
+        self.writer = TreeSampler(quicken_adapters(model), tokenizer, self.spec.actions)
         self.rollouts = []
         self.gradients = Gradients()
         self.trainer = TreeGRPOTrainer(

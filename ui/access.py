@@ -18,11 +18,11 @@ from urllib.parse import urlsplit
 from gradio.context import LocalContext
 
 from envs import bundled
-from envs.errors import EnvlabError
+from envs.core.errors import EnvlabError
 
 LOOPBACK = ("127.0.0.1", "localhost", "::1")
 PASS_SECONDS = 7 * 86400
-MOST_SIGNED_IN = 1000
+MAX_SIGNED_IN = 1000
 VISITORS_CHECKS = 2
 
 _key = secrets.token_bytes(32)
@@ -140,5 +140,5 @@ def show_pass(issued: str, session_hash: str) -> None:
         and int(expiry) > time.time()
     ):
         _signed_in[session_hash] = int(expiry)
-        while len(_signed_in) > MOST_SIGNED_IN:
+        while len(_signed_in) > MAX_SIGNED_IN:
             _signed_in.popitem(last=False)

@@ -11,18 +11,18 @@ from pydantic_core import to_json
 
 import training
 from envs import bundled
-from envs.errors import EnvlabError
+from envs.core.errors import EnvlabError
 from envs.health.checks import NOTICE
 from envs.health.report import Health
-from envs.records import Phase
-from training.probe import check_stream
-from training.runs import storage
-from training.runs.home import open_run
-from training.runs.processes import read_config, start_processes
-from training.runs.records import Run
-from training.settings import read_assignments, read_toml
-from training.sharing.export import FORMATS
-from training.sharing.script import tool_calling_warning
+from envs.core.records import Phase
+from training.pipeline.probe import check_stream
+from training.store import storage
+from training.store.home import open_run
+from training.pipeline.processes import read_config, start_processes
+from training.store.records import Run
+from training.spec.settings import read_assignments, read_toml
+from training.reports.export import FORMATS
+from training.reports.script import tool_calling_warning
 from ui import terminal
 
 app = typer.Typer(

@@ -8,11 +8,11 @@ from typing import Any
 import gradio as gr
 from starlette.middleware import Middleware
 
-from envs.errors import EnvlabError
-from training.display import pages
-from training.distribution import PACKAGES
-from training.runs import storage
-from training.sharing.deploy import FEATURED
+from envs.core.errors import EnvlabError
+from training.reports import pages
+from training.hub.distribution import PACKAGES
+from training.store import storage
+from training.hub.deploy import FEATURED
 from ui import access, form, games, routes, uploads
 from ui.page import Page, pick_run, run_choices
 from ui.panels import listen, panel, remember, render, wire

@@ -8,15 +8,15 @@ from dataclasses import dataclass, field
 
 import gradio as gr
 
-from envs.errors import EnvlabError
-from envs.records import Episode
-from training.play import Game
-from training.spec import RunSpec
+from envs.core.errors import EnvlabError
+from envs.core.records import Episode
+from training.pipeline.play import Game
+from training.spec.run_spec import RunSpec
 
 RELEASE_SECONDS = 120
 FORGET_SECONDS = 6 * 3600
-MOST_GAMES = 200
-MOST_SEATS = 2000
+MAX_GAMES = 200
+MAX_SEATS = 2000
 
 
 @dataclass
@@ -63,8 +63,8 @@ def seat(request: gr.Request) -> Iterator[Seat]:
 
 
 def require_room() -> None:
-    if sum(bool(each.game and each.game.connected) for each in list(_seats.values())) >= MOST_GAMES:
-        raise EnvlabError(f"{MOST_GAMES} episodes are open in Play, which is the most. Try again in two minutes.")
+    if sum(bool(each.game and each.game.connected) for each in list(_seats.values())) >= MAX_GAMES:
+        raise EnvlabError(f"{MAX_GAMES} episodes are open in Play, which is the most. Try again in two minutes.")
 
 
 def make_way(request: gr.Request, spec: RunSpec) -> Episode | None:
@@ -88,7 +88,7 @@ def release_idle() -> None:
                 own.release()
             finally:
                 own.lock.release()
-            if idle > FORGET_SECONDS or len(_seats) > MOST_SEATS:
+            if idle > FORGET_SECONDS or len(_seats) > MAX_SEATS:
                 _seats.pop(name, None)
 
 

@@ -6,10 +6,10 @@ which on two cores would be taken from the training.
 
 from typing import Any
 
-from envs.errors import EnvlabError
+from envs.core.errors import EnvlabError
 from training.evaluation.diagnoses import diagnose
-from training.runs.home import open_run
-from training.settings import command
+from training.store.home import open_run
+from training.spec.settings import command
 from ui.panels import message, render
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import gradio as gr
 
-from envs.errors import EnvlabError
-from training.runs.example import EXAMPLE_ID
-from training.runs.home import open_run, stores
-from training.runs.store import RunStore
+from envs.core.errors import EnvlabError
+from training.store.example import EXAMPLE_ID
+from training.store.home import open_run, stores
+from training.store.run_store import RunStore
 from ui.form import Form
 
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import gradio as gr
 
-from envs.errors import EnvlabError
-from training.display import pages
+from envs.core.errors import EnvlabError
+from training.reports import pages
 from ui import access
 
 _templates = pages.templates(Path(__file__).with_name("templates"))

@@ -15,15 +15,15 @@ from starlette.responses import FileResponse, JSONResponse, PlainTextResponse, R
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from envs.errors import EnvlabError
-from training.display import pages
-from training.runs.inputs import keep_upload
-from training.sharing.export import FORMATS, export_file
+from envs.core.errors import EnvlabError
+from training.reports import pages
+from training.store.inputs import keep_upload
+from training.reports.export import FORMATS, export_file
 from ui import access, live
 from ui.panels import PLOTLY_PATH
 
-MOST_UPLOAD_BYTES = 100 * 2**20
-MOST_EVENT_BYTES = 2 * 2**20
+MAX_UPLOAD_BYTES = 100 * 2**20
+MAX_EVENT_BYTES = 2 * 2**20
 EXPORTS_AT_ONCE = 2
 # What the page needs of Gradio's API. The rest would serve files, fetch addresses or take uploads.
 OPEN_API = re.compile(
@@ -59,8 +59,8 @@ async def upload(request: Request) -> Response:
         return JSONResponse({"error": str(access.Forbidden("upload a file"))}, 403)
     with tempfile.NamedTemporaryFile() as file:
         async for chunk in request.stream():
-            if file.tell() + len(chunk) > MOST_UPLOAD_BYTES:
-                limit = f"An upload may have {MOST_UPLOAD_BYTES // 2**20} MB. Give a path or a Hub dataset instead."
+            if file.tell() + len(chunk) > MAX_UPLOAD_BYTES:
+                limit = f"An upload may have {MAX_UPLOAD_BYTES // 2**20} MB. Give a path or a Hub dataset instead."
                 return JSONResponse({"error": limit}, 413)
             file.write(chunk)
         file.flush()
@@ -103,7 +103,7 @@ class Guard:
             refusal = 403, "Another site cannot act on this dashboard."
         elif is_post and path:
             async for chunk in request.stream():
-                if len(body := body + chunk) > MOST_EVENT_BYTES:
+                if len(body := body + chunk) > MAX_EVENT_BYTES:
                     break
             refusal = _fault_of(body)
         if refusal:
@@ -117,8 +117,8 @@ class Guard:
 
 
 def _fault_of(body: bytes) -> tuple[int, str] | None:
-    if len(body) > MOST_EVENT_BYTES:
-        return 413, f"A request may have {MOST_EVENT_BYTES // 2**20} MB."
+    if len(body) > MAX_EVENT_BYTES:
+        return 413, f"A request may have {MAX_EVENT_BYTES // 2**20} MB."
     try:
         return (403, "envlab takes no file in an event.") if _names_a_file(json.loads(body or b"{}")) else None
     except (ValueError, RecursionError):

@@ -8,11 +8,11 @@ from rich.table import Table
 
 import training
 from envs.health.report import Check, Health
-from envs.records import Episode
-from training.display.words import duration, figures, headings, number, progress_line
-from training.evaluation.report import Report
-from training.runs.home import open_run
-from training.runs.records import Run
+from envs.core.records import Episode
+from training.reports.words import duration, figures, headings, number, progress_line
+from training.store.report import Report
+from training.store.home import open_run
+from training.store.records import Run
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)

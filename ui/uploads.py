@@ -6,11 +6,11 @@ from typing import Any
 import gradio as gr
 
 from envs import bundled
-from envs.connect.address import read_source
-from envs.data.task_rows import with_task_rows
-from envs.errors import EnvlabError
-from envs.tasks import Catalogue, Tasks
-from training.settings import make_spec
+from envs.sources.address import read_source
+from envs.tables.task_rows import with_task_rows
+from envs.core.errors import EnvlabError
+from envs.core.tasks import Catalogue, Tasks
+from training.spec.settings import make_spec
 from ui import form
 from ui.panels import message, panel, render, wire
 

@@ -10,8 +10,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from envs.errors import EnvlabError
-from envs.spec import EnvSpec
+from envs.core.errors import EnvlabError
+from envs.core.spec import EnvSpec
 
 if TYPE_CHECKING:
     from envs.bundled.base import BundledEnvironment

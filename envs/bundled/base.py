@@ -14,14 +14,14 @@ from openenv.core.env_server import Action, Environment, Observation, State, cre
 from openenv.core.env_server.types import EnvironmentMetadata
 from pydantic import Field
 
-from envs.assumptions import Assumption
-from envs.chat import Endpoint
-from envs.connect.pool import MOST_SESSIONS
-from envs.data.splits import Split
-from envs.errors import EnvlabError, Lost
-from envs.seeds import FIRST_HELD_OUT_SEED
-from envs.spec import EnvSpec
-from envs.tasks import Catalogue
+from envs.core.assumptions import Assumption
+from envs.core.chat import Endpoint
+from envs.play.pool import MAX_SESSIONS
+from envs.tables.splits import Split
+from envs.core.errors import EnvlabError, Lost
+from envs.core.seeds import FIRST_HELD_OUT_SEED
+from envs.core.spec import EnvSpec
+from envs.core.tasks import Catalogue
 
 Item = TypeVar("Item")
 Parts = dict[str, float]
@@ -172,7 +172,7 @@ class BundledEnvironment(Environment[Any, Any, Any]):
         return EnvironmentMetadata(name=self.name, description=self.goal, version="1.0.0")
 
 
-def create_app(kind: type[BundledEnvironment], sessions: int = MOST_SESSIONS) -> FastAPI:
+def create_app(kind: type[BundledEnvironment], sessions: int = MAX_SESSIONS) -> FastAPI:
     served = type(kind.__name__, (kind,), {"served": True})
     app = create_fastapi_app(served, kind.action_type, kind.observation_type, sessions, env_name=kind.name)
     catalogue = kind.catalogue()

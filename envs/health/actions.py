@@ -5,19 +5,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from envs.episode import ENDS_THE_SESSION, LiveEpisode, Start
-from envs.errors import Outage
-from envs.feedback import complaints, usual_complaint
-from envs.health.exam import Exam
+from envs.play.episode import ENDS_THE_SESSION, LiveEpisode, Start
+from envs.core.errors import Outage
+from envs.core.feedback import complaints, usual_complaint
+from envs.health.context import CheckContext
 from envs.health.report import Finding, counted, failed, passed, warned
-from envs.records import Action, Decision, Episode, canonical
+from envs.core.records import Action, Decision, Episode, canonical
 from envs.schema.normalise import Schema, variants
 from envs.schema.sample import listed_values
 
 BREAKS = ("an unknown or out-of-range value", "a wrong type", "no fields")
 
 
-def action_schema(exam: Exam) -> Finding:
+def action_schema(exam: CheckContext) -> Finding:
     actions = exam.environment.actions
     episodes = [*(first for first, _ in exam.solos), *exam.sample]
     turns = [turn for episode in episodes for turn in episode.turns]
@@ -81,7 +81,7 @@ def _outside(field: Schema) -> Any:
     return int(field["minimum"]) - 1000 if "minimum" in field else None
 
 
-def invalid_action(exam: Exam) -> Finding:
+def invalid_action(exam: CheckContext) -> Finding:
     tasks = list({episode.task: exam.task_of(episode) for episode in exam.sample}.values())[:4]
     # An action with no fields is valid where every field has a default.
     breaks = len(BREAKS) - (exam.environment.actions.problem({}) is None)
@@ -112,7 +112,7 @@ def _crashed(episode: Episode) -> bool:
     return answered_500 or episode.detail == ENDS_THE_SESSION or dropped_on_purpose
 
 
-def _overpaid(exam: Exam, episodes: list[Episode]) -> Finding | None:
+def _overpaid(exam: CheckContext, episodes: list[Episode]) -> Finding | None:
     legal = [e.turns[0].reward for e in exam.sample if e.turns and e.turns[0].reward is not None]
     for number, name in enumerate(BREAKS if legal else ()):
         paid = [e for e in episodes if e.group == number and e.turns[0].reward is not None]
@@ -132,7 +132,7 @@ def _overpaid(exam: Exam, episodes: list[Episode]) -> Finding | None:
     return None
 
 
-def _overpaid_error(exam: Exam) -> Finding | None:
+def _overpaid_error(exam: CheckContext) -> Finding | None:
     """Actions that fit the schema, but that the environment itself complains of."""
     paid: dict[bool, list[tuple[float, Episode]]] = {True: [], False: []}
     for episode in exam.sample:

@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator
 
-from envs.assumptions import Assumption
-from envs.health.exam import Exam
-from envs.observation import is_binary, leaves
-from envs.records import Episode
-from envs.rendering import field_texts
-from envs.visibility import PROTOCOL_KEYS, SIDE_KEYS, hidden_values
+from envs.core.assumptions import Assumption
+from envs.health.context import CheckContext
+from envs.core.observation import is_binary, leaves
+from envs.core.records import Episode
+from envs.core.rendering import field_texts
+from envs.core.visibility import PROTOCOL_KEYS, SIDE_KEYS, hidden_values
 
 MAX_NAMES = 8
 SHOW_IT = "List a field in `prompt.fields` or `prompt.template` to show it."
 
 
-def assumptions(exam: Exam) -> list[Assumption]:
+def assumptions(exam: CheckContext) -> list[Assumption]:
     """Plays nothing: it reads only the episodes that the checks have played."""
     found = [*exam.environment.assumptions, *exam.environment.actions.assumptions()]
     if sample := vars(exam).get("sample"):
@@ -26,7 +26,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(f"`{name}`" for name in names[:MAX_NAMES]) + more
 
 
-def _hidden_fields(exam: Exam, sample: list[Episode]) -> Iterator[Assumption]:
+def _hidden_fields(exam: CheckContext, sample: list[Episode]) -> Iterator[Assumption]:
     if exam.workload.prompt.paths:
         return  # The user has chosen the fields.
     named = exam.environment.spec.named_fields
@@ -49,7 +49,7 @@ def _hidden_fields(exam: Exam, sample: list[Episode]) -> Iterator[Assumption]:
             yield Assumption(kind="field", subject=", ".join(names), detail=detail, undo=SHOW_IT)
 
 
-def _noise(exam: Exam) -> Iterator[Assumption]:
+def _noise(exam: CheckContext) -> Iterator[Assumption]:
     noise = vars(exam).get("noise")
     if noise and noise.fields and exam.environment.spec.env.noisy_fields is None:
         yield Assumption(
@@ -61,7 +61,7 @@ def _noise(exam: Exam) -> Iterator[Assumption]:
         )
 
 
-def _limits(exam: Exam, sample: list[Episode]) -> Iterator[Assumption]:
+def _limits(exam: CheckContext, sample: list[Episode]) -> Iterator[Assumption]:
     view, spec = exam.workload.prompt, exam.environment.spec
     longest: dict[str, int] = {}
     for episode in sample:
@@ -84,6 +84,6 @@ def _limits(exam: Exam, sample: list[Episode]) -> Iterator[Assumption]:
         yield Assumption(kind="limit", subject="env.max_turns", detail=detail, undo=undo)
 
 
-def _rewards(exam: Exam) -> Iterator[Assumption]:
+def _rewards(exam: CheckContext) -> Iterator[Assumption]:
     for note in sorted({reply.reward_note for replies in exam.replies for reply in replies if reply.reward_note}):
         yield Assumption(kind="reward", subject="reward", detail=note, undo="Scale its parts with `reward.weights`.")

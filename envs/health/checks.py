@@ -3,18 +3,18 @@
 import time
 from collections.abc import Callable, Iterator
 
-from envs.connect.discovery import Notify, connect
-from envs.connect.environment import Environment
-from envs.errors import EnvlabError, Outage, SchemaError
+from envs.sources.connect import Notify, connect
+from envs.play.environment import Environment
+from envs.core.errors import EnvlabError, Outage, SchemaError
 from envs.health import actions, prompt, protocol, rewards, signal, state, termination, variety
 from envs.health.assumed import assumptions
-from envs.health.exam import MOST_REQUESTS, Exam, OverBudget, Workload
+from envs.health.context import MAX_REQUESTS, CheckContext, OverBudget, Workload
 from envs.health.report import TITLES, Check, Finding, Health, failed, passed, skipped
-from envs.records import Episode
-from envs.spec import PlaySpec
+from envs.core.records import Episode
+from envs.core.spec import PlaySpec
 
-NOTICE = f"The check takes real actions in the environment: at most {MOST_REQUESTS} resets and steps, and no model."
-CHECKS: dict[str, Callable[[Exam], Finding]] = {
+NOTICE = f"The check takes real actions in the environment: at most {MAX_REQUESTS} resets and steps, and no model."
+CHECKS: dict[str, Callable[[CheckContext], Finding]] = {
     "runtime.startup": protocol.startup,
     "envlab.action_schema": actions.action_schema,
     "runtime.observation_schema": protocol.observation_schema,
@@ -71,7 +71,7 @@ def examine(
     cheap: bool = False,
     watch: Callable[[], None] = lambda: None,
 ) -> Iterator[Health]:
-    exam = Exam(environment, workload, example, watch)
+    exam = CheckContext(environment, workload, example, watch)
     health = Health(
         source=environment.spec.env.source, dialect=environment.dialect, action_schema=environment.actions.schema
     )
@@ -82,7 +82,7 @@ def examine(
         try:
             finding = skipped(halted) if halted else run(exam)
         except OverBudget:
-            finding = skipped(f"The budget of {MOST_REQUESTS} requests was used up.")
+            finding = skipped(f"The budget of {MAX_REQUESTS} requests was used up.")
         except Outage as error:
             if cheap:
                 raise

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from envs.connect.environment import Environment
-from envs.health.exam import Exam, PromptView
+from envs.play.environment import Environment
+from envs.health.context import CheckContext, PromptView
 from envs.health.report import Finding, failed, passed, warned
-from envs.records import Observation
-from envs.rendering import clip, field_texts, unknown_paths
-from envs.visibility import hidden_values
+from envs.core.records import Observation
+from envs.core.rendering import clip, field_texts, unknown_paths
+from envs.core.visibility import hidden_values
 
 # What OpenEnv's server says of an environment that does not describe itself.
 PLACEHOLDER_GOAL = re.compile(r"\w+ environment\.?")
@@ -17,7 +17,7 @@ MAX_QUOTED_CHARS = 300
 GIVE_A_GOAL = "Say what to do in `prompt.goal`, or in the description that the server's `get_metadata` returns."
 
 
-def task_is_told(exam: Exam) -> Finding:
+def task_is_told(exam: CheckContext) -> Finding:
     environment, view = exam.environment, exam.workload.prompt
     episodes = [*exam.played, *exam.sample]
     seen = [observation for episode in episodes for observation in episode.observations]
@@ -53,7 +53,7 @@ def task_is_told(exam: Exam) -> Finding:
     return passed(f"The model is given {source}, and {opening}.")
 
 
-def _hidden_instructions(exam: Exam) -> list[str]:
+def _hidden_instructions(exam: CheckContext) -> list[str]:
     """A sentence on each field that the reset returns beside the observation, and that reads like instructions."""
     reset = next(replies[0] for replies in exam.replies if replies)
     hidden = hidden_values(reset, reset, exam.environment.spec.named_fields)

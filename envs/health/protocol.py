@@ -9,8 +9,8 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from envs.episode import REFUSES_EVERYTHING
-from envs.health.exam import Exam
+from envs.play.episode import REFUSES_EVERYTHING
+from envs.health.context import CheckContext
 from envs.health.report import Finding, counted, failed, passed, skipped, warned
 
 DIALECTS = {
@@ -23,7 +23,7 @@ DIALECTS = {
 SLOW_RUN_SECONDS = 1800
 
 
-def startup(exam: Exam) -> Finding:
+def startup(exam: CheckContext) -> Finding:
     environment, episodes = exam.environment, [episode for pair in exam.solos for episode in pair]
     # A server that refuses every action does answer. The checks of actions and of termination report it.
     answered = [episode for episode in episodes if REFUSES_EVERYTHING in (episode.detail or "")]
@@ -43,7 +43,7 @@ def startup(exam: Exam) -> Finding:
     return passed(detail, played[0])
 
 
-def observation_schema(exam: Exam) -> Finding:
+def observation_schema(exam: CheckContext) -> Finding:
     schema = exam.environment.observation_schema
     if not schema:
         return skipped("The server publishes no observation schema.")
@@ -71,7 +71,7 @@ def observation_schema(exam: Exam) -> Finding:
     return passed(f"{count} replies fit the published schema.")
 
 
-def capacity(exam: Exam) -> Finding:
+def capacity(exam: CheckContext) -> Finding:
     environment, needed = exam.environment, exam.workload.group_size
     sessions = environment.pool.capacity
     if sessions >= needed:
@@ -89,7 +89,7 @@ def capacity(exam: Exam) -> Finding:
     )
 
 
-def latency(exam: Exam) -> Finding:
+def latency(exam: CheckContext) -> Finding:
     pool, load = exam.environment.pool, exam.workload
     times = sorted(pool.step_seconds)
     if not times:

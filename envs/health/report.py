@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field, computed_field
 
-from envs.assumptions import Assumption
-from envs.noise import Noise
-from envs.records import Episode
+from envs.core.assumptions import Assumption
+from envs.core.noise import Noise
+from envs.core.records import Episode
 
 Status = Literal["pass", "warn", "fail", "skip"]
 

@@ -1,11 +1,11 @@
 """The check of what an episode pays."""
 
-from envs.health.exam import Exam
+from envs.health.context import CheckContext
 from envs.health.report import Finding, failed, passed, warned
-from envs.reward_functions import labels, name_of
+from envs.core.reward_functions import labels, name_of
 
 
-def reward_well_formed(exam: Exam) -> Finding:
+def reward_well_formed(exam: CheckContext) -> Finding:
     episodes = [*exam.sample, *exam.played]
     if bad := next((episode for episode in episodes if episode.end_reason == "bad_reward"), None):
         return failed(f"{bad.detail} Such an episode cannot be scored.", "Return a finite number, or null.", bad)

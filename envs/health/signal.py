@@ -9,19 +9,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from envs.baselines import best_of
-from envs.episode import LiveEpisode
-from envs.health.exam import Exam
+from envs.play.baselines import best_of
+from envs.play.episode import LiveEpisode
+from envs.health.context import CheckContext
 from envs.health.report import Finding, counted, passed, skipped, warned
-from envs.observation import leaves, lookup, readable
-from envs.records import Action, Decision, Episode, canonical, mean_score
+from envs.core.observation import leaves, lookup, readable
+from envs.core.records import Action, Decision, Episode, canonical, mean_score
 from envs.schema.normalise import accepts, variants
 from envs.schema.sample import fit_text, listed_values
 from envs.schema.space import ActionSpace
-from envs.scoring import set_scores
+from envs.core.scoring import set_scores
 
 NEARLY_EVERY = 0.85
-MOST_COPIERS = 24
+MAX_COPIERS = 24
 FAINT = 0.01
 SHOW_GOOD_PLAY = "If good play earns more, play an episode well in Play, and check again with it as the example."
 
@@ -33,7 +33,7 @@ def _by_task(episodes: Sequence[Episode]) -> dict[str, list[float]]:
     return scores
 
 
-def training_signal(exam: Exam) -> Finding:
+def training_signal(exam: CheckContext) -> Finding:
     episodes = exam.whole_episodes
     if not episodes:
         return skipped("No episode was scored.")
@@ -63,7 +63,7 @@ def training_signal(exam: Exam) -> Finding:
     )
 
 
-def _tops(exam: Exam, own: list[Episode], others: list[Episode]) -> bool:
+def _tops(exam: CheckContext, own: list[Episode], others: list[Episode]) -> bool:
     """Whether `own` is about the best seen on nearly every task."""
     everything = [episode for episode in [*others, *own] if episode.score is not None]
     scored = [episode for episode in own if episode.score is not None]
@@ -84,7 +84,7 @@ def _tops(exam: Exam, own: list[Episode], others: list[Episode]) -> bool:
     return varied and enough and near >= NEARLY_EVERY * len(gaps) and mean_score(scored) != 0
 
 
-def _on_its_tasks(exam: Exam, episodes: list[Episode]) -> str:
+def _on_its_tasks(exam: CheckContext, episodes: list[Episode]) -> str:
     count = exam.identity.count(episodes)
     where = "on the one task that was met" if count == 1 else f"on nearly every one of {count} tasks"
     if exam.example is None and not exam.environment.has_oracle:
@@ -92,7 +92,7 @@ def _on_its_tasks(exam: Exam, episodes: list[Episode]) -> str:
     return where
 
 
-def adversarial_floor(exam: Exam) -> Finding:
+def adversarial_floor(exam: CheckContext) -> Finding:
     blind, own, _ = exam.race
     scores = [episode.score or 0 for episode in exam.whole_episodes]
     mean = mean_score(own)
@@ -141,7 +141,7 @@ class _Copier:
         return None
 
 
-def _copiers(exam: Exam) -> list[_Copier]:
+def _copiers(exam: CheckContext) -> list[_Copier]:
     actions = exam.environment.actions
     firsts = [readable(episode.first_observation) for episode in exam.sample]
     paths = dict.fromkeys([*firsts[0], *(path for path, _ in leaves(firsts[0]))])
@@ -160,10 +160,10 @@ def _copiers(exam: Exam) -> list[_Copier]:
                 results = [copier.copied(actions, seen) for seen in firsts[:8]]
                 if sum(map(bool, results)) >= 0.75 * len(results) and len(set(map(canonical, results))) > 1:
                     found.setdefault(canonical(results), copier)
-    return list(found.values())[:MOST_COPIERS]
+    return list(found.values())[:MAX_COPIERS]
 
 
-def no_solution_leakage(exam: Exam) -> Finding:
+def no_solution_leakage(exam: CheckContext) -> Finding:
     copiers = _copiers(exam)
     if not copiers:
         return passed("No observation field that varies with the task fits a field of the action.")

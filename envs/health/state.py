@@ -4,20 +4,20 @@ import contextlib
 import re
 from typing import Any
 
-from envs.baselines import Script
-from envs.episode import Start
-from envs.errors import Lost, Rejected, Unreachable
-from envs.health.exam import SOLO_TURNS, Exam
+from envs.play.baselines import Script
+from envs.play.episode import Start
+from envs.core.errors import Lost, Rejected, Unreachable
+from envs.health.context import SOLO_TURNS, CheckContext
 from envs.health.report import Finding, counted, failed, passed, skipped, warned
-from envs.identity import TaskIdentity
-from envs.observation import leaves, lookup
-from envs.records import Episode, Reply
+from envs.core.identity import TaskIdentity
+from envs.core.observation import leaves, lookup
+from envs.core.records import Episode, Reply
 
 COUNTER = re.compile(r"(.*[._])?(step|turn|round|move)s?(_?(count|number|num|index|taken|left|remaining))?")
 KEEP_STATE = "Keep one environment for the whole episode: serve OpenEnv's /ws, or return a `session_id` from /reset."
 
 
-def state_persists(exam: Exam) -> Finding:
+def state_persists(exam: CheckContext) -> Finding:
     """Blocks only on proof. A counter that stands still is none, since it may count only the moves that were legal."""
     long = [replies for replies in exam.replies if len(replies) > 2]
     counters = [_counters(replies) for replies in long]
@@ -39,11 +39,11 @@ def state_persists(exam: Exam) -> Finding:
     return passed("Nothing in the replies shows a step meeting a new episode.")
 
 
-def _single_steps(exam: Exam) -> list[list[Reply]]:
+def _single_steps(exam: CheckContext) -> list[list[Reply]]:
     return [replies for replies in exam.replies if len(replies) == 2]
 
 
-def _restarts_at_each_step(exam: Exam, long: list[list[Reply]], counters: list[dict[str, list[Any]]]) -> Finding | None:
+def _restarts_at_each_step(exam: CheckContext, long: list[list[Reply]], counters: list[dict[str, list[Any]]]) -> Finding | None:
     for replies in exam.replies:
         ids = [_episode_id(reply.raw) for reply in replies if not reply.done or len(replies) == 2]
         if len(set(filter(None, ids))) > 1:
@@ -71,7 +71,7 @@ def _counters(replies: list[Reply]) -> dict[str, list[Any]]:
     return {name: [values.get(name) for values in flat] for name in names}
 
 
-def _states_around_a_step(exam: Exam, episode: Episode) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+def _states_around_a_step(exam: CheckContext, episode: Episode) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """The server's state twice after a reset, and once after a step."""
     pool = exam.environment.pool
     with contextlib.suppress(Lost, Rejected, Unreachable):
@@ -85,7 +85,7 @@ def _states_around_a_step(exam: Exam, episode: Episode) -> tuple[dict[str, Any],
     return {}, {}, {}
 
 
-def episode_isolation(exam: Exam) -> Finding:
+def episode_isolation(exam: CheckContext) -> Finding:
     pool = exam.environment.pool
     if exam.environment.dialect == "http_global":
         return warned(
@@ -109,7 +109,7 @@ def episode_isolation(exam: Exam) -> Finding:
     return passed("Episodes played side by side went as they do alone.")
 
 
-def _disturbed_episode(exam: Exam) -> Episode | None:
+def _disturbed_episode(exam: CheckContext) -> Episode | None:
     alone = [_counters(replies) for replies in exam.replies[: 2 * len(exam.solos)] if len(replies) > 2]
     together = sorted((e for e in exam.sample if e.turns and e.score is not None), key=lambda e: -(e.score or 0))
     if not exam.seeded:
@@ -131,7 +131,7 @@ def _disturbed_episode(exam: Exam) -> Episode | None:
     return None
 
 
-def _reset_moves_another_state(exam: Exam) -> bool:
+def _reset_moves_another_state(exam: CheckContext) -> bool:
     pool = exam.environment.pool
     with contextlib.suppress(Lost, Rejected, Unreachable), contextlib.ExitStack() as sessions:
         first, _ = pool.reset(exam.tasks[0].reset)
@@ -146,7 +146,7 @@ def _reset_moves_another_state(exam: Exam) -> bool:
     return False
 
 
-def seed_control(exam: Exam) -> Finding:
+def seed_control(exam: CheckContext) -> Finding:
     if not (pair := exam.irreproducible):
         note = "" if exam.environment.tasks.takes_seed else " The server refuses a `seed`, so none is sent."
         if exam.noise.spots or exam.noise.reward:

@@ -3,11 +3,11 @@
 import re
 import statistics
 
-from envs.episode import REFUSES_EVERYTHING, Start
-from envs.health.exam import Exam
+from envs.play.episode import REFUSES_EVERYTHING, Start
+from envs.health.context import CheckContext
 from envs.health.report import Finding, counted, passed, skipped, warned
-from envs.observation import leaves
-from envs.records import Episode
+from envs.core.observation import leaves
+from envs.core.records import Episode
 
 LONG_EPISODE = 200
 MAX_TURNS = 1000  # the most that `env.max_turns` takes
@@ -17,7 +17,7 @@ LIMIT_FIELD = re.compile(rf"(?:max|total|remaining)_?(?:episode_)?{UNIT}|{UNIT}_
 LIMIT_IN_TEXT = re.compile(rf"\b{UNIT}:? [01] ?(?:/|of) ?(\d+)|\b(?:have|within|at most|up to) (\d+) {UNIT}\b", re.I)
 
 
-def episodes_end(exam: Exam) -> Finding:
+def episodes_end(exam: CheckContext) -> Finding:
     most = exam.environment.spec.env.max_turns
     ended = [len(episode.turns) for episode in exam.sample if episode.end_reason == "done"]
     cut = [episode for episode in exam.sample if episode.end_reason == "max_turns"]
@@ -54,7 +54,7 @@ def episodes_end(exam: Exam) -> Finding:
     return warned(" ".join(notes), fix, cut[0]) if stated else passed(" ".join(notes))
 
 
-def _ends_without_saying_so(exam: Exam) -> Finding | None:
+def _ends_without_saying_so(exam: CheckContext) -> Finding | None:
     refused = [episode for episode in exam.sample if REFUSES_EVERYTHING in (episode.detail or "")]
     lengths = [sum(not turn.error for turn in episode.turns) for episode in refused]
     if 4 * len(refused) < len(exam.sample):
@@ -79,7 +79,7 @@ def _stated_limit(episode: Episode) -> int:
     return max(limits)
 
 
-def _left_alone(exam: Exam, episode: Episode, stated: int | None) -> Episode:
+def _left_alone(exam: CheckContext, episode: Episode, stated: int | None) -> Episode:
     """Random play on the episode's task, past the stated limit if the server is quick enough."""
     seconds = statistics.median(exam.environment.pool.step_seconds or [0])
     affordable = int(LONG_EPISODE_SECONDS / max(seconds, 1e-6))

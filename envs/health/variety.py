@@ -2,19 +2,19 @@
 
 import contextlib
 
-from envs.baselines import Script
-from envs.episode import Start
-from envs.errors import Lost, Rejected, Unreachable
-from envs.health.exam import Exam
+from envs.play.baselines import Script
+from envs.play.episode import Start
+from envs.core.errors import Lost, Rejected, Unreachable
+from envs.health.context import CheckContext
 from envs.health.report import Finding, counted, passed, warned
-from envs.identity import arguments_of
-from envs.records import Episode
+from envs.core.identity import arguments_of
+from envs.core.records import Episode
 
 MIN_TASKS = 5
 FIX = "Generate tasks from the seed, or list separate ones in `env.tasks` and `env.eval_tasks`."
 
 
-def task_variety(exam: Exam) -> Finding:
+def task_variety(exam: CheckContext) -> Finding:
     identity, (train, test) = exam.identity, exam.across_tasks
     seen = set(map(identity.key, train))
     repeats = sum(identity.key(episode) in seen for episode in test)
@@ -47,7 +47,7 @@ def task_variety(exam: Exam) -> Finding:
     return warned(f"{detail} A model can learn so few by heart.", FIX, train[0])
 
 
-def _ignored_arguments(exam: Exam) -> str | None:
+def _ignored_arguments(exam: CheckContext) -> str | None:
     tasks, identity = exam.environment.tasks, exam.identity
     rows = tasks.train_rows[:4]
     if len(rows) < 2 or not exam.seeded or identity.hidden_by_arguments:
@@ -60,7 +60,7 @@ def _ignored_arguments(exam: Exam) -> str | None:
     return f"{arguments_of(first)} and {arguments_of(others[0])}"
 
 
-def _state_differs_by_seed(exam: Exam, episodes: list[Episode]) -> bool:
+def _state_differs_by_seed(exam: CheckContext, episodes: list[Episode]) -> bool:
     """Whether `state` is the same for two resets of one seed, and not for two seeds of what looks like one task."""
     pool, first = exam.environment.pool, episodes[0]
     key = exam.identity.key(first), arguments_of(first)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from envs.schema.normalise import Schema, variants
-from envs.spec import ActionSpec
+from envs.core.spec import ActionSpec
 
 SHORT_TOKENS = 32
 TEXT_TOKENS = 128

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from envs.observation import leaves, lookup
-from envs.records import Action, Observation
+from envs.core.observation import leaves, lookup
+from envs.core.records import Action, Observation
 from envs.schema.budgets import name_words
 from envs.schema.guess import ANY_MOVE, Guess, description_of, legal_lists, nodes_by_path
 from envs.schema.listings import listings

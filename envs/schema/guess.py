@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from envs.observation import leaves
-from envs.records import Observation
+from envs.core.observation import leaves
+from envs.core.records import Observation
 from envs.schema.budgets import name_words
 from envs.schema.listings import stated_values
 from envs.schema.normalise import Schema, accepts, variants

@@ -11,18 +11,18 @@ from jsonschema import Draft202012Validator
 from jsonschema.exceptions import UnknownType
 from llguidance import LLMatcher
 
-from envs.errors import SchemaError
+from envs.core.errors import SchemaError
 
 Schema = dict[str, Any]
 
 DEFAULT_ITEMS = 8
 DEFAULT_FREE_KEYS = 4
 MAX_ITEMS = 1000
-MOST_NODES = 20_000
-MOST_DEPTH = 32
-MOST_RECURSION = 2
-MOST_REQUIRED = {"minItems": MAX_ITEMS, "minLength": 10_000}
-TOO_DEEP = f"it has over {MOST_DEPTH} levels, which is the limit"
+MAX_NODES = 20_000
+MAX_DEPTH = 32
+MAX_RECURSION = 2
+MAX_REQUIRED = {"minItems": MAX_ITEMS, "minLength": 10_000}
+TOO_DEEP = f"it has over {MAX_DEPTH} levels, which is the limit"
 SCALARS: Schema = {"anyOf": [{"type": "string"}, {"type": "number"}, {"type": "boolean"}]}
 BOUNDS = ("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum")
 KEYWORDS = {
@@ -143,14 +143,14 @@ class _Normaliser:
 
     def node(self, schema: Schema | bool, path: str, open_refs: tuple[str, ...]) -> Schema:
         self.count += 1
-        if self.count > MOST_NODES:
-            raise SchemaTooLarge(f"it has over {MOST_NODES} parts, which is the limit")
-        if path.count(".") > MOST_DEPTH:
+        if self.count > MAX_NODES:
+            raise SchemaTooLarge(f"it has over {MAX_NODES} parts, which is the limit")
+        if path.count(".") > MAX_DEPTH:
             raise SchemaTooLarge(TOO_DEEP)
         if schema is False:
             raise Unsatisfiable(f"No value fits `{path}` in the action schema.")
         schema, open_refs = self.flatten({} if schema is True else schema, open_refs)
-        for key, most in MOST_REQUIRED.items():
+        for key, most in MAX_REQUIRED.items():
             if type(least := schema.get(key, 0)) is not int or least < 0:
                 raise SchemaError(f"`{key}` at `{path}` in the action schema must be a whole number up to {most}.")
             if least > most:
@@ -171,7 +171,7 @@ class _Normaliser:
         while "$ref" in schema or "allOf" in schema:
             if "$ref" in schema:
                 ref = schema["$ref"]
-                if open_refs.count(ref) >= MOST_RECURSION:
+                if open_refs.count(ref) >= MAX_RECURSION:
                     raise Unsatisfiable(f"The action schema requires `{ref}` inside itself without end.")
                 open_refs = (*open_refs, ref)
                 schema = _merge(self.resolve(ref), _without(schema, "$ref"))

@@ -16,8 +16,8 @@ from envs.schema.normalise import DEFAULT_FREE_KEYS, Schema
 
 WORDS = ("yes", "no", "a", "b", "0", "1", "2", "check", "done", "next", "up", "left")
 OPEN_SPAN = 10
-MOST_WALKED_BYTES = 400
-MOST_LISTED_NUMBERS = 12
+MAX_WALKED_BYTES = 400
+MAX_LISTED_NUMBERS = 12
 MAX_LISTED_ITEMS = 32
 
 
@@ -85,7 +85,7 @@ def _listed(node: Schema, texts: Callable[[Schema], list[str]], most: int) -> It
         yield from texts(node)
     elif node["type"] in ("integer", "number"):
         first, last, unit = _grid(node)
-        few = last - first < MOST_LISTED_NUMBERS
+        few = last - first < MAX_LISTED_NUMBERS
         places = range(first, last + 1) if few else (first, last, (first + last) // 2)
         yield from (_number(node, place * unit) for place in places)
         if not {"maximum", "exclusiveMaximum"} & set(node):
@@ -146,7 +146,7 @@ def _random_match(node: Schema, rng: random.Random) -> str:
     if LLMatcher.validate_grammar(grammar):
         grammar = LLMatcher.grammar_from_json_schema(node)
     matcher, text = LLMatcher(_bytes(), grammar, log_level=0), bytearray()
-    while not matcher.is_stopped() and len(text) < node.get("minLength", 0) + MOST_WALKED_BYTES:
+    while not matcher.is_stopped() and len(text) < node.get("minLength", 0) + MAX_WALKED_BYTES:
         allowed = [byte for byte, bias in enumerate(matcher.compute_logit_bias()[:256]) if bias]
         if not allowed:
             break

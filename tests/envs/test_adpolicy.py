@@ -4,7 +4,7 @@ import statistics
 
 import pytest
 
-from envs.baselines import Oracle, Script
+from envs.play.baselines import Oracle, Script
 from envs.bundled.adpolicy.cases import FAMILIES, content, generate
 from envs.bundled.adpolicy.models import FIELD_OF
 from envs.bundled.base import side

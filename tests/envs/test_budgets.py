@@ -3,7 +3,7 @@
 import pytest
 
 from envs.schema.space import ActionSpace
-from envs.spec import ActionSpec
+from envs.core.spec import ActionSpec
 
 TEXT = {"type": "string"}
 NUMBERS = {"type": "array", "items": {"type": "integer"}}

@@ -8,10 +8,10 @@ import pytest
 
 import training
 from envs import bundled
-from envs.baselines import Oracle, RandomPolicy
+from envs.play.baselines import Oracle, RandomPolicy
 from envs.bundled.base import create_app
-from envs.identity import TaskIdentity
-from envs.spec import EnvSpec
+from envs.core.identity import TaskIdentity
+from envs.core.spec import EnvSpec
 from tests.policies import play_held_out
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from envs.complaints import is_complaint
+from envs.core.complaints import is_complaint
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import httpx
 import psutil
 import pytest
 
-from envs.connect.folder import FolderServer
-from envs.errors import Unreachable
+from envs.sources.folder import FolderServer
+from envs.core.errors import Unreachable
 from tests.policies import scores
 from tests.servers.running import until
 
@@ -51,7 +51,7 @@ def test_a_crashed_server_is_started_again_and_keeps_a_log(connected, folder):
 
 def test_the_server_ends_when_envlab_is_killed(folder):
     script = f"""
-from envs.connect.folder import FolderServer, Path
+from envs.sources.folder import FolderServer, Path
 server = FolderServer(Path({str(folder)!r}), None)
 input(server.ensure().url + "\\n")
 """

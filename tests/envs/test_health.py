@@ -5,15 +5,15 @@ import random
 import pytest
 from fastapi.responses import JSONResponse, PlainTextResponse
 
-from envs.health.exam import MOST_REQUESTS
+from envs.health.context import MAX_REQUESTS
 from envs.health.report import TITLES
-from envs.ports import free_port
+from envs.core.ports import free_port
 from tests.policies import Rule, play_held_out
 from tests.servers import standard
 from tests.servers.handwritten import SCHEMA, http, socket
 from tests.servers.quiz import ACTION_SCHEMA, Quiz
 from training import check, make_spec
-from training.probe import check_stream
+from training.pipeline.probe import check_stream
 
 
 def schema(**fields):
@@ -60,7 +60,7 @@ def test_a_sound_environment_raises_no_alarm(examined, name):
     assert alarms(health) == {}
     assert [each.id for each in health.checks] == list(TITLES)
     assert health.trainable and health.summary.startswith("Ready to train:")
-    assert health.requests <= MOST_REQUESTS
+    assert health.requests <= MAX_REQUESTS
 
 
 def stuffable():
@@ -224,7 +224,7 @@ def test_rows_arrive_one_at_a_time_and_the_server_sees_no_more_than_the_budget(s
     assert [len(health.checks) for health in check_stream(make_spec({"env.source": serve(app).url}))] == list(
         range(1, len(TITLES) + 1)
     )
-    assert sum(app.state.seen.values()) <= MOST_REQUESTS
+    assert sum(app.state.seen.values()) <= MAX_REQUESTS
 
 
 def row(health, name):

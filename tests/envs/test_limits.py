@@ -8,13 +8,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import training
-from envs.connect.replies import read_reply
-from envs.errors import SchemaError
-from envs.records import Episode, Turn
+from envs.sources.replies import read_reply
+from envs.core.errors import SchemaError
+from envs.core.records import Episode, Turn
 from envs.schema.space import ActionSpace
-from envs.spec import ActionSpec
+from envs.core.spec import ActionSpec
 from tests.servers.handwritten import http, socket
-from training.actions.describe import describe_actions
+from training.prompts.describe import describe_actions
 
 SEEDED = settings(max_examples=400, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 SCALARS = (

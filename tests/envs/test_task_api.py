@@ -5,8 +5,8 @@ import time
 import pytest
 from fastapi.responses import JSONResponse
 
-from envs.connect import task_api
-from envs.errors import EnvlabError
+from envs.sources import task_api
+from envs.core.errors import EnvlabError
 from tests.servers.handwritten import SCHEMA, socket
 from tests.servers.standard import standard
 
@@ -59,7 +59,7 @@ def test_rows_are_fetched_for_a_server_that_takes_ids(connected, route, size):
 
 
 def test_a_page_that_is_too_large_is_asked_for_in_parts(connected, monkeypatch):
-    monkeypatch.setattr("envs.connect.http.MOST_REPLY_BYTES", 200_000)
+    monkeypatch.setattr("envs.sources.http.MAX_REPLY_BYTES", 200_000)
     assert len(connected(dataset({"train": 500, "test": 4}, reads="task_id")).tasks.train_rows) == 500
 
 

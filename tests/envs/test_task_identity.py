@@ -8,7 +8,7 @@ import uuid
 
 import pytest
 
-from envs.identity import TaskIdentity
+from envs.core.identity import TaskIdentity
 from tests.policies import Rule, play_held_out
 from tests.servers import standard
 from tests.servers.handwritten import socket

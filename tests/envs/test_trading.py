@@ -4,7 +4,7 @@ import random
 
 import pytest
 
-from envs.baselines import RandomPolicy, Script
+from envs.play.baselines import RandomPolicy, Script
 from envs.bundled.trading.environment import FEE, TradingEnvironment
 from envs.bundled.trading.market import LOOKBACK, Day, simulate
 from envs.bundled.trading.models import TradingAction

@@ -2,12 +2,12 @@
 
 import pytest
 
-from envs.connect.replies import read_reply
-from envs.rendering import render
+from envs.sources.replies import read_reply
+from envs.core.rendering import render
 from tests.policies import play_held_out
 from tests.servers.handwritten import SCHEMA, http, socket
 from training import EnvlabError, check, make_spec
-from training.play import Game
+from training.pipeline.play import Game
 
 THE_TASKS_OWN = {
     "latency_ms": 250,

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import uvicorn
 
-from envs.ports import free_port
+from envs.core.ports import free_port
 
 
 def until(condition, seconds=120, pause=0.2):

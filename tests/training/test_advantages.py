@@ -6,8 +6,8 @@ import pytest
 import torch
 
 from tests.trainers import GROUP_SIZE, TreeRun
-from training.trainers import grpo
-from training.trainers.grpo import Batch, TreeGRPOTrainer
+from training.learning import grpo
+from training.learning.grpo import Batch, TreeGRPOTrainer
 
 # The groups: ordinary, with an unscored row, of a smaller spread, tied, with one score, and with none.
 REWARDS = [0, 1, 1, 1, None, 0, 0.25, 0.5, 0.5, 1, 1, 1, None, 1, None, None, None, None]

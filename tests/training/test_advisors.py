@@ -1,13 +1,13 @@
 import pytest
 import torch
 
-from envs.episode import Start, play
+from envs.play.episode import Start, play
 from tests.models import random_model
 from tests.servers.chat import chat
 from training import EnvlabError, make_spec
-from training.policies.advisors import council
-from training.policies.loading import with_new_adapter
-from training.policies.local import LocalPolicy
+from training.sampling.advisors import council
+from training.models.loading import with_new_adapter
+from training.sampling.local_policy import LocalPolicy
 
 
 def test_an_endpoint_votes_in_each_role_once_and_the_policy_reads_the_votes(connected, serve, tokenizer):

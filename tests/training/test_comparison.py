@@ -1,10 +1,10 @@
 import pytest
 
-from envs.records import Episode, Turn
+from envs.core.records import Episode, Turn
 from training.evaluation.comparison import Evaluation, Ground, compare_evaluations
 from training.evaluation.diagnoses import diagnose
 from training.evaluation.steps import Step
-from training.runs.home import get_run
+from training.store.home import get_run
 from ui.panels import render
 
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from envs.connect.mcp import tools_schema
+from envs.sources.mcp import tools_schema
 from envs.schema.space import ActionSpace
-from envs.spec import ActionSpec
-from training.actions.formats import make_format
+from envs.core.spec import ActionSpec
+from training.prompts.formats import make_format
 
 ORDER = {"type": "string", "description": "As in A-1004"}
 TOOLS = [

@@ -1,4 +1,5 @@
-from training.display import charts, words
+from training.reports import charts
+from training.reports import words
 from training.evaluation.steps import Step
 
 

@@ -12,9 +12,10 @@ from safetensors.torch import load_file
 
 import training
 from tests.servers.handwritten import socket
-from training.runs import launch, storage
-from training.runs.home import open_run
-from training.runs.monitor import Stopped
+from training.pipeline import launch
+from training.store import storage
+from training.store.home import open_run
+from training.store.monitor import Stopped
 
 SETTINGS = {
     "train.steps": 4,
@@ -28,10 +29,11 @@ KILLER = """
 import gc, importlib, json, os, signal, sys
 gc.disable()
 sys.modules["openenv.core.env_server.web_interface"] = None
-import envs.bundled.base, training.trainers.session, training.trainers.sft
+import envs.bundled.base, training.pipeline.loop, training.pipeline.sft
 from training.evaluation import held_out
-from training.runs import launch, worker
-from training.runs.home import open_run
+from training.pipeline import launch
+from training.pipeline import worker
+from training.store.home import open_run
 
 held_out.BLIND_REQUESTS_IN_PROCESS = 200
 store = open_run(sys.argv[1])
@@ -58,16 +60,16 @@ for module, name, condition in json.loads(sys.argv[2]):
     print(json.dumps([status, store.state().progress.phase, store.state().status]), flush=True)
 """
 PLACES = [
-    ("check", "training.runs.worker", "examine", "True"),
-    ("baseline", "training.runs.worker", "Worker._log", "a[3] == 'blind'"),
-    ("before", "training.runs.store", "RunStore.log_held_out", "True"),
-    ("teacher", "training.runs.worker", "successes", "True"),
-    ("sft", "training.runs.store", "RunStore.keep_adapter", "True"),
-    ("train", "training.runs.store", "RunStore.seal_checkpoint", "a[1] == 2"),
-    ("train", "training.trainers.session", "Session._batch", "a[1] == 4"),
+    ("check", "training.pipeline.worker", "examine", "True"),
+    ("baseline", "training.pipeline.worker", "Worker._log", "a[3] == 'blind'"),
+    ("before", "training.store.run_store", "RunStore.log_held_out", "True"),
+    ("teacher", "training.pipeline.worker", "successes", "True"),
+    ("sft", "training.store.run_store", "RunStore.keep_adapter", "True"),
+    ("train", "training.store.run_store", "RunStore.seal_checkpoint", "a[1] == 2"),
+    ("train", "training.pipeline.loop", "Session._batch", "a[1] == 4"),
     ("train", "torch", "save", "'checkpoint-4' in str(a[1])"),
-    ("train", "training.runs.store", "RunStore.keep_adapter", "True"),
-    ("after", "training.runs.worker", "Worker._log", "True"),
+    ("train", "training.store.run_store", "RunStore.keep_adapter", "True"),
+    ("after", "training.pipeline.worker", "Worker._log", "True"),
 ]
 
 
@@ -136,7 +138,7 @@ def test_a_disk_that_really_fills_is_named_and_the_run_resumes(quick, serve, tin
 
 
 def test_runs_come_back_from_storage_after_the_disk_is_lost(quick, home, tmp_path, monkeypatch):
-    from training.trainers.session import Session
+    from training.pipeline.loop import Session
 
     home.mkdir()
     (home / "issues.csv").write_text("title,label\n" + "".join(f"Issue {n},{n % 2}\n" for n in range(16)))

@@ -11,18 +11,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from envs.bundled.office.environment import OfficeAction
-from envs.errors import EnvlabError
+from envs.core.errors import EnvlabError
 from envs.schema.space import ActionSpace
-from envs.spec import ActionSpec
+from envs.core.spec import ActionSpec
 from tests.models import TOOL_TEMPLATE, random_model
 from tests.policies import play_held_out
 from tests.schemas import Everything, Nested
 from tests.servers import standard
 from tests.servers.handwritten import socket
 from tests.servers.quiz import best_action
-from training.actions.formats import make_format
-from training.policies.endpoint import EndpointPolicy
-from training.policies.local import LocalPolicy
+from training.prompts.formats import make_format
+from training.sampling.endpoint import EndpointPolicy
+from training.sampling.local_policy import LocalPolicy
 
 PATTERNS = {
     "```python\n{code}\n```": {"action_type": "run_python"},

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tests.trainers import END, GROUP_SIZE, TreeRun, flat, plain_log_probabilities, relative_error, stock_gradients
-from training.policies.tape import Tape
+from training.models.fast.activation_cache import ActivationCache
 
 # The second group is tied. The others span 0 to 1, so rescaling leaves them alone and TRL's epsilon acts alike.
 REWARDS = [0, 1, 1, 1, 1, 1, 0.25, 0, 1, 1, 0, 0]
@@ -25,13 +25,13 @@ CLOSED_AND_FREE = {
 def passes(monkeypatch):
     """For each pass of the update while there is a tape, whether it was replayed from it."""
     replayed = []
-    replaying = Tape.replaying
+    replaying = ActivationCache.replaying
 
     def spy(tape, tree, device):
         replayed.append(tape.places(tree) is not None)
         return replaying(tape, tree, device)
 
-    monkeypatch.setattr(Tape, "replaying", spy)
+    monkeypatch.setattr(ActivationCache, "replaying", spy)
     return replayed
 
 

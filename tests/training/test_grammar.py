@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from envs.schema.normalise import normalise
-from envs.spec import ActionSpec
+from envs.core.spec import ActionSpec
 from tests.schemas import MODELS, action_schemas
-from training.actions.grammar import Grammars
+from training.prompts.grammar import Grammars
 
 VOCABULARY = 49152
 

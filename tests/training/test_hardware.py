@@ -14,15 +14,18 @@ import torch
 from safetensors.torch import load_file
 
 import training
-from envs.ports import free_port
+from envs.core.ports import free_port
 from tests.servers.handwritten import socket
 from tests.servers.running import has_logged, until
-from training import distribution, memory, presets, trl_options
-from training.policies.loading import load_model
-from training.runs.home import open_run
-from training.settings import SETTINGS, command
-from training.spec import ModelSpec
-from training.trainers import grpo
+from training.hub import distribution
+from training.models import memory
+from training.spec import presets
+from training.spec import trl_options
+from training.models.loading import load_model
+from training.store.home import open_run
+from training.spec.settings import SETTINGS, command
+from training.spec.run_spec import ModelSpec
+from training.learning import grpo
 
 GB = 2**30
 
@@ -135,7 +138,7 @@ def test_two_processes_learn_what_one_does_through_a_stop_and_a_second_machine(s
     settings |= {"eval.episodes": 8, "train.learning_rate": 0.01, "train.batch_tokens": 40, "train.exploration": 0.01}
     settings |= {"train.replace_tied": 1}
     with monkeypatch.context() as detached:
-        detached.setattr(training.runs.launch, "spawn", quick.spawn)
+        detached.setattr(training.pipeline.launch, "spawn", quick.spawn)
         run = training.train(training.make_spec(settings, {"train.accelerate_config": config()}))
         until(lambda: len((latest := training.get_run(run.id)).steps) >= 3 or latest.status == "failed", 300)
         processes = psutil.Process(training.get_run(run.id).pid).children(recursive=True)

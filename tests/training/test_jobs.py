@@ -11,7 +11,7 @@ import pytest
 import training
 from tests.servers.handwritten import socket
 from tests.servers.running import until
-from training.runs.home import open_run
+from training.store.home import open_run
 
 AGREED = {"job.flavor": "cpu-upgrade", "job.timeout_minutes": 20, "job.max_cost": 0.01, "job.sync_seconds": 1}
 

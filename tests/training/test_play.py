@@ -2,14 +2,14 @@ import json
 
 import pytest
 
-from envs.connect.discovery import connect
-from envs.errors import Busy, EnvlabError
+from envs.sources.connect import connect
+from envs.core.errors import Busy, EnvlabError
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import best_action
 from tests.servers.running import until
 from training import make_spec
-from training.play import Game
-from training.probe import probe
+from training.pipeline.play import Game
+from training.pipeline.probe import probe
 
 
 def answer(game):

@@ -7,18 +7,18 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
-from envs.episode import Start
-from envs.records import Task
+from envs.play.episode import Start
+from envs.core.records import Task
 from tests.models import random_model
-from training.actions.grammar import Allowed
-from training.policies import attention
-from training.policies import cache as cache_module
-from training.policies.cache import PrefixCache
-from training.policies.local import Choice
-from training.policies.network import Network
-from training.policies.sampling import Draws
-from training.policies.tree import PrefixTree
-from training.trainers.scoring import Row, micro_batches, score_rows
+from training.prompts.grammar import Allowed
+from training.models.fast import attention
+from training.sampling import prefix_cache as cache_module
+from training.sampling.prefix_cache import PrefixCache
+from training.sampling.local_policy import Choice
+from training.models.network import Network
+from training.sampling.draws import Draws
+from training.models.prefix_tree import PrefixTree
+from training.learning.scoring import Row, micro_batches, score_rows
 
 VOCABULARY, PROMPT, WIDTH, TEMPERATURE = 512, 6, 14, 0.7
 EVEN = Allowed(bits=np.packbits(np.arange(VOCABULARY) % 2 == 0, bitorder="little").tobytes())

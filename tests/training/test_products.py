@@ -7,11 +7,11 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 
 from tests.models import random_model
-from training.policies import products
-from training.policies.cache import PrefixCache
-from training.policies.loading import load_model, load_trainable
-from training.policies.network import Network
-from training.spec import ModelSpec
+from training.models.fast import matmul as products
+from training.sampling.prefix_cache import PrefixCache
+from training.models.loading import load_model, load_trainable
+from training.models.network import Network
+from training.spec.run_spec import ModelSpec
 
 IDS = torch.arange(3, 27).view(2, 12)
 

@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from envs.records import Turn
-from training.actions.prompt import Conversation, Prompter
-from training.actions.template import ChatTemplate
-from training.spec import PromptSpec
+from envs.core.records import Turn
+from training.prompts.prompt import Conversation, Prompter
+from training.prompts.template import ChatTemplate
+from training.spec.run_spec import PromptSpec
 
 HISTORY = [Turn(observation={"n": n}, completion=f'{{"a": {n}}}') for n in (1, 2, 3)]
 TALK = Conversation("Be brief.", ["n: 1", "n: 2"], HISTORY[:1])

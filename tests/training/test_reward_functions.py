@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import training
-from envs.baselines import Script
+from envs.play.baselines import Script
 from tests.policies import play_held_out, scores
 from tests.servers.handwritten import socket
 

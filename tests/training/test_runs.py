@@ -14,9 +14,9 @@ from envs import bundled
 from tests.servers import standard
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import ACTION_SCHEMA
-from training.runs import launch
-from training.runs.home import open_run
-from training.trainers.session import Session
+from training.pipeline import launch
+from training.store.home import open_run
+from training.pipeline.loop import Session
 
 
 def weights(run_id):

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from training import EnvlabError, make_spec
-from training.settings import SETTINGS, changed, command, flatten, read_assignments, read_toml, to_toml
+from training.spec.settings import SETTINGS, changed, command, flatten, read_assignments, read_toml, to_toml
 from ui import form
 
 UNUSUAL = {

@@ -7,19 +7,19 @@ import pytest
 import torch
 from transformers import TrainerCallback
 
-from envs.baselines import Oracle
-from envs.records import Episode, Turn
+from envs.play.baselines import Oracle
+from envs.core.records import Episode, Turn
 from tests.models import random_model
 from tests.policies import Rule, play_held_out
 from tests.servers.handwritten import socket
 from tests.trainers import flat, plain_log_probabilities, relative_error, stock_gradients
 from training import make_spec
-from training.policies.loading import with_new_adapter
-from training.policies.local import LocalPolicy
-from training.trainers.config import grpo_config
-from training.trainers.grpo import Batch, TreeGRPOTrainer
-from training.trainers.rollouts import play_groups, training_rewards
-from training.trainers.scoring import Row
+from training.models.loading import with_new_adapter
+from training.sampling.local_policy import LocalPolicy
+from training.learning.config import grpo_config
+from training.learning.grpo import Batch, TreeGRPOTrainer
+from training.pipeline.rollouts import play_groups, training_rewards
+from training.learning.scoring import Row
 
 SMALL = {"train.steps": 1, "train.tasks_per_step": 2, "train.group_size": 4, "actions.string_tokens": 4}
 NO_GRAMMAR = {"actions.grammar": False, "actions.max_tokens": 8}

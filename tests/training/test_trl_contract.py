@@ -1,4 +1,4 @@
-"""`training/trainers/grpo.py` overrides or calls these private methods. If one changes, read it anew."""
+"""`training/learning/grpo.py` overrides or calls these private methods. If one changes, read it anew."""
 
 import hashlib
 import inspect

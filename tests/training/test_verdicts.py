@@ -6,13 +6,13 @@ import secrets
 import pytest
 
 import training
-from envs.seeds import FIRST_HELD_OUT_SEED, derive
+from envs.core.seeds import FIRST_HELD_OUT_SEED, derive
 from tests.policies import Apologising, Rule
 from tests.servers import standard
 from tests.servers.handwritten import socket
 from tests.servers.quiz import best_action, one_question, wrong_action
 from tests.servers.running import has_logged
-from training.runs.home import stores
+from training.store.home import stores
 
 
 def knowing(share, salt, otherwise=wrong_action):

@@ -11,8 +11,8 @@ from tests.models import random_model
 from tests.policies import play_held_out
 from tests.servers.handwritten import socket
 from tests.training.test_trainer import WITH_TEXT
-from training.policies.local import LocalPolicy
-from training.policies.vllm_writer import VllmWriter
+from training.sampling.local_policy import LocalPolicy
+from training.sampling.vllm_sampler import VllmSampler
 
 
 def test_through_a_server_no_rollout_continues_anothers_history(connected, tokenizer):
@@ -36,7 +36,7 @@ def test_through_a_server_no_rollout_continues_anothers_history(connected, token
     app = socket(turns=3, show=lambda quiz: {"code": f"w{quiz.seed}t{quiz.turn}"})
     environment = connected(app, {"env.action_schema": WITH_TEXT})
     policy = LocalPolicy(random_model(), tokenizer, environment, environment.spec, 1.0)
-    policy.writer = VllmWriter(generation, policy.own.grammars)
+    policy.writer = VllmSampler(generation, policy.own.grammars)
     turns = [turn for episode in play_held_out(environment, policy, 8) for turn in episode.turns]
     assert len(turns) == 24 and all(turn.action["why"] == turn.observation["code"] for turn in turns)
 

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from envs.schema.normalise import normalise
-from envs.spec import ActionSpec
-from training.actions.grammar import Grammars
-from training.policies.vllm_writer import VllmWriter
-from training.policies.writer import Request
+from envs.core.spec import ActionSpec
+from training.prompts.grammar import Grammars
+from training.sampling.vllm_sampler import VllmSampler
+from training.sampling.sampler import Request
 
 SCHEMA, _ = normalise({"properties": {"user_id": {"type": "string"}, "code": {"type": "string"}}})
 
@@ -18,7 +18,7 @@ SCHEMA, _ = normalise({"properties": {"user_id": {"type": "string"}, "code": {"t
 def test_each_string_has_its_own_bound(tokenizer, user_id, is_closed):
     ids = tokenizer(json.dumps({"user_id": user_id, "code": "x = 1; " * 30}))["input_ids"]
     generation = SimpleNamespace(generate=lambda *_: (None, [ids], [[[-1.0]] * len(ids)]))
-    writer = VllmWriter(generation, Grammars(tokenizer, len(tokenizer), ActionSpec()))
+    writer = VllmSampler(generation, Grammars(tokenizer, len(tokenizer), ActionSpec()))
     [written] = writer.write([Request([1], SCHEMA)], 1.0)
     assert (written.cut_off, written.closed_by_budget) == (False, is_closed)
     assert generation.max_completion_length > 512

@@ -3,17 +3,17 @@ import torch
 from safetensors.torch import load_file
 
 import training
-from envs.baselines import Oracle
+from envs.play.baselines import Oracle
 from tests.policies import play_held_out
 from tests.servers.chat import chat
 from tests.servers.handwritten import socket
 from tests.servers.quiz import best_action
-from training.actions.dialogue import Dialogue
-from training.play import Game
-from training.policies.adapters import adapter_folder
-from training.runs.home import open_run
-from training.trainers.sft import sequences
-from training.trainers.teacher import save_demonstration
+from training.prompts.dialogue import Dialogue
+from training.pipeline.play import Game
+from training.models.adapters import adapter_folder
+from training.store.home import open_run
+from training.pipeline.sft import sequences
+from training.pipeline.teacher import save_demonstration
 
 
 def played(run_id, phase):

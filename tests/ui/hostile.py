@@ -2,12 +2,12 @@
 
 import uuid
 
-from envs.records import Episode, Token, Turn
+from envs.core.records import Episode, Token, Turn
 from training import make_spec
 from training.evaluation.steps import Step
-from training.runs.records import Provenance
-from training.runs.reports import final_report
-from training.runs.store import RunStore
+from training.store.records import Provenance
+from training.evaluation.stored import final_report
+from training.store.run_store import RunStore
 
 HOSTILE = (
     '=1+1 <img src=x onerror=alert(1)> <a href="x">a</a> </script><script>alert(2)</script> ![a](x) ${alert(3)} {{7*7}}'

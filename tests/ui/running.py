@@ -9,7 +9,7 @@ from pathlib import Path
 
 import httpx
 
-from envs.ports import free_port
+from envs.core.ports import free_port
 from tests.servers.running import until
 
 

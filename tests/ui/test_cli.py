@@ -12,11 +12,11 @@ import pytest
 from PIL import Image
 
 import training
-from envs.ports import free_port
+from envs.core.ports import free_port
 from tests.servers.handwritten import socket
 from tests.servers.running import has_logged, until
 from tests.ui.hostile import HOSTILE, hostile_run
-from training.settings import read_toml
+from training.spec.settings import read_toml
 
 ENVLAB = Path(sys.executable).with_name("envlab")
 

@@ -9,7 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 import training
-from envs.ports import free_port
+from envs.core.ports import free_port
 from tests.schemas import Everything, Nested
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import best_action

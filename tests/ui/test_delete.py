@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import training
 from tests.ui.clicks import choose, press, unfold
 from tests.ui.running import Caller
-from training.runs.launch import rename
+from training.pipeline.launch import rename
 
 STORED = Path(__file__).parents[1] / "stored" / "format-1"
 

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from envs.identity import TaskIdentity
-from envs.noise import Noise, measure_noise
-from envs.records import Episode, canonical
-from envs.scoring import FULL_MARKS, Floors, set_scores
-from envs.spec import RewardSpec
+from envs.core.identity import TaskIdentity
+from envs.core.noise import Noise, measure_noise
+from envs.core.records import Episode, canonical
+from envs.core.scoring import FULL_MARKS, Floors, set_scores
+from envs.core.spec import RewardSpec
 from training.evaluation import wording
 from training.evaluation.contrast import Contrast, by_task, on_shared_tasks
-from training.evaluation.report import Baseline, Family, Report, Summary, TaskResult
+from training.store.report import Baseline, Family, Report, Summary, TaskResult
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from envs.identity import TaskIdentity, arguments_of
-from envs.records import Episode
-from envs.scoring import was_paid
+from envs.core.identity import TaskIdentity, arguments_of
+from envs.core.records import Episode
+from envs.core.scoring import was_paid
 from training.evaluation import statistics
-from training.evaluation.report import Verdict
+from training.store.report import Verdict
 from training.evaluation.statistics import ALPHA, Delta
 
 Pair = tuple[Episode, Episode]

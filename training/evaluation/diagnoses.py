@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from training.evaluation.steps import Step
 
 WINDOW = 10
-FEWEST_STEPS = 3
-MOST_GAP = 0.25  # bf16 rounding alone reaches about a tenth
+MIN_STEPS = 3
+MAX_GAP = 0.25  # bf16 rounding alone reaches about a tenth
 
 
 class Diagnosis(BaseModel):
@@ -21,7 +21,7 @@ class Diagnosis(BaseModel):
 
 
 def diagnose(steps: Sequence[Step]) -> list[Diagnosis]:
-    if len(steps) < FEWEST_STEPS:
+    if len(steps) < MIN_STEPS:
         return []
     return [*_ties(steps), *_shares(steps[-WINDOW:]), *_shaping(steps)]
 
@@ -90,7 +90,7 @@ def _shares(recent: Sequence[Step]) -> Iterator[Diagnosis]:
             evidence=f"In {share:.0%} of turns {lately}, a string or the action used up its tokens and was closed.",
             fix="If the task needs longer text, raise `actions.string_tokens` and `actions.max_tokens`.",
         )
-    if (gap := _mean(recent, "logprob_gap")) > MOST_GAP:
+    if (gap := _mean(recent, "logprob_gap")) > MAX_GAP:
         yield Diagnosis(
             id="logprob_gap",
             title="Sampler and trainer disagree",
@@ -108,7 +108,7 @@ def _shares(recent: Sequence[Step]) -> Iterator[Diagnosis]:
 
 def _shaping(steps: Sequence[Step]) -> Iterator[Diagnosis]:
     count = min(2 * WINDOW, len(steps) // 2)
-    if count < FEWEST_STEPS:
+    if count < MIN_STEPS:
         return
     first, recent = steps[:count], steps[-count:]
     noise = statistics.pstdev([step.reward or 0 for step in recent]) * 2 / count**0.5

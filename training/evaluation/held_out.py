@@ -3,20 +3,20 @@
 import time
 from collections.abc import Callable
 
-from envs.baselines import Listed, Oracle, RandomPolicy, Script, best_of, blind_candidates
-from envs.connect.environment import Environment
-from envs.episode import Policy, Start, play
-from envs.errors import EnvlabError, Outage
-from envs.records import Episode
-from envs.seeds import derive
-from training.spec import RunSpec
+from envs.play.baselines import Listed, Oracle, RandomPolicy, Script, best_of, blind_candidates
+from envs.play.environment import Environment
+from envs.play.episode import Policy, Start, play
+from envs.core.errors import EnvlabError, Outage
+from envs.core.records import Episode
+from envs.core.seeds import derive
+from training.spec.run_spec import RunSpec
 
 Watch = Callable[[int], None]
 BLIND_TASKS = 256
 BLIND_REQUESTS = 3000
 BLIND_REQUESTS_IN_PROCESS = 8000
 BLIND_SECONDS = 12
-FEWEST_BLIND_EPISODES = 48
+MIN_BLIND_EPISODES = 48
 
 
 def evaluate(environment: Environment, policy: Policy, spec: RunSpec, watch: Watch) -> list[Episode]:
@@ -67,7 +67,7 @@ def find_blind(environment: Environment, spec: RunSpec, watch: Watch) -> Policy:
     requests = BLIND_REQUESTS_IN_PROCESS if environment.dialect == "in_process" else BLIND_REQUESTS
     episodes = int(min(requests / (1 + sum(len(each.turns) for each in seen) / len(seen)), BLIND_SECONDS / seconds))
     return candidates[
-        best_of(environment, candidates, tasks, max(FEWEST_BLIND_EPISODES, episodes), watch, finish=False)[0]
+        best_of(environment, candidates, tasks, max(MIN_BLIND_EPISODES, episodes), watch, finish=False)[0]
     ]
 
 

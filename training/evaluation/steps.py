@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from envs.feedback import complaints
-from envs.records import ROUNDING, Episode, mean_score, valid_rate
+from envs.core.feedback import complaints
+from envs.core.records import ROUNDING, Episode, mean_score, valid_rate
 from envs.schema.space import ActionSpace
 
 
@@ -39,7 +39,7 @@ class Step(BaseModel):
     actions: dict[str, float] = {}
 
 
-MOST_ACTION_KINDS = 12
+MAX_ACTION_KINDS = 12
 
 
 def is_tied(rewards: Sequence[float | None]) -> bool:
@@ -90,5 +90,5 @@ def summarise(step: int, episodes: list[Episode], rewards: list[float | None], a
         faults=faults,
         parts=parts,
         shaping_parts=shaping,
-        actions={kind: round(number / count, 4) for kind, number in kinds.most_common(MOST_ACTION_KINDS)},
+        actions={kind: round(number / count, 4) for kind, number in kinds.most_common(MAX_ACTION_KINDS)},
     )

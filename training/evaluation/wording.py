@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 
 from envs.health.report import counted
-from envs.records import Episode, mean_score, valid_rate
+from envs.core.records import Episode, mean_score, valid_rate
 from training.evaluation.contrast import Contrast
-from training.evaluation.report import Report
+from training.store.report import Report
 
 MIN_TASKS = 6
 FEW_DIFFER = 10

@@ -6,12 +6,12 @@ from typing import Any
 
 import gradio as gr
 
-from envs.connect.address import read_source
-from envs.connect.folder import FolderServer
-from envs.errors import EnvlabError
+from envs.sources.address import read_source
+from envs.sources.folder import FolderServer
+from envs.core.errors import EnvlabError
 from envs.health.checks import NOTICE
 from envs.health.report import TITLES, Health
-from training.probe import check_stream, probe
+from training.pipeline.probe import check_stream, probe
 from ui import access, form, games
 from ui.page import Page
 from ui.panels import listen, message, panel, render, wire

@@ -7,18 +7,18 @@ from typing import Any
 import gradio as gr
 
 import training
-from envs.errors import EnvlabError
-from training.display import pages
-from training.evaluation.report import Report
-from training.runs.home import open_run
-from training.runs.reports import locate, references
-from training.settings import differences, overrides
-from training.sharing.export import FORMATS
+from envs.core.errors import EnvlabError
+from training.reports import pages
+from training.store.report import Report
+from training.store.home import open_run
+from training.evaluation.stored import locate, references
+from training.spec.settings import differences, overrides
+from training.reports.export import FORMATS
 from ui import access, form, games
 from ui.page import Page, all_stores, pick_run, run_choices, run_label
 from ui.panels import listen, message, panel, render, wire
 
-MOST_LISTED_TASKS = 400
+MAX_LISTED_TASKS = 400
 Shown = tuple[str, str, Report] | None
 
 
@@ -42,7 +42,7 @@ def show(run_id: str | None, before: str | None, after: str | None, price: float
         advice = "Its verdict appears here when it is done." if store.state().is_live else "Press Resume in Train."
         return message(f"This run is {status}. {advice}"), "", None
     shown = before or f"{run_id}:before", after or run_id, report
-    listed = pages.listed_tasks(report, MOST_LISTED_TASKS)
+    listed = pages.listed_tasks(report, MAX_LISTED_TASKS)
     verdict = render("verdict.html", report=report, listed=listed, price=price or store.spec().hourly_price)
     return verdict, _replay(shown, pages.typical_task(report)), shown
 

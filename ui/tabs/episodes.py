@@ -4,16 +4,16 @@ from typing import Any, get_args
 
 import gradio as gr
 
-from envs.errors import EnvlabError
-from envs.records import EndReason, Episode, Phase
-from training.runs.database import ORDERS, EpisodeFilter
-from training.runs.home import open_run
+from envs.core.errors import EnvlabError
+from envs.core.records import EndReason, Episode, Phase
+from training.store.database import ORDERS, EpisodeFilter
+from training.store.home import open_run
 from ui.page import Page
 from ui.panels import listen, message, panel, remember, render, wire
 
 ANY = "any"
 PAGE_SIZE = 16
-MOST_SIDE_BY_SIDE = 256
+MAX_SIDE_BY_SIDE = 256
 
 
 def _number(text: str | None, what: str) -> float | None:
@@ -57,7 +57,7 @@ def detail(run_id: str | None, number: str | None) -> str:
     if store is None or episode is None:
         return ""
     together = EpisodeFilter(phase="train", step=episode.step, group=episode.group)
-    members = store.page(together, "highest advantage", size=MOST_SIDE_BY_SIDE)[0] if episode.phase == "train" else []
+    members = store.page(together, "highest advantage", size=MAX_SIDE_BY_SIDE)[0] if episode.phase == "train" else []
     group: dict[str, tuple[Episode, list[int]]] = {}  # Members that played alike share a card.
     for row in members:
         if member := store.episode(row.id):

@@ -6,17 +6,17 @@ from typing import Any
 
 import gradio as gr
 
-from envs.connect.address import read_source
-from envs.errors import EnvlabError
-from envs.records import Task, score
-from training.actions.describe import describe_actions
-from training.play import Game
-from training.trainers.teacher import save_demonstration
+from envs.sources.address import read_source
+from envs.core.errors import EnvlabError
+from envs.core.records import Task, score
+from training.prompts.describe import describe_actions
+from training.pipeline.play import Game
+from training.pipeline.teacher import save_demonstration
 from ui import access, form, games
 from ui.page import Page, all_stores, run_label
 from ui.panels import listen, message, panel, render, wire
 
-MOST_OFFERED_TASKS = 500
+MAX_OFFERED_TASKS = 500
 FORM_SCRIPT = """
 const show = envlabActionForm(element.firstElementChild, (action) => trigger('submit', {action}));
 show(props.value);
@@ -38,7 +38,7 @@ def _view(game: Game) -> tuple[str, str, str]:
 
 def _opening(game: Game) -> tuple[str, Any, Any]:
     environment, spec = game.environment, game.spec
-    tasks = [(Task(row).name, json.dumps(row)) for row in environment.tasks.offered[:MOST_OFFERED_TASKS]]
+    tasks = [(Task(row).name, json.dumps(row)) for row in environment.tasks.offered[:MAX_OFFERED_TASKS]]
     policies = [("random", "random"), *([("oracle", "oracle")] if environment.has_oracle else [])]
     if access.is_owner():
         policies += [(f"base: {spec.model.name}", spec.model.name)]

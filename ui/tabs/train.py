@@ -10,11 +10,11 @@ from typing import Any
 import gradio as gr
 
 import training
-from envs.errors import EnvlabError
-from training.runs import launch
-from training.runs.example import EXAMPLE_ID
-from training.runs.home import open_run, stores
-from training.settings import command
+from envs.core.errors import EnvlabError
+from training.pipeline import launch
+from training.store.example import EXAMPLE_ID
+from training.store.home import open_run, stores
+from training.spec.settings import command
 from ui import access, form, games
 from ui.page import Page, pick_run, run_label
 from ui.panels import listen, message, panel, render, wire
@@ -23,7 +23,7 @@ LIVE_SCRIPT = """
 envlabLive.join(%r, envlab.attach(element.firstElementChild, (picked) => trigger('select', picked)));
 """
 DOUBLE_CLICK_SECONDS = 3
-MOST_DEMOS = 5
+MAX_DEMOS = 5
 _one_demo = threading.Lock()
 _one_deletion = threading.Lock()
 
@@ -58,7 +58,7 @@ def _start_demo() -> str:
                 states[store.id] = store.state()
         if any(state.is_live for state in states.values()):
             raise EnvlabError("A run is under way, and there is room for one. Pick it under Run to watch.")
-        for run_id in [each for each, state in states.items() if state.by_visitor][MOST_DEMOS - 1 :]:
+        for run_id in [each for each, state in states.items() if state.by_visitor][MAX_DEMOS - 1 :]:
             launch.delete(run_id)
         run = training.train(training.make_spec({"name": "Demo", "preset": "cpu", "seed": random.randrange(1000)}))
         open_run(run.id).update(by_visitor=True)

@@ -6,10 +6,10 @@ from typing import Any
 from envs.bundled.adpolicy.cases import FAMILIES, IMAGE, Case, generate, read_adverts
 from envs.bundled.adpolicy.models import FIELD_OF, AdAction, AdObservation
 from envs.bundled.base import BundledEnvironment, Data, Parts
-from envs.spec import EnvSpec
+from envs.core.spec import EnvSpec
 
 REGULATIONS, AUDIT = "query_regulations", "submit_audit"
-MOST_TURNS = 8
+MAX_TURNS = 8
 STEP_COST = -0.02
 PROCEDURE = 0.3  # shared by the phases that are done in their turn
 SKIPPED = -0.25
@@ -56,7 +56,7 @@ class AdPolicyEnvironment(BundledEnvironment):
         if kind in self._phases and not missing and kind not in self._used | self._skipped:
             parts["procedure"] = PROCEDURE / len(self._phases)
         self._used.add(kind)
-        self.over = kind not in FIELD_OF or self.state.step_count >= MOST_TURNS
+        self.over = kind not in FIELD_OF or self.state.step_count >= MAX_TURNS
         if self.over:
             # A right decision that jumps the procedure is not paid.
             parts["decision"] = RIGHT * (not missing) if kind == self._decision else WRONG

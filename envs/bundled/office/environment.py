@@ -13,9 +13,9 @@ from envs.bundled.base import BundledEnvironment, PaidObservation, Parts
 from envs.bundled.office import documents, sandbox
 from envs.bundled.office.grading import answer_is_right, file_is_right
 from envs.bundled.office.jobs import KINDS, Desk, Job
-from envs.spec import EnvSpec
+from envs.core.spec import EnvSpec
 
-MOST_TURNS = 5
+MAX_TURNS = 5
 STEP_COST = -0.01
 MISTAKE = -0.05
 LAYOUTS = {
@@ -87,7 +87,7 @@ class OfficeEnvironment(BundledEnvironment):
             self._output = "There is no such file."
         else:
             self._output, self.over, mistake, right = None, True, False, self._is_right(action)
-        self.over = self.over or self.state.step_count >= MOST_TURNS
+        self.over = self.over or self.state.step_count >= MAX_TURNS
         return {"result": float(right), "cost": STEP_COST, "mistake": MISTAKE if mistake else 0.0}
 
     def _is_right(self, action: OfficeAction) -> bool:

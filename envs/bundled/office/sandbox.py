@@ -25,13 +25,13 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-from envs.errors import EnvlabError
+from envs.core.errors import EnvlabError
 
 OPT_IN = "ENVLAB_UNSANDBOXED_CODE"
 SECONDS = 10
 MEMORY_BYTES = 2**30
 FOLDER_BYTES = 8 * 2**20
-MOST_FILES = 32
+MAX_FILES = 32
 OUTPUT_CHARS = 2000
 LIBRARIES = ("openpyxl", "et_xmlfile", "defusedxml", "docx", "pptx", "xlsxwriter", "lxml", "PIL", "typing_extensions")
 SYSTEM = ("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/etc/ld.so.cache")
@@ -128,8 +128,8 @@ def _result(printed: str, reply: IO[bytes], before: Files, timed_out: bool) -> R
         cause = f"ran for over {SECONDS} seconds" if timed_out else "did not run to its end"
         return Result(f"{printed}\nThe code {cause}. No file was changed.".strip(), before, True)
     named = all(re.fullmatch(r"\w[\w .()-]{0,80}", name) for name in files)
-    if not named or len(files) > MOST_FILES or sum(map(len, files.values())) > FOLDER_BYTES:
-        rule = f"The folder takes {MOST_FILES} plainly named files, of {FOLDER_BYTES // 2**20} MB in all."
+    if not named or len(files) > MAX_FILES or sum(map(len, files.values())) > FOLDER_BYTES:
+        rule = f"The folder takes {MAX_FILES} plainly named files, of {FOLDER_BYTES // 2**20} MB in all."
         return Result(f"{printed}\n{rule} No file was changed.".strip(), before, True)
     return Result(printed, files, failed)
 

@@ -11,10 +11,10 @@ from envs.bundled.review.changes import FAMILIES, Change, generate, read_test_lo
 from envs.bundled.review.data import read_diffs
 from envs.bundled.review.grading import APPROVED_A_DEFECT, grade
 from envs.bundled.review.models import ReviewAction, ReviewObservation, VerdictAction
-from envs.errors import EnvlabError
-from envs.spec import EnvSpec
+from envs.core.errors import EnvlabError
+from envs.core.spec import EnvSpec
 
-MOST_TURNS = 6
+MAX_TURNS = 6
 LOOK_COST = -0.01
 NO_SUCH_FILE = -0.1
 
@@ -51,7 +51,7 @@ class ReviewEnvironment(BundledEnvironment):
             self._opened = change.files.get(action.path or "")
         self._cost += LOOK_COST if self._opened else NO_SUCH_FILE
         self._opened = self._opened or "There is no such file."
-        self.over = self.state.step_count >= MOST_TURNS
+        self.over = self.state.step_count >= MAX_TURNS
         return {"undecided": APPROVED_A_DEFECT, "looking": self._cost} if self.over else None
 
     def observe(self) -> dict[str, Any]:

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from envs.bundled.base import Parts
 from envs.bundled.review.changes import Change, Defect
 from envs.bundled.review.models import Finding
-from envs.chat import Endpoint
-from envs.errors import EnvlabError, Lost
+from envs.core.chat import Endpoint
+from envs.core.errors import EnvlabError, Lost
 
 WEIGHTS = {"location": 0.4, "kind": 0.4, "severity": 0.2}
 FALSE_ALARM = -0.25
-MOST_FALSE_ALARMS = 4
+MAX_FALSE_ALARMS = 4
 APPROVED_A_DEFECT = -0.5
 JUDGED_SHARE = 0.3
 TOP_MARK = 10
@@ -47,7 +47,7 @@ def grade(change: Change, findings: Sequence[Finding], judge: Endpoint | None) -
         if any(credit.values()) and place not in matched and defect not in matched.values():
             matched[place] = defect
             parts |= {name: parts[name] + share * value for name, value in credit.items()}
-    parts["false_alarms"] = FALSE_ALARM * min(len(findings) - len(matched), MOST_FALSE_ALARMS) + 0.0
+    parts["false_alarms"] = FALSE_ALARM * min(len(findings) - len(matched), MAX_FALSE_ALARMS) + 0.0
     if judge is None:
         return parts
     # Only a finding on the right line is worth explaining.

@@ -11,7 +11,7 @@ Kind = Literal[
     "boundary", "condition", "arithmetic", "exception", "mutation", "leak", "injection", "none", "default"
 ]  # fmt: skip
 Severity = Literal["low", "medium", "high"]
-MOST_FINDINGS = 200
+MAX_FINDINGS = 200
 
 
 class Finding(BaseModel):
@@ -29,14 +29,14 @@ class ReviewAction(TaggedAction):
 
     action_type: Literal["open_file", "read_test_log", "submit", "approve"]
     path: str | None = None
-    findings: list[Finding] | None = Field(default=None, min_length=1, max_length=MOST_FINDINGS)
+    findings: list[Finding] | None = Field(default=None, min_length=1, max_length=MAX_FINDINGS)
 
 
 class VerdictAction(TaggedAction):
     fields_of: ClassVar = {"submit": ("findings",)}
 
     action_type: Literal["submit", "approve"]
-    findings: list[Finding] | None = Field(default=None, min_length=1, max_length=MOST_FINDINGS)
+    findings: list[Finding] | None = Field(default=None, min_length=1, max_length=MAX_FINDINGS)
 
 
 class ReviewObservation(PaidObservation):

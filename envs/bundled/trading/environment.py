@@ -7,11 +7,11 @@ from envs.bundled.base import BundledEnvironment, Data, Parts
 from envs.bundled.trading import council
 from envs.bundled.trading.market import DIFFICULTIES, LOOKBACK, Market, read_prices, simulate
 from envs.bundled.trading.models import TradingAction, TradingObservation
-from envs.spec import EnvSpec
+from envs.core.spec import EnvSpec
 
 FEE = 0.001
 OPENING_SHARES = 100  # what the opening cash buys
-MOST_SHARES = 1000
+MAX_SHARES = 1000
 IMPOSSIBLE = -0.1
 
 
@@ -81,7 +81,7 @@ class TradingEnvironment(BundledEnvironment):
     @property
     def _limits(self) -> tuple[int, int]:
         affordable = int(self._cash / (self._price * (1 + FEE)) + 1e-9)
-        return -min(self._position, MOST_SHARES), min(affordable, MOST_SHARES)
+        return -min(self._position, MAX_SHARES), min(affordable, MAX_SHARES)
 
     def _pay(self, change: int) -> Parts:
         move = self._market.days[self._day + 1].close - self._price

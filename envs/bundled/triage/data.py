@@ -10,17 +10,17 @@ from pydantic import create_model
 
 from envs.bundled.base import Data
 from envs.bundled.triage.queue import Item
-from envs.data.records import DataError, Row
-from envs.data.splits import describe, labelled, limited, split_rows
-from envs.data.table import column, read_table
-from envs.spec import EnvSpec
+from envs.tables.records import DataError, Row
+from envs.tables.splits import describe, labelled, limited, split_rows
+from envs.tables.table import column, read_table
+from envs.core.spec import EnvSpec
 
 COLUMNS = (
     column("title summary subject issue_title", "required"),
     column("body description text issue_body", "expected"),
     column("label labels category type", "required"),
 )
-MOST_LABELS = 100
+MAX_LABELS = 100
 
 
 def read_issues(source: str, spec: EnvSpec) -> Data:
@@ -31,9 +31,9 @@ def read_issues(source: str, spec: EnvSpec) -> Data:
     # `Bug` and `bug` are one label, spelled as most rows spell it.
     spellings = {label.casefold(): label for label, _ in reversed(Counter(sorted(given)).most_common())}
     labels = sorted(spellings.values())
-    if not 2 <= len(labels) <= MOST_LABELS:
+    if not 2 <= len(labels) <= MAX_LABELS:
         raise DataError(
-            f"{source} has {len(labels)} distinct labels, and triage takes 2 to {MOST_LABELS}. "
+            f"{source} has {len(labels)} distinct labels, and triage takes 2 to {MAX_LABELS}. "
             "Set `env.columns.label` to the column that holds them."
         )
     issues = list(map(_issue, rows))

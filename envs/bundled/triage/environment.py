@@ -7,7 +7,7 @@ from envs.bundled.base import BundledEnvironment, Data, Parts
 from envs.bundled.triage.data import read_issues
 from envs.bundled.triage.models import TriageAction, TriageObservation
 from envs.bundled.triage.queue import SCENARIOS, Item, generate
-from envs.spec import EnvSpec
+from envs.core.spec import EnvSpec
 
 CLOSED_A_REAL_ITEM = -0.25
 MERGED_UNCHECKED = -0.5

@@ -1,1 +1,0 @@
-"""From an address to open sessions, in every dialect."""

@@ -1,1 +1,0 @@
-"""The user's own tables, read as people really save them."""

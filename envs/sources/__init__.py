@@ -1,0 +1,1 @@
+"""From an ENV, as the user names it, to a connected environment: one connector for each kind."""

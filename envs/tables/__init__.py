@@ -1,0 +1,1 @@
+"""The user's tables of tasks and data: CSV, workbooks, JSON, Parquet and Hub datasets."""

@@ -1,0 +1,46 @@
+"""A table that is given from Python: a DataFrame, an Arrow table or a `datasets.Dataset`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from envs.tables.class_labels import in_features, with_names
+from envs.tables.objects import read_objects
+from envs.tables.records import MAX_ROWS, DataError, ReadOptions
+from envs.tables.splits import is_held_out
+
+
+@dataclass(frozen=True)
+class FrameRows:
+    rows: list[dict[str, Any]]  # all of them, without the `split` column
+    train: list[dict[str, Any]]
+    test: list[dict[str, Any]]
+
+
+def is_frame(value: Any) -> bool:
+    is_table = hasattr(value, "columns") or hasattr(value, "column_names")
+    return is_table and hasattr(value, "shape") and not isinstance(value, dict)
+
+
+def read_frame(name: str, frame: Any) -> FrameRows:
+    """Reads the rows as those of a Parquet file: empty cells are left out, and `split` holds rows out."""
+    if not 0 < len(frame) <= MAX_ROWS:
+        raise DataError(f"{name} has {len(frame):,} rows. Give from 1 to {MAX_ROWS:,}.")
+    options = ReadOptions(is_header=lambda titles: False)
+    sheet = read_objects(name, enumerate(_records(frame), 1), options)
+    if hasattr(frame, "column_names") and hasattr(frame, "features"):
+        sheet = with_names(sheet, in_features(frame.features.to_dict()), options)
+    result = FrameRows([], [], [])
+    for row in sheet.rows:
+        task = {key: cell for key, cell in row.cells.items() if key != "split"}
+        side = result.test if "split" in sheet.header and is_held_out(row) else result.train
+        side.append(task)
+        result.rows.append(task)
+    return result
+
+
+def _records(frame: Any) -> list[dict[str, Any]]:
+    if hasattr(frame, "notna"):  # pandas, whose several kinds of missing value all become None
+        return frame.astype(object).where(frame.notna(), None).to_dict("records")
+    if hasattr(frame, "to_dicts"):  # Polars
+        return frame.to_dicts()
+    return frame.to_pylist() if hasattr(frame, "to_pylist") else frame.to_list()

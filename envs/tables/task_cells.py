@@ -1,0 +1,151 @@
+"""Gives a column of text its type as a reset argument. It is converted only if no cell loses anything."""
+
+import json
+import re
+import unicodedata
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+from envs.core.assumptions import Assumption
+from envs.tables.numbers import COMMA, POINT, parse_number
+from envs.tables.records import Row, Sheet, tidy
+
+INTEGER = re.compile(r"0|-?[1-9]\d{0,30}")
+# How a quantity is spelled. Ids and lists fall outside it: 007, 12e45, 3 4, $5.
+QUANTITY = re.compile(
+    r"[+-]?(0|[1-9]\d*|[1-9]\d{0,2}([., ]\d{3})+)([.,]\d+)?"
+    r"|[+-]?\d([.,]\d+[eE][+-]?\d+|[eE][+-]\d+|[eE]\d)"
+)
+# Among numbers these are a fault to report, and no reason to read the column as text.
+NOT_A_NUMBER = re.compile(r"nan|-?inf(inity)?|#?n/?a|null|#\S+[!?]", re.IGNORECASE)
+FRACTION = re.compile(r"[.,](\d+)$")
+MAX_EXACT_FLOAT = 2**53
+
+
+@dataclass(frozen=True)
+class Converted:
+    values: list[Any]  # for each row of the sheet; None where its cell is empty
+    assumption: Assumption | None = None
+
+
+def convert(sheet: Sheet, name: str) -> Converted:
+    """Makes numbers, flags or JSON of a column if all of it reads so. Else it stays text."""
+    rows = [row for row in sheet.rows if name in row.cells]
+    kind, values = _typed(rows, name, sheet.decimal_comma)
+    remaining = iter(values)
+    column = [next(remaining) if name in row.cells else None for row in sheet.rows]
+    changed = next(((row, value) for row, value in zip(rows, values, strict=True) if value != row.cells[name]), None)
+    if changed is None:
+        return Converted(column, _left_as_text(rows, name))
+    row, value = changed
+    detail = f"Read as {kind}: {row.cells[name][:30]!r} becomes {repr(value)[:32]}."
+    undo = f"Add {name} to `env.text_columns` to keep it as typed."
+    return Converted(column, Assumption(kind="column", subject=name, detail=detail, undo=undo))
+
+
+def _typed(rows: list[Row], name: str, decimal_comma: bool) -> tuple[str, list[Any]]:
+    """What the cells are, in words, and their values."""
+    texts = [row.text(name) for row in rows]
+    if all(map(INTEGER.fullmatch, texts)):
+        return "whole numbers", list(map(int, texts))
+    if numbers := _numbers(rows, name, decimal_comma):
+        return "numbers", numbers
+    if all(text.lower() in ("true", "false") for text in texts):
+        return "flags", [text.lower() == "true" for text in texts]
+    if documents := _documents(texts):
+        return "JSON", documents
+    return "trimmed text", [_trimmed(row.cells[name]) for row in rows]
+
+
+def _trimmed(cell: str) -> str:
+    """Trims a stray blank. An indent, or text of several lines, may be code and stays as typed."""
+    return cell if "\n" in cell.strip() or cell.startswith(("  ", "\t")) else tidy(cell)
+
+
+def _documents(texts: list[str]) -> list[Any] | None:
+    if not all(text.startswith(("[", "{")) for text in texts):
+        return None
+    try:
+        documents = list(map(json.loads, texts))
+        json.dumps(documents, allow_nan=False)
+    except (ValueError, RecursionError):
+        return None
+    return documents
+
+
+def _numbers(rows: list[Row], name: str, decimal_comma: bool) -> list[Any] | None:
+    """The column as numbers, or None if a cell is not one or would lose something."""
+    texts = [unicodedata.normalize("NFKC", row.text(name)) for row in rows]
+    faults = [row for row, text in zip(rows, texts, strict=True) if NOT_A_NUMBER.fullmatch(text)]
+    texts = [text for text in texts if not NOT_A_NUMBER.fullmatch(text)]
+    if not texts or not all(map(QUANTITY.fullmatch, texts)):
+        return None
+    if faults:
+        raise faults[0].error(
+            f"`{name}` is {faults[0].text(name)!r}, which is not a number. "
+            f"Mend or empty the cell, or add {name} to `env.text_columns`."
+        )
+    uses_comma = _has_decimal_comma(texts, decimal_comma)
+    if decimal_comma and not uses_comma and _may_be_thousands(texts):
+        return None
+    if _spelling_matters(texts, uses_comma) or _may_be_lists(rows, name, uses_comma, decimal_comma):
+        return None
+    parsed = [parse_number(text, COMMA if uses_comma else POINT) for text in texts]
+    numbers = [number for number in parsed if number is not None and _fits_a_float(number)]
+    if len(numbers) < len(texts):
+        return None
+    if all(number == int(number) and abs(number) < MAX_EXACT_FLOAT for number in numbers):
+        return list(map(int, numbers))
+    return list(map(float, numbers))
+
+
+def _has_decimal_comma(texts: list[str], suggested: bool) -> bool:
+    """Whether commas are decimal marks. Unless the file's form suggests it, `1,2` is not proof: it may be a pair."""
+    with_comma = [text for text in texts if "," in text]
+    if any(re.search(r",.*[.,]", text) for text in with_comma):
+        return False
+    if suggested:
+        return bool(with_comma) or all(text.count(".") != 1 for text in texts)
+    proven = any(re.search(r"\..*,|,0\d$|,\d+[eE]", text) for text in with_comma)
+    return proven or (bool(with_comma) and all(text.lstrip("-").startswith("0,") for text in with_comma))
+
+
+def _may_be_thousands(texts: list[str]) -> bool:
+    """Whether every point stands as in 1.401."""
+    return all(re.fullmatch(r"[+-]?[1-9]\d{0,2}(\.\d{3})+", text) for text in texts if "." in text)
+
+
+def _spelling_matters(texts: list[str], uses_comma: bool) -> bool:
+    """Whether a plus or a last zero says something, as in a phone number or in versions 3.9 and 3.10."""
+    if any(text.startswith("+") for text in texts) and not any(text.startswith("-") for text in texts):
+        return True
+    mark = "," if uses_comma else "."
+    fractions = [found[1] for text in texts if (found := FRACTION.search(text)) and found[0].startswith(mark)]
+    has_last_zero = any(fraction.endswith("0") and fraction.strip("0") for fraction in fractions)
+    return has_last_zero and len(set(map(len, fractions))) > 1
+
+
+def _may_be_lists(rows: list[Row], name: str, uses_comma: bool, decimal_comma: bool) -> bool:
+    """Whether a comma or a space may part two numbers, as in `100,200`, since no cell shows it to mark thousands."""
+    cells = [row.cells[name].strip() for row in rows]
+    if uses_comma or any(re.search(r"[, ]\d{3}[.,]", cell) for cell in cells):
+        return False
+    return any("," in cell or (" " in cell and not decimal_comma) for cell in cells)
+
+
+def _fits_a_float(number: Decimal) -> bool:
+    """Whether a float keeps every digit that was typed."""
+    digits = len(number.normalize().as_tuple().digits)
+    return Decimal(f"{float(number):.{digits - 1}e}") == number
+
+
+def _left_as_text(rows: list[Row], name: str) -> Assumption | None:
+    """Says so where a column stays text although nearly all of it looks like numbers."""
+    others = [row for row in rows if not QUANTITY.fullmatch(row.text(name))]
+    if not rows or 10 * len(others) > len(rows):
+        return None
+    example = (others or [row for row in rows if not INTEGER.fullmatch(row.text(name))])[0]
+    detail = f"It stays text, since {example.text(name)[:30]!r} ({example.place}) is not plainly a number."
+    undo = f"Write numbers as 1234.5, or add {name} to `env.text_columns` to confirm it."
+    return Assumption(kind="column", subject=name, detail=detail, undo=undo)

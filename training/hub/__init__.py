@@ -1,0 +1,1 @@
+"""Hugging Face Jobs, publishing an adapter, and deploying a Space."""

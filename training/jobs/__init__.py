@@ -1,1 +1,0 @@
-"""Runs on rented hardware, as Hugging Face Jobs."""

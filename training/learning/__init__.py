@@ -1,0 +1,1 @@
+"""From episodes to a gradient: advantages, rows, and the learner."""

@@ -1,0 +1,73 @@
+"""A spec as TRL's `GRPOConfig`."""
+
+from typing import Any, TypeVar
+
+import torch
+from transformers import TrainingArguments
+from trl import GRPOConfig
+
+from envs.core.errors import EnvlabError
+from envs.schema.budgets import MIN_TURN_TOKENS, max_turn_tokens
+from training.models.memory import uses_vllm
+from training.models.loading import checkpoints_activations
+from training.spec.run_spec import RunSpec
+
+Config = TypeVar("Config", bound=TrainingArguments)
+
+
+def shared_options(spec: RunSpec) -> dict[str, Any]:
+    """What SFT and GRPO have in common."""
+    return {
+        "seed": spec.seed,
+        "lr_scheduler_type": "linear",
+        "bf16": False,  # The weights are loaded in their final type, so sampler and trainer round alike.
+        "use_cpu": not torch.cuda.is_available(),
+        "activation_checkpointing": checkpoints_activations(spec.model),
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "report_to": [],
+        "disable_tqdm": True,
+    }
+
+
+def on_one_device(config: Config) -> Config:
+    """Left alone, a process that sees several GPUs would multiply its batch and wrap the model in DataParallel."""
+    config._n_gpu = min(config.n_gpu, 1)
+    return config
+
+
+def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfig:
+    train, vllm = spec.train, spec.vllm
+    options = shared_options(spec) | {
+        "output_dir": output_dir,
+        "max_steps": train.steps,
+        "per_device_train_batch_size": train.tasks_per_step * train.group_size // processes,
+        "num_generations": train.group_size,
+        "temperature": train.temperature,
+        # Each request to a writer carries its own budget.
+        "max_completion_length": spec.actions.max_tokens or MIN_TURN_TOKENS,
+        "learning_rate": train.learning_rate,
+        # The first step of a warm-up has a rate of 0, which a very short run cannot spare.
+        "warmup_steps": min(3, train.steps // 10) if train.warmup_steps is None else train.warmup_steps,
+        "loss_type": "dapo",
+        "disable_dropout": not spec.model.lora_dropout,
+        "router_aux_loss_coef": 0.0,
+        "pad_to_multiple_of": None,
+        "ignore_data_skip": True,
+        "ddp_find_unused_parameters": False,
+        "trust_remote_code": spec.model.trust_remote_code,
+    }
+    if uses_vllm(spec):
+        options |= {
+            "use_vllm": True,
+            "vllm_mode": "server" if vllm.server_url else "colocate",
+            "vllm_server_base_url": vllm.server_url,
+            "vllm_gpu_memory_utilization": vllm.memory_share,
+            "vllm_max_model_length": vllm.context_length or spec.prompt.max_tokens + 2 * max_turn_tokens(spec.actions),
+            # TRL's default judges whole sequences, and so mutes long episodes.
+            "vllm_importance_sampling_mode": "token_truncate",
+        }
+    try:
+        return on_one_device(GRPOConfig(**options | train.options))
+    except (TypeError, ValueError) as error:
+        raise EnvlabError(f"TRL refuses `train.options`: {error}") from error

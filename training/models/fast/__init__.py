@@ -1,0 +1,1 @@
+"""The fast path: every patch of torch, transformers and PEFT that only saves time or memory."""

@@ -1,0 +1,1 @@
+"""Samplers, which complete prompts, and the policies that play through them."""

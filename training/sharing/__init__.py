@@ -1,1 +1,0 @@
-"""A run, handed on: as files, on the Hub, or as a script that needs no dashboard."""

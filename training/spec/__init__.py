@@ -1,0 +1,1 @@
+"""RunSpec, and the layers and presets that fill it."""

@@ -1,0 +1,1 @@
+"""A run's folder and its database: the only link between the worker and whoever watches it."""

@@ -1,0 +1,107 @@
+"""The record of a comparison. `eval_report.json` is this, as JSON."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import BaseModel
+
+from envs.core.records import Episode, mean_score, valid_rate
+from envs.core.scoring import is_success
+from training.evaluation.statistics import Delta
+
+Verdict = Literal["improved", "no_detectable_change", "worse"]
+
+
+class Summary(BaseModel):
+    policy: str
+    mean: float | None
+    success_rate: float | None
+    valid_rate: float | None
+    turns: float | None
+    episodes: int
+    unscored: int
+    finished_share: float | None = None  # of all episodes, those that the environment ended
+    unscored_share: float | None = None
+
+    @classmethod
+    def of(cls, policy: str, episodes: list[Episode], threshold: float | None) -> "Summary":
+        scored = [episode for episode in episodes if episode.score is not None]
+        successes = [] if threshold is None else [is_success(episode, threshold) for episode in scored]
+        return cls(
+            policy=policy,
+            mean=mean_score(scored),
+            success_rate=_mean(successes),
+            valid_rate=valid_rate(scored),
+            turns=_mean([len(episode.turns) for episode in scored]),
+            episodes=len(episodes),
+            unscored=len(episodes) - len(scored),
+            finished_share=_mean([episode.end_reason == "done" for episode in episodes]),
+            unscored_share=_mean([episode.score is None for episode in episodes]),
+        )
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return sum(values) / len(values) if values else None
+
+
+class Baseline(Summary):
+    description: str = ""
+
+
+class Family(BaseModel):
+    family: str
+    before: Summary | None
+    after: Summary
+
+
+class TaskResult(BaseModel):
+    task: str
+    family: str
+    before: float | None
+    after: float | None
+    before_group: int | None  # where the two episodes are in their evaluations
+    after_group: int
+    tolerance: float = 1e-9  # scores that differ by no more than this tie
+
+    @property
+    def change(self) -> float:
+        change = 0.0 if self.before is None or self.after is None else self.after - self.before
+        return change if abs(change) > self.tolerance else 0.0
+
+
+class Stage(BaseModel):
+    """What one stage of training added to the one before it."""
+
+    name: str
+    after: Summary
+    delta: Delta | None
+    verdict: Verdict | None
+
+
+class Report(BaseModel):
+    """An evaluation alone has only `after`: its `before`, `delta` and `verdict` are null."""
+
+    sentence: str
+    verdict: Verdict | None = None
+    withheld: str | None = None  # why two evaluations have no verdict
+    n: int
+    distinct: int
+    paired: bool = False
+    before: Summary | None = None
+    after: Summary
+    delta: Delta | None = None
+    success_threshold: float | None
+    wins: int = 0
+    ties: int = 0
+    losses: int = 0
+    seen_in_training: int = 0
+    beats_blind: bool | None = None
+    cautions: list[str] = []
+    stages: list[Stage] = []  # SFT and GRPO, where the run had both
+    baselines: list[Baseline] = []
+    families: list[Family] = []
+    tasks: list[TaskResult] = []
+    held_out: dict[int, float | None] = {}
+    seconds: dict[str, float] = {}
+    cost: float | None = None
+    differences: dict[str, list[object]] = {}
