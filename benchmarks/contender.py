@@ -59,8 +59,8 @@ def _stock(settings: Mapping[str, Any], options: Mapping[str, Any]) -> Measured:
 
 
 def _envlab(settings: Mapping[str, Any]) -> Measured:
-    from training.store.monitor import Monitor
     from training.pipeline.loop import Session
+    from training.store.monitor import Monitor
 
     spent: dict[str, float] = defaultdict(float)
 

@@ -12,13 +12,13 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.trial import print_table, source_of, trial
-from envs.play.pool import MAX_SESSIONS
 from envs.core.records import mean_score
+from envs.play.pool import MAX_SESSIONS
 from training import make_spec
-from training.prompts.grammar import Grammar
 from training.evaluation.held_out import evaluate
-from training.store.monitor import Monitor
 from training.pipeline.loop import Session
+from training.prompts.grammar import Grammar
+from training.store.monitor import Monitor
 
 SEEDS = (100, 101, 102)  # Not those that the results report.
 LINEAR = [f"self_attn.{name}_proj" for name in "qkvo"] + [f"mlp.{name}_proj" for name in ("gate", "up", "down")]

@@ -13,19 +13,19 @@ from typing import Any
 import torch
 from datasets import Dataset
 from llguidance import LLMatcher
+from training.learning.scoring import Row
 from transformers import LogitsProcessor, LogitsProcessorList, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from envs.play.environment import Environment
 from envs.core.records import Episode
-from training.prompts.grammar import Allowed, Grammars
-from training.models.loading import load_model, load_tokenizer, with_new_adapter
-from training.sampling.local_policy import LocalPolicy
-from training.sampling.sampler import Choice, Request, Completion
-from training.store.run_store import RunStore
+from envs.play.environment import Environment
 from training.learning.config import shared_options
+from training.models.loading import load_model, load_tokenizer, with_new_adapter
 from training.pipeline.rollouts import play_groups, training_rewards
-from training.learning.scoring import Row
+from training.prompts.grammar import Allowed, Grammars
+from training.sampling.local_policy import LocalPolicy
+from training.sampling.sampler import Choice, Completion, Request
+from training.store.run_store import RunStore
 
 os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
 
@@ -84,7 +84,7 @@ class Stock(TrainerCallback):
         replies, *_ = self.trainer._generate_single_turn([request.context for request in requests], None, {}, 1)
         written = []
         for request, ids in zip(requests, replies, strict=True):
-            has_ended = ids[-1] in request.ends
+            has_ended = ids[-1] in request.end_tokens
             choices = [Choice(len(request.context) + place, Allowed(), 0.0) for place in range(len(ids))]
             written.append(Completion(ids[:-1] if constrained and has_ended else ids, choices, not has_ended))
         return written

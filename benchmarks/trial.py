@@ -15,15 +15,15 @@ from typing import Any
 from huggingface_hub import constants
 
 from envs import bundled
-from envs.play.environment import Environment
-from envs.health.checks import examine
 from envs.core.ports import free_port
+from envs.health.checks import examine
+from envs.play.environment import Environment
 from training import make_spec
 from training.models.memory import keep_freed
-from training.pipeline.probe import workload
 from training.pipeline.connection import connect_run
-from training.store.monitor import Monitor
+from training.pipeline.probe import workload
 from training.pipeline.processes import GC_THRESHOLD
+from training.store.monitor import Monitor
 from training.store.records import Provenance
 from training.store.run_store import RunStore
 

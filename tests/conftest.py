@@ -15,11 +15,10 @@ from tests.servers.hub import Hub
 from tests.servers.running import Running
 from training import make_spec
 from training.evaluation import held_out
-from training.pipeline import launch
-from training.pipeline import worker
-from training.store.home import open_run, stores
+from training.pipeline import launch, worker
 from training.pipeline.processes import GC_THRESHOLD
 from training.spec.run_spec import ModelSpec
+from training.store.home import open_run, stores
 
 gc.set_threshold(*GC_THRESHOLD)
 

@@ -1,7 +1,7 @@
 """Policies that follow a rule."""
 
-from envs.play.episode import Start, play
 from envs.core.records import Decision
+from envs.play.episode import Start, play
 from tests.servers.quiz import best_action
 
 

@@ -6,22 +6,22 @@ from dataclasses import dataclass
 
 import torch
 from datasets import Dataset
+from training.learning.scoring import Row
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
-from envs.play.episode import Start
 from envs.core.records import Task
+from envs.play.episode import Start
 from envs.schema.normalise import normalise
 from tests.models import random_model
 from training import make_spec
-from training.models.loading import with_new_adapter
+from training.learning.config import grpo_config
+from training.learning.grpo import Batch, TreeGRPOTrainer
 from training.models.fast.matmul import quicken_adapters
+from training.models.loading import with_new_adapter
 from training.sampling.draws import Draws
 from training.sampling.sampler import Request, TreeSampler
 from training.spec.run_spec import ModelSpec
-from training.learning.config import grpo_config
-from training.learning.grpo import Batch, TreeGRPOTrainer
-from training.learning.scoring import Row
 
 gc.freeze()  # Every training run collects garbage, and need not search the libraries for it.
 
@@ -64,15 +64,15 @@ def plain_log_probabilities(model, rows, temperature):
     ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row.ids) for row in rows], batch_first=True)
     mask = torch.arange(ids.shape[1]) < torch.tensor([[len(row.ids)] for row in rows])
     cells = [(index, choice) for index, row in enumerate(rows) for choice in row.choices]
-    positions = sorted({choice.place - 1 for _, choice in cells})
+    positions = sorted({choice.position - 1 for _, choice in cells})
     logits = model(input_ids=ids, attention_mask=mask, logits_to_keep=torch.tensor(positions)).logits
-    logits = logits[[index for index, _ in cells], [positions.index(choice.place - 1) for _, choice in cells]]
+    logits = logits[[index for index, _ in cells], [positions.index(choice.position - 1) for _, choice in cells]]
     allowed = torch.zeros_like(logits, dtype=torch.bool)
     for number, (_, choice) in enumerate(cells):
         tokens = list(choice.allowed.ids) or torch.from_numpy(choice.allowed.mask(logits.shape[1]))
         allowed[number, tokens] = True
     table = (logits / temperature).masked_fill(~allowed, -torch.inf).log_softmax(-1)
-    chosen = [rows[index].ids[choice.place] for index, choice in cells]
+    chosen = [rows[index].ids[choice.position] for index, choice in cells]
     return PlainScores(table, table[range(len(cells)), chosen])
 
 

@@ -12,17 +12,17 @@ from pydantic_core import to_json
 import training
 from envs import bundled
 from envs.core.errors import EnvlabError
+from envs.core.records import Phase
 from envs.health.checks import NOTICE
 from envs.health.report import Health
-from envs.core.records import Phase
 from training.pipeline.probe import check_stream
-from training.store import storage
-from training.store.home import open_run
 from training.pipeline.processes import read_config, start_processes
-from training.store.records import Run
-from training.spec.settings import read_assignments, read_toml
 from training.reports.export import FORMATS
 from training.reports.script import tool_calling_warning
+from training.spec.settings import read_assignments, read_toml
+from training.store import storage
+from training.store.home import open_run
+from training.store.records import Run
 from ui import terminal
 
 app = typer.Typer(

@@ -9,10 +9,10 @@ import gradio as gr
 from starlette.middleware import Middleware
 
 from envs.core.errors import EnvlabError
-from training.reports import pages
-from training.hub.distribution import PACKAGES
-from training.store import storage
 from training.hub.deploy import FEATURED
+from training.hub.distribution import PACKAGES
+from training.reports import pages
+from training.store import storage
 from ui import access, form, games, routes, uploads
 from ui.page import Page, pick_run, run_choices
 from ui.panels import listen, panel, remember, render, wire

@@ -11,9 +11,20 @@ import gradio as gr
 from envs import bundled
 from envs.core.errors import EnvlabError
 from envs.core.spec import BASIC
-from training.store.home import open_run
-from training.spec.settings import BASIS, SETTINGS, Typed, as_text, as_typed, choices, flatten, kinds, make_spec, overrides
 from training.spec.run_spec import RunSpec
+from training.spec.settings import (
+    BASIS,
+    SETTINGS,
+    Typed,
+    as_text,
+    as_typed,
+    choices,
+    flatten,
+    kinds,
+    make_spec,
+    overrides,
+)
+from training.store.home import open_run
 from ui import access
 
 SOURCE = "env.source"

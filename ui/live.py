@@ -8,8 +8,8 @@ from typing import Any
 
 from envs.core.errors import EnvlabError
 from training.evaluation.diagnoses import diagnose
-from training.store.home import open_run
 from training.spec.settings import command
+from training.store.home import open_run
 from ui.panels import message, render
 
 

@@ -17,8 +17,8 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from envs.core.errors import EnvlabError
 from training.reports import pages
-from training.store.inputs import keep_upload
 from training.reports.export import FORMATS, export_file
+from training.store.inputs import keep_upload
 from ui import access, live
 from ui.panels import PLOTLY_PATH
 

@@ -7,12 +7,12 @@ from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
 import training
-from envs.health.report import Check, Health
 from envs.core.records import Episode
+from envs.health.report import Check, Health
 from training.reports.words import duration, figures, headings, number, progress_line
-from training.store.report import Report
 from training.store.home import open_run
 from training.store.records import Run
+from training.store.report import Report
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)

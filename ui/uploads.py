@@ -6,10 +6,10 @@ from typing import Any
 import gradio as gr
 
 from envs import bundled
-from envs.sources.address import read_source
-from envs.tables.task_rows import with_task_rows
 from envs.core.errors import EnvlabError
 from envs.core.tasks import Catalogue, Tasks
+from envs.sources.address import read_source
+from envs.tables.task_rows import with_task_rows
 from training.spec.settings import make_spec
 from ui import form
 from ui.panels import message, panel, render, wire

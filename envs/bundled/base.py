@@ -16,12 +16,12 @@ from pydantic import Field
 
 from envs.core.assumptions import Assumption
 from envs.core.chat import Endpoint
-from envs.play.pool import MAX_SESSIONS
-from envs.tables.splits import Split
 from envs.core.errors import EnvlabError, Lost
 from envs.core.seeds import FIRST_HELD_OUT_SEED
 from envs.core.spec import EnvSpec
 from envs.core.tasks import Catalogue
+from envs.play.pool import MAX_SESSIONS
+from envs.tables.splits import Split
 
 Item = TypeVar("Item")
 Parts = dict[str, float]

@@ -8,10 +8,10 @@ from typing import Any
 
 import httpx
 
-from envs.sources.address import Address
-from envs.sources.replies import clean, error_text
 from envs.core.errors import EnvlabError
 from envs.core.observation import lookup
+from envs.sources.address import Address
+from envs.sources.replies import clean, error_text
 
 KEY_VARIABLE = "ENVLAB_API_KEY"
 REQUESTS_AT_ONCE = 8

@@ -106,6 +106,11 @@ class Episode(BaseModel):
     final_observation: Observation = {}
 
     @property
+    def training_reward(self) -> float | None:
+        """The score with its shaping."""
+        return None if self.score is None else self.score + sum(self.shaping.values())
+
+    @property
     def first_observation(self) -> Observation:
         played = self.lead_in or self.turns
         return played[0].observation if played else self.final_observation

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from envs.play.episode import ENDS_THE_SESSION, LiveEpisode, Start
 from envs.core.errors import Outage
 from envs.core.feedback import complaints, usual_complaint
+from envs.core.records import Action, Decision, Episode, canonical
 from envs.health.context import CheckContext
 from envs.health.report import Finding, counted, failed, passed, warned
-from envs.core.records import Action, Decision, Episode, canonical
+from envs.play.episode import ENDS_THE_SESSION, LiveEpisode, Start
 from envs.schema.normalise import Schema, variants
 from envs.schema.sample import listed_values
 

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 
 from envs.core.assumptions import Assumption
-from envs.health.context import CheckContext
 from envs.core.observation import is_binary, leaves
 from envs.core.records import Episode
 from envs.core.rendering import field_texts
 from envs.core.visibility import PROTOCOL_KEYS, SIDE_KEYS, hidden_values
+from envs.health.context import CheckContext
 
 MAX_NAMES = 8
 SHOW_IT = "List a field in `prompt.fields` or `prompt.template` to show it."

@@ -3,15 +3,15 @@
 import time
 from collections.abc import Callable, Iterator
 
-from envs.sources.connect import Notify, connect
-from envs.play.environment import Environment
 from envs.core.errors import EnvlabError, Outage, SchemaError
+from envs.core.records import Episode
+from envs.core.spec import PlaySpec
 from envs.health import actions, prompt, protocol, rewards, signal, state, termination, variety
 from envs.health.assumed import assumptions
 from envs.health.context import MAX_REQUESTS, CheckContext, OverBudget, Workload
 from envs.health.report import TITLES, Check, Finding, Health, failed, passed, skipped
-from envs.core.records import Episode
-from envs.core.spec import PlaySpec
+from envs.play.environment import Environment
+from envs.sources.connect import Notify, connect
 
 NOTICE = f"The check takes real actions in the environment: at most {MAX_REQUESTS} resets and steps, and no model."
 CHECKS: dict[str, Callable[[CheckContext], Finding]] = {

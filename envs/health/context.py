@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from envs.play.baselines import Oracle, RandomPolicy, Script, best_of, blind_candidates
-from envs.play.environment import Environment
-from envs.play.episode import LiveEpisode, Policy, Start, play
 from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise, measure_ids, measure_noise, reward_range
 from envs.core.records import Decision, Episode, Reply, Task, canonical
 from envs.core.scoring import set_scores
+from envs.play.baselines import Oracle, RandomPolicy, Script, best_of, blind_candidates
+from envs.play.environment import Environment
+from envs.play.episode import LiveEpisode, Policy, Start, play
 
 MAX_REQUESTS = 4000
 MIN_REQUESTS = 400

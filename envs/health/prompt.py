@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from envs.play.environment import Environment
-from envs.health.context import CheckContext, PromptView
-from envs.health.report import Finding, failed, passed, warned
 from envs.core.records import Observation
 from envs.core.rendering import clip, field_texts, unknown_paths
 from envs.core.visibility import hidden_values
+from envs.health.context import CheckContext, PromptView
+from envs.health.report import Finding, failed, passed, warned
+from envs.play.environment import Environment
 
 # What OpenEnv's server says of an environment that does not describe itself.
 PLACEHOLDER_GOAL = re.compile(r"\w+ environment\.?")

@@ -9,9 +9,9 @@ from jsonschema.exceptions import best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from envs.play.episode import REFUSES_EVERYTHING
 from envs.health.context import CheckContext
 from envs.health.report import Finding, counted, failed, passed, skipped, warned
+from envs.play.episode import REFUSES_EVERYTHING
 
 DIALECTS = {
     "in_process": "in process",

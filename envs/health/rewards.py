@@ -1,8 +1,8 @@
 """The check of what an episode pays."""
 
+from envs.core.reward_functions import labels, name_of
 from envs.health.context import CheckContext
 from envs.health.report import Finding, failed, passed, warned
-from envs.core.reward_functions import labels, name_of
 
 
 def reward_well_formed(exam: CheckContext) -> Finding:

@@ -9,16 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from envs.play.baselines import best_of
-from envs.play.episode import LiveEpisode
-from envs.health.context import CheckContext
-from envs.health.report import Finding, counted, passed, skipped, warned
 from envs.core.observation import leaves, lookup, readable
 from envs.core.records import Action, Decision, Episode, canonical, mean_score
+from envs.core.scoring import set_scores
+from envs.health.context import CheckContext
+from envs.health.report import Finding, counted, passed, skipped, warned
+from envs.play.baselines import best_of
+from envs.play.episode import LiveEpisode
 from envs.schema.normalise import accepts, variants
 from envs.schema.sample import fit_text, listed_values
 from envs.schema.space import ActionSpace
-from envs.core.scoring import set_scores
 
 NEARLY_EVERY = 0.85
 MAX_COPIERS = 24

@@ -4,14 +4,14 @@ import contextlib
 import re
 from typing import Any
 
-from envs.play.baselines import Script
-from envs.play.episode import Start
 from envs.core.errors import Lost, Rejected, Unreachable
-from envs.health.context import SOLO_TURNS, CheckContext
-from envs.health.report import Finding, counted, failed, passed, skipped, warned
 from envs.core.identity import TaskIdentity
 from envs.core.observation import leaves, lookup
 from envs.core.records import Episode, Reply
+from envs.health.context import SOLO_TURNS, CheckContext
+from envs.health.report import Finding, counted, failed, passed, skipped, warned
+from envs.play.baselines import Script
+from envs.play.episode import Start
 
 COUNTER = re.compile(r"(.*[._])?(step|turn|round|move)s?(_?(count|number|num|index|taken|left|remaining))?")
 KEEP_STATE = "Keep one environment for the whole episode: serve OpenEnv's /ws, or return a `session_id` from /reset."
@@ -43,7 +43,9 @@ def _single_steps(exam: CheckContext) -> list[list[Reply]]:
     return [replies for replies in exam.replies if len(replies) == 2]
 
 
-def _restarts_at_each_step(exam: CheckContext, long: list[list[Reply]], counters: list[dict[str, list[Any]]]) -> Finding | None:
+def _restarts_at_each_step(
+    exam: CheckContext, long: list[list[Reply]], counters: list[dict[str, list[Any]]]
+) -> Finding | None:
     for replies in exam.replies:
         ids = [_episode_id(reply.raw) for reply in replies if not reply.done or len(replies) == 2]
         if len(set(filter(None, ids))) > 1:
@@ -71,7 +73,9 @@ def _counters(replies: list[Reply]) -> dict[str, list[Any]]:
     return {name: [values.get(name) for values in flat] for name in names}
 
 
-def _states_around_a_step(exam: CheckContext, episode: Episode) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
+def _states_around_a_step(
+    exam: CheckContext, episode: Episode
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, Any]]:
     """The server's state twice after a reset, and once after a step."""
     pool = exam.environment.pool
     with contextlib.suppress(Lost, Rejected, Unreachable):

@@ -3,11 +3,11 @@
 import re
 import statistics
 
-from envs.play.episode import REFUSES_EVERYTHING, Start
-from envs.health.context import CheckContext
-from envs.health.report import Finding, counted, passed, skipped, warned
 from envs.core.observation import leaves
 from envs.core.records import Episode
+from envs.health.context import CheckContext
+from envs.health.report import Finding, counted, passed, skipped, warned
+from envs.play.episode import REFUSES_EVERYTHING, Start
 
 LONG_EPISODE = 200
 MAX_TURNS = 1000  # the most that `env.max_turns` takes

@@ -2,13 +2,13 @@
 
 import contextlib
 
-from envs.play.baselines import Script
-from envs.play.episode import Start
 from envs.core.errors import Lost, Rejected, Unreachable
-from envs.health.context import CheckContext
-from envs.health.report import Finding, counted, passed, warned
 from envs.core.identity import arguments_of
 from envs.core.records import Episode
+from envs.health.context import CheckContext
+from envs.health.report import Finding, counted, passed, warned
+from envs.play.baselines import Script
+from envs.play.episode import Start
 
 MIN_TASKS = 5
 FIX = "Generate tasks from the seed, or list separate ones in `env.tasks` and `env.eval_tasks`."

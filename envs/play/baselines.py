@@ -5,14 +5,14 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from envs.core.records import Action, Decision, Episode, Task, canonical, mean_score
+from envs.core.scoring import set_scores
+from envs.core.seeds import derive
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode, Policy, Start, play
-from envs.core.records import Action, Decision, Episode, Task, canonical, mean_score
 from envs.schema.normalise import Schema
 from envs.schema.sample import fit_text, listed_values
 from envs.schema.space import words_in
-from envs.core.scoring import set_scores
-from envs.core.seeds import derive
 
 MAX_CONSTANTS = 48
 MAX_SEQUENCES = 4

@@ -3,10 +3,10 @@
 import contextlib
 import random
 
-from envs.play.environment import Environment
-from envs.core.session import Session
 from envs.core.errors import Fatal, Lost, Rejected, Unreachable
 from envs.core.records import Action, Task, Turn, canonical
+from envs.core.session import Session
+from envs.play.environment import Environment
 
 MAX_REMEMBERED = 4
 RANDOM_TRIES = 8

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from envs.core.assumptions import Assumption
-from envs.play.pool import Pool
 from envs.core.errors import EnvlabError, Fatal, Rejected
 from envs.core.records import Action, Task
-from envs.schema.normalise import Schema
-from envs.schema.space import ActionSpace
 from envs.core.scoring import Floors
 from envs.core.spec import PlaySpec
 from envs.core.tasks import Tasks
+from envs.play.pool import Pool
+from envs.schema.normalise import Schema
+from envs.schema.space import ActionSpace
 
 
 @dataclass

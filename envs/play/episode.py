@@ -6,14 +6,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from envs.play.blame import another_gets_through, other_actions
-from envs.play.environment import Environment
-from envs.core.session import Session
 from envs.core.errors import Dropped, Failed, Fatal, Full, Outage, Rejected, Unreachable
 from envs.core.records import Action, Decision, EndReason, Episode, Observation, Reply, Task, Turn, canonical
 from envs.core.reward_functions import add_task_rewards, weighted
 from envs.core.scoring import Floors, set_scores
+from envs.core.session import Session
 from envs.core.visibility import observed, reward_parts
+from envs.play.blame import another_gets_through, other_actions
+from envs.play.environment import Environment
 
 MAX_REPLAYS = 3
 MAX_INVALID_IN_A_ROW = 3

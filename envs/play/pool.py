@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from envs.core.session import Session
 from envs.core.errors import EnvlabError, Full, Lost, Rejected, Unreachable
 from envs.core.records import Action, Reply
+from envs.core.session import Session
 
 Item = TypeVar("Item")
 MAX_SESSIONS = 64

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from envs.schema.normalise import Schema, variants
 from envs.core.spec import ActionSpec
+from envs.schema.normalise import Schema, variants
 
 SHORT_TOKENS = 32
 TEXT_TOKENS = 128

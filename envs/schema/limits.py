@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 
 from envs.core.assumptions import Assumption
+from envs.core.spec import ActionSpec
 from envs.schema.budgets import ANY_KEY, Budgets, free_strings
 from envs.schema.guess import fields
 from envs.schema.normalise import DEFAULT_ITEMS, Schema, variants
-from envs.core.spec import ActionSpec
 
 MAX_LISTED_CHOICES = 200
 MAX_DESCRIPTION_CHARS = 1000

@@ -14,12 +14,12 @@ from envs.core.assumptions import Assumption
 from envs.core.errors import SchemaError
 from envs.core.observation import leaves, lookup, readable
 from envs.core.records import Action, Observation, canonical
+from envs.core.spec import ActionSpec
 from envs.schema.budgets import fit_budgets
 from envs.schema.guess import Guess, fields, stated_choices
 from envs.schema.limits import budget_limits, prompt_limits, size_limits
 from envs.schema.normalise import MAX_ITEMS, Schema, accepts, normalise, tag_of, union, variants
 from envs.schema.sample import WORDS, random_value
-from envs.core.spec import ActionSpec
 
 SAMPLING_TRIES = 30
 MAX_NAMED_VALUES = 12

@@ -7,6 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from envs.core.assumptions import Assumption
+from envs.core.errors import Lost, Rejected
+from envs.core.observation import leaves
+from envs.core.records import Reply, canonical
+from envs.core.spec import EnvSpec
+from envs.core.tasks import Arguments, Catalogue, Tasks
 from envs.sources import listings
 from envs.sources.documents import SESSION_KEYS, Documents
 from envs.sources.effects import UNKNOWN_ID, measure_seed
@@ -15,11 +20,6 @@ from envs.sources.probe import Probe
 from envs.sources.selection import Selection, Selector
 from envs.sources.splits import catalogue_of
 from envs.sources.task_assumptions import Evidence, server_assumptions
-from envs.core.errors import Lost, Rejected
-from envs.core.observation import leaves
-from envs.core.records import Reply, canonical
-from envs.core.spec import EnvSpec
-from envs.core.tasks import Arguments, Catalogue, Tasks
 
 MAX_SKIPPED_RESETS = 5
 LISTING_TOOLS = ("list_tasks", "get_tasks", "list_scenarios")

@@ -9,17 +9,17 @@ import functools
 from collections.abc import Callable
 
 from envs.core.assumptions import Assumption
-from envs.play.environment import Environment
-from envs.sources.outcomes import Outcome, differs
-from envs.sources.prober import Prober
 from envs.core.errors import EnvlabError
 from envs.core.records import Action, Observation
+from envs.play.environment import Environment
 from envs.schema import candidates
 from envs.schema.candidates import Candidate
 from envs.schema.guess import Guess, nodes_by_path
 from envs.schema.listings import listings
 from envs.schema.normalise import variants
 from envs.schema.space import ActionSpace
+from envs.sources.outcomes import Outcome, differs
+from envs.sources.prober import Prober
 
 # Of different lengths, so that a server which counts characters is seen to vary.
 JUNK = ("zqxj", "vkwqzjxqv")

@@ -9,20 +9,20 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from envs import bundled
+from envs.core.errors import Asleep, Dropped, EnvlabError, Full, Lost, Rejected, Unreachable
+from envs.core.session import Session
+from envs.core.spec import PlaySpec
+from envs.play.environment import Environment
+from envs.play.pool import Pool
 from envs.sources.address import Address, read_source, space_address
 from envs.sources.choices import confirm_choices
 from envs.sources.dialects import Protocol, Trial
-from envs.play.environment import Environment
 from envs.sources.folder import FolderServer
 from envs.sources.http import Server
 from envs.sources.lease import lease
 from envs.sources.manifest import read_manifest
-from envs.play.pool import Pool
 from envs.sources.probe import LATE_SLOT_SECONDS
-from envs.core.session import Session
 from envs.tables.task_rows import read_task_rows
-from envs.core.errors import Asleep, Dropped, EnvlabError, Full, Lost, Rejected, Unreachable
-from envs.core.spec import PlaySpec
 
 Notify = Callable[[str], None]
 WAKE_SECONDS = 10.0

@@ -8,20 +8,20 @@ from functools import partial
 from typing import Any
 
 from envs.core.assumptions import Assumption
+from envs.core.errors import Asleep, Full, Garbled, Lost, NoSocket, Rejected, SchemaError, TimedOut, Unreachable
+from envs.core.records import Action, Observation, canonical
+from envs.core.session import Session
+from envs.core.spec import ActionSpec, Dialect, PlaySpec
+from envs.core.tasks import Tasks
+from envs.schema.space import ActionSpace
 from envs.sources.catalogue import FoundTasks, TaskSearch
 from envs.sources.documents import Documents, OfferedSchema
 from envs.sources.http import HttpSession, Server
 from envs.sources.mcp import McpSession
 from envs.sources.probe import Probe
-from envs.core.session import Session
 from envs.sources.step_body import choose_manners
 from envs.sources.tools import MCP_STEP_TYPES, Tool, has_own_action, tools_schema, usable_tools
 from envs.sources.websocket import WebSocketSession
-from envs.core.errors import Asleep, Full, Garbled, Lost, NoSocket, Rejected, SchemaError, TimedOut, Unreachable
-from envs.core.records import Action, Observation, canonical
-from envs.schema.space import ActionSpace
-from envs.core.spec import ActionSpec, Dialect, PlaySpec
-from envs.core.tasks import Tasks
 
 FOREIGN_SOCKET_SECONDS = 2.0
 GIVE_SCHEMA = "Give `env.action_schema`, or one action as `env.example_action`."

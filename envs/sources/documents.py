@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from envs.sources.http import DOCUMENT_SECONDS, Manners, Server
 from envs.core.errors import Lost, SchemaError
 from envs.core.observation import lookup
+from envs.core.spec import EnvSpec
 from envs.schema.guess import schema_from_example
 from envs.schema.normalise import Schema, normalise, variants
-from envs.core.spec import EnvSpec
+from envs.sources.http import DOCUMENT_SECONDS, Manners, Server
 
 PATHS = ("/schema", "/openapi.json", "/metadata", "/meta", "/tasks", "/list_environments")
 UNKNOWN_PATH = "/envlab-no-such-route"

@@ -10,12 +10,12 @@ import random
 import re
 from typing import Any, Literal
 
-from envs.sources.probe import Probe
 from envs.core.errors import Rejected
 from envs.core.noise import Noise
 from envs.core.observation import leaves
 from envs.core.records import canonical
 from envs.core.tasks import Arguments
+from envs.sources.probe import Probe
 
 Effect = Literal[
     "changes",  # different tasks open differently

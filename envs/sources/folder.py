@@ -10,13 +10,13 @@ import threading
 import time
 from pathlib import Path
 
-from envs.sources.address import Address
-from envs.sources.lease import scratch_folder
-from envs.sources.manifest import folder_manifest
 from envs.core.errors import Unreachable
 from envs.core.ports import free_port
 from envs.core.secrets import without_secrets
 from envs.core.seeds import derive
+from envs.sources.address import Address
+from envs.sources.lease import scratch_folder
+from envs.sources.manifest import folder_manifest
 
 APP_FILES = ("server/app.py", "app.py", "server/main.py", "main.py", "server.py")
 PACKAGE_DEPTHS = ("src", "src/*", "src/*/*")

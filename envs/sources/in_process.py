@@ -8,16 +8,16 @@ from openenv.core.env_server.serialization import serialize_observation
 from pydantic import ValidationError
 
 from envs.bundled.base import BundledEnvironment
-from envs.play.environment import Environment
-from envs.play.pool import MAX_SESSIONS, Pool
-from envs.sources.replies import read_reply
-from envs.core.session import Session
-from envs.sources.task_assumptions import bundled_assumptions
 from envs.core.errors import EnvlabError, Rejected
 from envs.core.records import Action, Reply
-from envs.schema.space import ActionSpace
+from envs.core.session import Session
 from envs.core.spec import PlaySpec
 from envs.core.tasks import Tasks
+from envs.play.environment import Environment
+from envs.play.pool import MAX_SESSIONS, Pool
+from envs.schema.space import ActionSpace
+from envs.sources.replies import read_reply
+from envs.sources.task_assumptions import bundled_assumptions
 
 TRIED_TASKS = 64
 

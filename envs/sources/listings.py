@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from envs.sources.documents import GROUP_ARGUMENTS, ID_ARGUMENTS, TASK_ARGUMENTS, Documents
-from envs.sources.task_api import TaskApi
 from envs.core.errors import EnvlabError, Lost
 from envs.core.observation import leaves, lookup
 from envs.core.records import canonical
-from envs.schema.normalise import Schema, variants
 from envs.core.tasks import TEST_SPLITS
+from envs.schema.normalise import Schema, variants
+from envs.sources.documents import GROUP_ARGUMENTS, ID_ARGUMENTS, TASK_ARGUMENTS, Documents
+from envs.sources.task_api import TaskApi
 
 LIST_KEYS = ("tasks", "task_ids", "available_tasks")
 ID_KEYS = (*ID_ARGUMENTS, "id", "name", *GROUP_ARGUMENTS)

@@ -4,12 +4,12 @@ import contextlib
 import json
 from typing import Any
 
-from envs.sources.address import Address
-from envs.sources.replies import error_text, read_reply
-from envs.sources.websocket import WebSocketSession
 from envs.core.errors import Rejected
 from envs.core.observation import lookup
 from envs.core.records import Action, Reply
+from envs.sources.address import Address
+from envs.sources.replies import error_text, read_reply
+from envs.sources.websocket import WebSocketSession
 
 
 class McpSession(WebSocketSession):

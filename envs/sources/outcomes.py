@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from envs.core.complaints import is_complaint
-from envs.sources.replies import SIDE_KEYS
 from envs.core.observation import leaves
 from envs.core.records import Reply, canonical
+from envs.sources.replies import SIDE_KEYS
 
 REFUSAL = "(refusal)"
 COMPLAINS = "(complains)"

@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from envs.core.session import Session
 from envs.core.errors import Dropped, Full, Lost, Rejected, Unreachable
 from envs.core.records import Action, Reply
+from envs.core.session import Session
 from envs.core.tasks import Arguments
 
 SessionType = TypeVar("SessionType", bound=Session)

@@ -4,11 +4,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from envs.play.environment import Environment
-from envs.sources.outcomes import Outcome
-from envs.core.session import Session
 from envs.core.errors import Dropped, EnvlabError, Fatal, Full, Rejected
 from envs.core.records import Action, Observation, Reply
+from envs.core.session import Session
+from envs.play.environment import Environment
+from envs.sources.outcomes import Outcome
 
 MAX_STEPS = 80
 LATE_SLOT_SECONDS = 3.0

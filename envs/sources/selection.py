@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from envs.core.errors import Rejected
+from envs.core.records import canonical
+from envs.core.tasks import Arguments
 from envs.sources.documents import ID_ARGUMENTS, TASK_ARGUMENTS
 from envs.sources.effects import CONFIRMED, Effect, echo_paths, measure
 from envs.sources.listings import ID_KEYS, FoundTask, Listing, with_rows
 from envs.sources.probe import Probe
-from envs.core.errors import Rejected
-from envs.core.records import canonical
-from envs.core.tasks import Arguments
 
 EXAMPLES = 3
 MAX_VERIFIED_IDS = 16

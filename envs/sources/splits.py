@@ -2,10 +2,10 @@
 
 import re
 
-from envs.sources.listings import FoundTask
-from envs.sources.selection import Selection
 from envs.core.records import canonical
 from envs.core.tasks import TEST_SPLITS, Arguments, Catalogue
+from envs.sources.listings import FoundTask
+from envs.sources.selection import Selection
 
 FINAL_SPLITS = ("test", "testing", "held_out", "holdout")
 

@@ -4,12 +4,12 @@ import random
 from dataclasses import dataclass
 
 from envs.core.assumptions import Assumption
-from envs.sources.http import HttpSession, Manners, Server
 from envs.core.errors import Lost, Rejected
 from envs.core.noise import Noise
 from envs.core.records import canonical
-from envs.schema.space import ActionSpace
 from envs.core.tasks import Tasks
+from envs.schema.space import ActionSpace
+from envs.sources.http import HttpSession, Manners, Server
 
 TRIAL_ACTIONS = 6
 COMPLAINTS = ("invalid", "unknown", "missing")

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
-from envs.sources.http import Server
 from envs.core.errors import Garbled, Lost
+from envs.sources.http import Server
 
 PAGE_ROWS = 2000
 MAX_TASKS = 1_000_000

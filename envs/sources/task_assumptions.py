@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from envs.core.assumptions import Assumption
-from envs.sources.effects import Effect, SeedEffect
-from envs.sources.selection import Selection
 from envs.core.records import Task, canonical
 from envs.core.spec import EnvSpec
 from envs.core.tasks import Arguments, Tasks
+from envs.sources.effects import Effect, SeedEffect
+from envs.sources.selection import Selection
 
 MAX_NAMED = 4
 EFFECTS: dict[Effect, str] = {

@@ -5,12 +5,12 @@ import re
 from pathlib import Path
 
 from envs.core.assumptions import Assumption
+from envs.core.spec import HUB_DATASET, TABLE_ENDINGS
 from envs.tables.delimited import read_delimited
 from envs.tables.objects import read_json, read_parquet
 from envs.tables.records import DataError, ReadOptions, Sheet
 from envs.tables.text import decode
 from envs.tables.workbook import read_workbook
-from envs.core.spec import HUB_DATASET, TABLE_ENDINGS
 
 MAX_BYTES = 512 * 2**20
 ZIP = b"PK\x03\x04"

@@ -6,12 +6,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from envs.core.spec import TABLE_ENDINGS
+from envs.core.tasks import TEST_SPLITS
 from envs.tables.class_labels import in_card, with_names
 from envs.tables.files import read_file
 from envs.tables.objects import SPLIT_WORD
 from envs.tables.records import MAX_ROWS, DataError, ReadOptions, Row, Sheet
-from envs.core.spec import TABLE_ENDINGS
-from envs.core.tasks import TEST_SPLITS
 
 Sheets = dict[str | None, list[Sheet]]  # by the split that their paths name
 

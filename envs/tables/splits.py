@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from envs.core.assumptions import Assumption
-from envs.tables.records import MAX_ROWS, DataError, Row, Sheet, plain_name
 from envs.core.spec import EnvSpec
 from envs.core.tasks import TEST_SPLITS, stable_split
+from envs.tables.records import MAX_ROWS, DataError, Row, Sheet, plain_name
 
 TRAIN_SPLITS = ("train", "training")
 

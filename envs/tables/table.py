@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from envs.core.assumptions import Assumption
+from envs.core.spec import EnvSpec
 from envs.tables.files import local_path, read_file
 from envs.tables.hub import read_dataset
 from envs.tables.records import MAX_ROWS, UNNAMED, DataError, ReadOptions, Row, Sheet, plain_name, tidy
-from envs.core.spec import EnvSpec
 
 Need = Literal["required", "expected", "optional"]
 

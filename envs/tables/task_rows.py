@@ -4,11 +4,11 @@ import re
 from dataclasses import dataclass
 
 from envs.core.assumptions import Assumption
+from envs.core.spec import EnvSpec, TaskRow
 from envs.tables.records import DataError, Sheet, plain_name
 from envs.tables.splits import describe, is_held_out, limited, split_rows
 from envs.tables.table import Column, read_table
 from envs.tables.task_cells import Converted, convert
-from envs.core.spec import EnvSpec, TaskRow
 
 FOOTER = re.compile(r"(grand )?totals?:?|sum|```", re.IGNORECASE)
 

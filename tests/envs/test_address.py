@@ -2,8 +2,8 @@
 
 import pytest
 
-from envs.sources.address import Source, read_source
 from envs.core.errors import EnvlabError
+from envs.sources.address import Source, read_source
 
 
 @pytest.mark.parametrize("exists", [True, False])

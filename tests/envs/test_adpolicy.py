@@ -4,10 +4,10 @@ import statistics
 
 import pytest
 
-from envs.play.baselines import Oracle, Script
 from envs.bundled.adpolicy.cases import FAMILIES, content, generate
 from envs.bundled.adpolicy.models import FIELD_OF
 from envs.bundled.base import side
+from envs.play.baselines import Oracle, Script
 from tests.policies import play_held_out
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from envs.schema.space import ActionSpace
 from envs.core.spec import ActionSpec
+from envs.schema.space import ActionSpace
 
 TEXT = {"type": "string"}
 NUMBERS = {"type": "array", "items": {"type": "integer"}}

@@ -8,10 +8,10 @@ import pytest
 
 import training
 from envs import bundled
-from envs.play.baselines import Oracle, RandomPolicy
 from envs.bundled.base import create_app
 from envs.core.identity import TaskIdentity
 from envs.core.spec import EnvSpec
+from envs.play.baselines import Oracle, RandomPolicy
 from tests.policies import play_held_out
 
 

@@ -10,8 +10,8 @@ from openenv.core.env_server import Action
 from pydantic import Field, field_validator
 from pydantic_core import PydanticCustomError
 
-from envs.sources.prober import MAX_STEPS
 from envs.core.errors import Rejected
+from envs.sources.prober import MAX_STEPS
 from tests.servers import standard
 
 VERBS = ["run", "finish"]

@@ -9,11 +9,11 @@ import pytest
 from fastapi import FastAPI, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 
-from envs.sources.address import read_source
-from envs.sources.connect import connect
 from envs.core.errors import Asleep, Busy, EnvlabError, Outage, Unreachable
 from envs.core.ports import free_port
 from envs.core.seeds import FIRST_HELD_OUT_SEED
+from envs.sources.address import read_source
+from envs.sources.connect import connect
 from tests.policies import Rule, play_held_out, scores
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import best_action

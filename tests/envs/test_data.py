@@ -13,11 +13,11 @@ from envs.variety import opening
 
 import training
 from envs import bundled
-from envs.play.baselines import Oracle, RandomPolicy
 from envs.bundled.base import create_app
-from envs.tables.task_rows import with_task_rows
 from envs.core.errors import EnvlabError
 from envs.core.spec import EnvSpec
+from envs.play.baselines import Oracle, RandomPolicy
+from envs.tables.task_rows import with_task_rows
 from tests.policies import play_held_out
 from tests.servers.chat import chat
 

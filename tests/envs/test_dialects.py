@@ -7,8 +7,8 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from openenv.core.env_server import Action
 from pydantic import Field, field_validator
 
-from envs.play.baselines import RandomPolicy
 from envs.core.errors import SchemaError
+from envs.play.baselines import RandomPolicy
 from tests.policies import Rule, play_held_out, scores
 from tests.servers import handwritten, standard
 from tests.servers.handwritten import SCHEMA, flat, http, socket

@@ -7,8 +7,8 @@ import httpx
 import psutil
 import pytest
 
-from envs.sources.folder import FolderServer
 from envs.core.errors import Unreachable
+from envs.sources.folder import FolderServer
 from tests.policies import scores
 from tests.servers.running import until
 

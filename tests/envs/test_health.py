@@ -5,9 +5,9 @@ import random
 import pytest
 from fastapi.responses import JSONResponse, PlainTextResponse
 
+from envs.core.ports import free_port
 from envs.health.context import MAX_REQUESTS
 from envs.health.report import TITLES
-from envs.core.ports import free_port
 from tests.policies import Rule, play_held_out
 from tests.servers import standard
 from tests.servers.handwritten import SCHEMA, http, socket

@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
-from envs.tables.task_rows import with_task_rows
 from envs.core.seeds import FIRST_HELD_OUT_SEED
 from envs.core.spec import EnvSpec
 from envs.core.tasks import Catalogue, Tasks
+from envs.tables.task_rows import with_task_rows
 from tests.servers.handwritten import SCHEMA, socket
 
 SORTED = [{"level": level, "number": number} for level in ("easy", "hard") for number in range(100)]

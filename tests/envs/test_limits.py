@@ -8,11 +8,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import training
-from envs.sources.replies import read_reply
 from envs.core.errors import SchemaError
 from envs.core.records import Episode, Turn
-from envs.schema.space import ActionSpace
 from envs.core.spec import ActionSpec
+from envs.schema.space import ActionSpace
+from envs.sources.replies import read_reply
 from tests.servers.handwritten import http, socket
 from training.prompts.describe import describe_actions
 

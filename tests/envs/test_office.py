@@ -8,13 +8,13 @@ import zipfile
 import pytest
 
 from envs import bundled
-from envs.play.baselines import Oracle, Script
 from envs.bundled.office import documents, sandbox
 from envs.bundled.office.environment import OfficeAction, OfficeEnvironment
 from envs.bundled.office.grading import answer_is_right, file_is_right
 from envs.bundled.office.jobs import KINDS
 from envs.core.errors import EnvlabError
 from envs.core.spec import EnvSpec
+from envs.play.baselines import Oracle, Script
 from tests.policies import play_held_out
 
 

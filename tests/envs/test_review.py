@@ -6,12 +6,12 @@ from typing import get_args
 import pytest
 
 from envs import bundled
-from envs.play.baselines import Oracle, Script
 from envs.bundled.base import create_app
 from envs.bundled.review.changes import build, content, read_test_log
 from envs.bundled.review.grading import grade
 from envs.bundled.review.models import Finding, Kind
 from envs.core.spec import EnvSpec
+from envs.play.baselines import Oracle, Script
 from tests.policies import Rule, play_held_out
 from tests.servers.chat import chat
 

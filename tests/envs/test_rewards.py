@@ -1,7 +1,7 @@
 import pytest
 
-from envs.sources.replies import read_reply
 from envs.core.records import Turn, score
+from envs.sources.replies import read_reply
 from tests.policies import play_held_out, scores
 from tests.servers.handwritten import http, socket
 

@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from envs.core.errors import SchemaError
+from envs.core.spec import ActionSpec
 from envs.schema.listings import listings, stated_values
 from envs.schema.normalise import SchemaTooLarge, normalise, variants
 from envs.schema.sample import listed_values
 from envs.schema.space import ActionSpace
-from envs.core.spec import ActionSpec
 from tests.schemas import MODELS, Everything, Flat, Nested, action_schemas
 
 

@@ -7,10 +7,10 @@ from fastapi.responses import PlainTextResponse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs.play.baselines import Script, best_of
 from envs.core.records import Episode, Turn
 from envs.core.scoring import Floors, Rank, rank, set_scores
 from envs.core.spec import RewardSpec
+from envs.play.baselines import Script, best_of
 from tests.policies import Apologising, Rule, play_held_out
 from tests.servers import standard
 from tests.servers.handwritten import http, socket

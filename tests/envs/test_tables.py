@@ -10,10 +10,10 @@ import pyarrow.parquet
 import pytest
 
 from envs import bundled
-from envs.tables import records
-from envs.tables.task_rows import read_task_rows
 from envs.core.errors import EnvlabError
 from envs.core.spec import EnvSpec
+from envs.tables import records
+from envs.tables.task_rows import read_task_rows
 from tests.envs.test_data import ISSUES, PRICES, changed, table
 
 CLASSES = ["bug", "docs", "question"]

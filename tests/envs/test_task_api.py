@@ -5,8 +5,8 @@ import time
 import pytest
 from fastapi.responses import JSONResponse
 
-from envs.sources import task_api
 from envs.core.errors import EnvlabError
+from envs.sources import task_api
 from tests.servers.handwritten import SCHEMA, socket
 from tests.servers.standard import standard
 

@@ -9,8 +9,8 @@ import pytest
 from fastapi import FastAPI, Request
 from fastapi.responses import JSONResponse, PlainTextResponse
 
-from envs.sources.listings import ids_in_text
 from envs.core.errors import Rejected
+from envs.sources.listings import ids_in_text
 from tests.policies import scores
 from tests.servers.handwritten import SCHEMA, http, nested, socket, with_documents
 from tests.servers.standard import standard

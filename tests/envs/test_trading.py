@@ -4,10 +4,10 @@ import random
 
 import pytest
 
-from envs.play.baselines import RandomPolicy, Script
 from envs.bundled.trading.environment import FEE, TradingEnvironment
 from envs.bundled.trading.market import LOOKBACK, Day, simulate
 from envs.bundled.trading.models import TradingAction
+from envs.play.baselines import RandomPolicy, Script
 from tests.policies import play_held_out
 
 

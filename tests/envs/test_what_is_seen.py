@@ -2,8 +2,8 @@
 
 import pytest
 
-from envs.sources.replies import read_reply
 from envs.core.rendering import render
+from envs.sources.replies import read_reply
 from tests.policies import play_held_out
 from tests.servers.handwritten import SCHEMA, http, socket
 from training import EnvlabError, check, make_spec

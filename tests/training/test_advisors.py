@@ -5,8 +5,8 @@ from envs.play.episode import Start, play
 from tests.models import random_model
 from tests.servers.chat import chat
 from training import EnvlabError, make_spec
-from training.sampling.advisors import council
 from training.models.loading import with_new_adapter
+from training.sampling.advisors import council
 from training.sampling.local_policy import LocalPolicy
 
 

@@ -1,6 +1,5 @@
-from training.reports import charts
-from training.reports import words
 from training.evaluation.steps import Step
+from training.reports import charts, words
 
 
 def test_held_out_scores_get_their_own_axis_only_where_they_would_flatten_the_reward():

@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from envs.bundled.office.environment import OfficeAction
 from envs.core.errors import EnvlabError
-from envs.schema.space import ActionSpace
 from envs.core.spec import ActionSpec
+from envs.schema.space import ActionSpace
 from tests.models import TOOL_TEMPLATE, random_model
 from tests.policies import play_held_out
 from tests.schemas import Everything, Nested

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from envs.schema.normalise import normalise
 from envs.core.spec import ActionSpec
+from envs.schema.normalise import normalise
 from tests.schemas import MODELS, action_schemas
 from training.prompts.grammar import Grammars
 

@@ -18,14 +18,13 @@ from envs.core.ports import free_port
 from tests.servers.handwritten import socket
 from tests.servers.running import has_logged, until
 from training.hub import distribution
-from training.models import memory
-from training.spec import presets
-from training.spec import trl_options
-from training.models.loading import load_model
-from training.store.home import open_run
-from training.spec.settings import SETTINGS, command
-from training.spec.run_spec import ModelSpec
 from training.learning import grpo
+from training.models import memory
+from training.models.loading import load_model
+from training.spec import presets, trl_options
+from training.spec.run_spec import ModelSpec
+from training.spec.settings import SETTINGS, command
+from training.store.home import open_run
 
 GB = 2**30
 

@@ -10,10 +10,10 @@ import training
 from tests.policies import Rule
 from tests.servers.handwritten import ABOUT, SCHEMA, socket
 from tests.servers.quiz import wrong_action
+from training.pipeline.loop import Session
 from training.store import inputs
 from training.store.home import open_run
 from training.store.monitor import Stopped
-from training.pipeline.loop import Session
 from ui.tabs.compare import show
 
 REWARD = "from bonus import BONUS\n\ndef pay(completions, **kwargs):\n    return [BONUS + {}] * len(completions)\n"

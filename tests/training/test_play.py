@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from envs.sources.connect import connect
 from envs.core.errors import Busy, EnvlabError
+from envs.sources.connect import connect
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import best_action
 from tests.servers.running import until

@@ -6,19 +6,19 @@ import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-
-from envs.play.episode import Start
-from envs.core.records import Task
-from tests.models import random_model
-from training.prompts.grammar import Allowed
-from training.models.fast import attention
-from training.sampling import prefix_cache as cache_module
-from training.sampling.prefix_cache import PrefixCache
-from training.sampling.local_policy import Choice
-from training.models.network import Network
-from training.sampling.draws import Draws
-from training.models.prefix_tree import PrefixTree
 from training.learning.scoring import Row, micro_batches, score_rows
+
+from envs.core.records import Task
+from envs.play.episode import Start
+from tests.models import random_model
+from training.models.fast import attention
+from training.models.network import Network
+from training.models.prefix_tree import PrefixTree
+from training.prompts.grammar import Allowed
+from training.sampling import prefix_cache as cache_module
+from training.sampling.draws import Draws
+from training.sampling.local_policy import Choice
+from training.sampling.prefix_cache import PrefixCache
 
 VOCABULARY, PROMPT, WIDTH, TEMPERATURE = 512, 6, 14, 0.7
 EVEN = Allowed(bits=np.packbits(np.arange(VOCABULARY) % 2 == 0, bitorder="little").tobytes())
@@ -71,9 +71,9 @@ def plain_scores(model, rows):
     for number, row in enumerate(rows):
         for choice in row.choices:
             allowed = list(choice.allowed.ids or range(0, VOCABULARY, 2))
-            own = logits[number, longest - len(row.ids) + choice.place - 1, allowed] / TEMPERATURE
-            table[0, number, choice.place - PROMPT] = own.log_softmax(-1)[allowed.index(row.ids[choice.place])]
-            table[1, number, choice.place - PROMPT] = torch.distributions.Categorical(logits=own).entropy()
+            own = logits[number, longest - len(row.ids) + choice.position - 1, allowed] / TEMPERATURE
+            table[0, number, choice.position - PROMPT] = own.log_softmax(-1)[allowed.index(row.ids[choice.position])]
+            table[1, number, choice.position - PROMPT] = torch.distributions.Categorical(logits=own).entropy()
     return table
 
 

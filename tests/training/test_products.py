@@ -8,9 +8,9 @@ from peft import LoraConfig, PeftModel, get_peft_model
 
 from tests.models import random_model
 from training.models.fast import matmul as products
-from training.sampling.prefix_cache import PrefixCache
 from training.models.loading import load_model, load_trainable
 from training.models.network import Network
+from training.sampling.prefix_cache import PrefixCache
 from training.spec.run_spec import ModelSpec
 
 IDS = torch.arange(3, 27).view(2, 12)

@@ -15,8 +15,8 @@ from tests.servers import standard
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import ACTION_SCHEMA
 from training.pipeline import launch
-from training.store.home import open_run
 from training.pipeline.loop import Session
+from training.store.home import open_run
 
 
 def weights(run_id):

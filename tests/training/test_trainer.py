@@ -5,21 +5,21 @@ import dataclasses
 
 import pytest
 import torch
+from training.learning.scoring import Row
 from transformers import TrainerCallback
 
-from envs.play.baselines import Oracle
 from envs.core.records import Episode, Turn
+from envs.play.baselines import Oracle
 from tests.models import random_model
 from tests.policies import Rule, play_held_out
 from tests.servers.handwritten import socket
 from tests.trainers import flat, plain_log_probabilities, relative_error, stock_gradients
 from training import make_spec
-from training.models.loading import with_new_adapter
-from training.sampling.local_policy import LocalPolicy
 from training.learning.config import grpo_config
 from training.learning.grpo import Batch, TreeGRPOTrainer
+from training.models.loading import with_new_adapter
 from training.pipeline.rollouts import play_groups, training_rewards
-from training.learning.scoring import Row
+from training.sampling.local_policy import LocalPolicy
 
 SMALL = {"train.steps": 1, "train.tasks_per_step": 2, "train.group_size": 4, "actions.string_tokens": 4}
 NO_GRAMMAR = {"actions.grammar": False, "actions.max_tokens": 8}
@@ -96,7 +96,7 @@ def test_sampler_and_trainer_agree_with_each_other_and_with_a_plain_forward_pass
     settings = settings | {"env.action_schema": WITH_TEXT, "model.gradient_checkpointing": not has_tape}
     done = step(socket(turns=3), settings)
     batch = done.trainer.batch
-    sampled = torch.tensor([choice.log_probability for row in batch.rows for choice in row.choices])
+    sampled = torch.tensor([choice.log_prob for row in batch.rows for choice in row.choices])
     with torch.no_grad():
         plain = plain_log_probabilities(done.initial_model, batch.rows, settings.get("train.temperature", 1))
     assert (done.trainer.tape is not None) == has_tape
@@ -108,7 +108,7 @@ def test_sampler_and_trainer_agree_with_each_other_and_with_a_plain_forward_pass
 def test_the_gap_shows_one_token_on_which_sampler_and_trainer_differ(step):
     def misreport(batch):
         choices = batch.rows[2].choices
-        choices[0] = dataclasses.replace(choices[0], log_probability=choices[0].log_probability + 0.25)
+        choices[0] = dataclasses.replace(choices[0], log_prob=choices[0].log_prob + 0.25)
         return batch
 
     done = step(socket(), {"train.batch_tokens": 50}, misreport)

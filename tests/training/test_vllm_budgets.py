@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from envs.schema.normalise import normalise
 from envs.core.spec import ActionSpec
+from envs.schema.normalise import normalise
 from training.prompts.grammar import Grammars
-from training.sampling.vllm_sampler import VllmSampler
 from training.sampling.sampler import Request
+from training.sampling.vllm_sampler import VllmSampler
 
 SCHEMA, _ = normalise({"properties": {"user_id": {"type": "string"}, "code": {"type": "string"}}})
 

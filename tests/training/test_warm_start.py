@@ -8,12 +8,12 @@ from tests.policies import play_held_out
 from tests.servers.chat import chat
 from tests.servers.handwritten import socket
 from tests.servers.quiz import best_action
-from training.prompts.dialogue import Dialogue
-from training.pipeline.play import Game
 from training.models.adapters import adapter_folder
-from training.store.home import open_run
+from training.pipeline.play import Game
 from training.pipeline.sft import sequences
 from training.pipeline.teacher import save_demonstration
+from training.prompts.dialogue import Dialogue
+from training.store.home import open_run
 
 
 def played(run_id, phase):

@@ -19,8 +19,8 @@ from tests.servers.hub import Hub
 from tests.servers.running import Running
 from tests.ui.clicks import press, tab
 from tests.ui.running import Caller, Dashboard
-from training.store.home import open_run
 from training.hub.deploy import front_matter
+from training.store.home import open_run
 from ui import access
 
 ROOT = Path(__file__).parents[2]

@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 
-from envs.play.baselines import Listed, Oracle, RandomPolicy, Script, best_of, blind_candidates
-from envs.play.environment import Environment
-from envs.play.episode import Policy, Start, play
 from envs.core.errors import EnvlabError, Outage
 from envs.core.records import Episode
 from envs.core.seeds import derive
+from envs.play.baselines import Listed, Oracle, RandomPolicy, Script, best_of, blind_candidates
+from envs.play.environment import Environment
+from envs.play.episode import Policy, Start, play
 from training.spec.run_spec import RunSpec
 
 Watch = Callable[[int], None]

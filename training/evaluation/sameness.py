@@ -12,13 +12,13 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from envs import bundled
-from envs.play.baselines import Script, play_each
-from envs.play.environment import Environment
 from envs.core.errors import EnvlabError
 from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise, measure_ids
 from envs.core.records import Episode, Task, canonical
 from envs.core.seeds import derive
+from envs.play.baselines import Script, play_each
+from envs.play.environment import Environment
 from training.store import inputs
 from training.store.database import EpisodeFilter
 from training.store.run_store import RunStore

@@ -2,13 +2,13 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 
 from pydantic import BaseModel
 
 from envs.core.feedback import complaints
-from envs.core.records import ROUNDING, Episode, mean_score, valid_rate
+from envs.core.records import Episode, mean_score, valid_rate
 from envs.schema.space import ActionSpace
+from training.learning.advantages import is_tied
 
 
 class Step(BaseModel):
@@ -42,15 +42,9 @@ class Step(BaseModel):
 MAX_ACTION_KINDS = 12
 
 
-def is_tied(rewards: Sequence[float | None]) -> bool:
-    """Whether the rewards are equal but for rounding, at whatever scale."""
-    paid = [reward for reward in rewards if reward is not None] or [0.0]
-    return max(paid) - min(paid) <= ROUNDING * max(map(abs, paid))
-
-
-def summarise(step: int, episodes: list[Episode], rewards: list[float | None], actions: ActionSpace) -> Step:
-    """`rewards` are what the trainer was given, one for each episode."""
-    paid = [(episode, reward) for episode, reward in zip(episodes, rewards, strict=True) if reward is not None]
+def summarise(step: int, episodes: list[Episode], actions: ActionSpace) -> Step:
+    """The figures of a step, from its episodes with their shaping."""
+    paid = [(episode, reward) for episode in episodes if (reward := episode.training_reward) is not None]
     scores = [episode.score or 0.0 for episode, _ in paid]
     groups = defaultdict(list)
     for episode, reward in paid:

@@ -9,13 +9,13 @@ from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise, measure_ids, measure_noise
 from envs.core.records import Episode, mean_score
 from envs.core.scoring import FULL_MARKS
-from training.evaluation.comparison import Evaluation, Ground, compare_evaluations, not_comparable
-from training.store.report import Report, Stage
 from training.evaluation import sameness
+from training.evaluation.comparison import Evaluation, Ground, compare_evaluations, not_comparable
+from training.spec.settings import differences
 from training.store.database import EpisodeFilter
 from training.store.home import open_run
+from training.store.report import Report, Stage
 from training.store.run_store import RunStore
-from training.spec.settings import differences
 
 REFERENCE = re.compile(r"([^:@]+)(?:[:@](.+))?")
 

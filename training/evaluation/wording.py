@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from envs.health.report import counted
 from envs.core.records import Episode, mean_score, valid_rate
+from envs.health.report import counted
 from training.evaluation.contrast import Contrast
 from training.store.report import Report
 

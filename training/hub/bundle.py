@@ -8,10 +8,10 @@ from typing import Any
 from envs.core import reward_functions
 from envs.sources.address import read_source
 from training.hub.distribution import own_files, requirements
+from training.pipeline.teacher import is_file
 from training.store import inputs
 from training.store.mirror import closed_files
 from training.store.run_store import RunStore
-from training.pipeline.teacher import is_file
 
 PARCEL = "parcel.zip"
 

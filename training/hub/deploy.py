@@ -10,17 +10,17 @@ import yaml
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.utils import disable_progress_bars
 
+from envs.core.errors import EnvlabError
 from envs.sources.address import read_source
 from envs.sources.folder import find_app
-from envs.core.errors import EnvlabError
 from training.hub.distribution import own_files, requirements
-from training.models.hub_client import create_repository, hub
 from training.hub.quote import is_local
+from training.models.hub_client import create_repository, hub
+from training.reports.export import export
 from training.store import storage
 from training.store.example import EXAMPLE_ID
 from training.store.home import open_run
 from training.store.inputs import visible_files
-from training.reports.export import export
 
 FEATURED = "featured"
 BARE = {".gitattributes", "README.md", "index.html", "style.css"}  # what a new Space may have

@@ -12,18 +12,18 @@ from huggingface_hub.utils import disable_progress_bars
 
 from envs.core.errors import EnvlabError
 from envs.schema.space import ActionSpace
+from training.models.adapters import FILES
+from training.models.hub_client import create_repository, hub
+from training.pipeline import launch
 from training.prompts.formats import make_format
 from training.prompts.prompt import Prompter
+from training.reports.export import export
 from training.reports.words import figures, headings, percent
-from training.store.report import Report
-from training.models.hub_client import create_repository, hub
-from training.models.adapters import FILES
-from training.pipeline import launch
+from training.spec.settings import command
 from training.store.database import EpisodeFilter
 from training.store.home import open_run
+from training.store.report import Report
 from training.store.run_store import RunStore
-from training.spec.settings import command
-from training.reports.export import export
 
 UNGRAMMARED_EPISODES = 16
 USAGE = """\
@@ -66,8 +66,8 @@ def _how_to_play(store: RunStore) -> dict[str, Any]:
     actions = ActionSpace(store.action_schema() or {}, spec.actions, first, store.state().guesses)
     form, options, opening = make_format(actions), dict(spec.prompt.template_options), []
     if form.toolbox:
-        from training.prompts.template import ChatTemplate
         from training.models.loading import load_tokenizer
+        from training.prompts.template import ChatTemplate
 
         template = ChatTemplate(load_tokenizer(spec.model), options, form.toolbox)
         options, opening = template.options, template.call_opening

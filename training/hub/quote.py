@@ -6,12 +6,12 @@ import re
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from envs.sources.address import read_source
 from envs.core.errors import EnvlabError
+from envs.sources.address import read_source
 from training.models import memory
 from training.models.hub_client import hub
-from training.spec.settings import changed
 from training.spec.run_spec import RunSpec
+from training.spec.settings import changed
 
 UNITS_AN_HOUR = {"second": 3600, "minute": 60, "hour": 1}
 

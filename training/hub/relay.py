@@ -13,8 +13,8 @@ from huggingface_hub.utils import disable_progress_bars
 
 from envs.core.chat import KEY_VARIABLE
 from envs.core.errors import EnvlabError
-from training.models.hub_client import HubError, create_repository, hub
 from training.hub.bundle import PARCEL, pack
+from training.models.hub_client import HubError, create_repository, hub
 from training.store.mirror import is_final
 from training.store.monitor import Ended, Monitor, Stopped, keep_safe
 from training.store.records import Ending, Progress

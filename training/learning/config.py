@@ -1,18 +1,17 @@
 """A spec as TRL's `GRPOConfig`."""
 
-from typing import Any, TypeVar
+from typing import Any, get_args
 
 import torch
-from transformers import TrainingArguments
 from trl import GRPOConfig
 
 from envs.core.errors import EnvlabError
 from envs.schema.budgets import MIN_TURN_TOKENS, max_turn_tokens
-from training.models.memory import uses_vllm
+from training.learning.advantages import Scale
+from training.learning.trl_adapter import on_one_device
 from training.models.loading import checkpoints_activations
+from training.models.memory import uses_vllm
 from training.spec.run_spec import RunSpec
-
-Config = TypeVar("Config", bound=TrainingArguments)
 
 
 def shared_options(spec: RunSpec) -> dict[str, Any]:
@@ -30,30 +29,36 @@ def shared_options(spec: RunSpec) -> dict[str, Any]:
     }
 
 
-def on_one_device(config: Config) -> Config:
-    """Left alone, a process that sees several GPUs would multiply its batch and wrap the model in DataParallel."""
-    config._n_gpu = min(config.n_gpu, 1)
-    return config
+def advantage_scale(spec: RunSpec) -> Scale:
+    """The `scale_rewards` of `train.options`, for which TRL also takes a boolean."""
+    given = spec.train.options.get("scale_rewards", "group")
+    if isinstance(given, bool):
+        return "group" if given else "none"
+    if given not in get_args(Scale):
+        raise EnvlabError(f"`train.options.scale_rewards` is {given!r}. Set it to group, batch or none.")
+    return given
 
 
 def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfig:
     train, vllm = spec.train, spec.vllm
+    if train.tasks_per_step % processes:
+        raise EnvlabError(f"Groups stay whole, so `train.tasks_per_step` must be a multiple of {processes} processes.")
     options = shared_options(spec) | {
         "output_dir": output_dir,
         "max_steps": train.steps,
         "per_device_train_batch_size": train.tasks_per_step * train.group_size // processes,
         "num_generations": train.group_size,
         "temperature": train.temperature,
-        # Each request to a writer carries its own budget.
+        # Each request to a sampler carries its own budget.
         "max_completion_length": spec.actions.max_tokens or MIN_TURN_TOKENS,
         "learning_rate": train.learning_rate,
         # The first step of a warm-up has a rate of 0, which a very short run cannot spare.
         "warmup_steps": min(3, train.steps // 10) if train.warmup_steps is None else train.warmup_steps,
         "loss_type": "dapo",
+        "scale_rewards": advantage_scale(spec),
         "disable_dropout": not spec.model.lora_dropout,
         "router_aux_loss_coef": 0.0,
         "pad_to_multiple_of": None,
-        "ignore_data_skip": True,
         "ddp_find_unused_parameters": False,
         "trust_remote_code": spec.model.trust_remote_code,
     }

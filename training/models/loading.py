@@ -11,8 +11,8 @@ from safetensors import SafetensorError, safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, set_seed
 
 from envs.core.errors import EnvlabError
-from training.models.files import model_folder
 from training.models.fast.matmul import compute_in_fp32, quicken_adapters
+from training.models.files import model_folder
 from training.spec.run_spec import ModelSpec
 
 transformers.utils.logging.disable_progress_bar()

@@ -1,8 +1,8 @@
 """A causal language model as two halves: hidden states of sequences, and the head at a branch."""
 
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,11 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from envs.core.errors import EnvlabError
-from training.prompts.grammar import Allowed
 from training.models.fast import attention
-from training.models.fast.matmul import NarrowLinear, linear
 from training.models.fast.activation_cache import ActivationCache
+from training.models.fast.matmul import NarrowLinear, linear
 from training.models.prefix_tree import PrefixTree
+from training.prompts.grammar import Allowed
 
 Ids = Sequence[int]
 TRIAL = [[5, 6, 7, 8], [5, 9, 7, 8]]
@@ -31,7 +31,6 @@ class Network:
         self.dtype = torch.float32 if isinstance(self.head, NarrowLinear) else self.head.weight.dtype
         self.softcap = getattr(self.config, "final_logit_softcapping", None)
         self.scale = getattr(self.config, "logit_scale", None) or 1 / (getattr(self.config, "logits_scaling", 0) or 1)
-        self.tape: ActivationCache | None = None
         self.tolerance = 1e-3 if self.dtype == torch.float32 else 5e-2
         self.in_blocks, self.tree_depth = False, 0.0
         self._try_tree()
@@ -43,14 +42,20 @@ class Network:
     def shares_prefixes(self, sequences: Sequence[Ids]) -> bool:
         return max(map(len, sequences)) <= self.tree_depth
 
-    def hidden(self, sequences: Sequence[Ids], places: Sequence[Ids]) -> Tensor:
+    def hidden(
+        self, sequences: Sequence[Ids], places: Sequence[Ids], activations: ActivationCache | None = None
+    ) -> Tensor:
         """The last layer's state at the given places of each sequence, one row a place."""
-        return (self.tree_hidden if self.shares_prefixes(sequences) else self.padded_hidden)(sequences, places)
+        if self.shares_prefixes(sequences):
+            return self.tree_hidden(sequences, places, activations)
+        return self.padded_hidden(sequences, places)
 
-    def tree_hidden(self, sequences: Sequence[Ids], places: Sequence[Ids]) -> Tensor:
+    def tree_hidden(
+        self, sequences: Sequence[Ids], places: Sequence[Ids], activations: ActivationCache | None = None
+    ) -> Tensor:
         tree = PrefixTree()
         wanted = [nodes[p] for nodes, row in zip(map(tree.add, sequences), places, strict=True) for p in row]
-        return self.run_nodes(tree, range(len(tree)))[wanted]
+        return self.run_nodes(tree, range(len(tree)), activations=activations)[wanted]
 
     def padded_hidden(self, sequences: Sequence[Ids], places: Sequence[Ids]) -> Tensor:
         """The plain computation. Padding is on the right, where a causal model cannot see it."""
@@ -61,7 +66,9 @@ class Network:
         wanted = [rows[tuple(ids)] * width + p for ids, row in zip(sequences, places, strict=True) for p in row]
         return states.flatten(0, 1)[wanted]
 
-    def run_nodes(self, tree: PrefixTree, nodes: range, cache: Any = None) -> Tensor:
+    def run_nodes(
+        self, tree: PrefixTree, nodes: range, cache: Any = None, activations: ActivationCache | None = None
+    ) -> Tensor:
         """Runs tree nodes as one row, each at its depth and seeing only its ancestors. `cache` holds earlier nodes."""
         like, options = torch.empty(0, dtype=self.dtype, device=self.device), {} if cache is None else {"cache": cache}
         if self.in_blocks:
@@ -70,8 +77,8 @@ class Network:
         else:
             mask = attention.additive_mask(tree, nodes, range(nodes.stop), like)
         taping: AbstractContextManager[None] = nullcontext()
-        if self.tape:
-            taping = self.tape.replaying(tree, self.device) if cache is None else self.tape.recording(tree, nodes)
+        if activations:
+            taping = activations.replaying(tree, self.device) if cache is None else activations.recording(tree, nodes)
         with taping:
             return self.causal.base_model(
                 input_ids=torch.tensor([tree.tokens[nodes.start : nodes.stop]], device=self.device),
@@ -81,22 +88,13 @@ class Network:
                 **options,
             ).last_hidden_state[0]
 
-    @contextmanager
-    def taped(self, tape: ActivationCache | None) -> Iterator[None]:
-        """Within it, passes with a cache record, and the others replay."""
-        self.tape = tape
-        try:
-            yield
-        finally:
-            self.tape = None
-
-    def new_tape(self, batch_tokens: int) -> ActivationCache | None:
+    def new_activation_cache(self, batch_tokens: int) -> ActivationCache | None:
         """None if a trial shows that replay changes the gradient, as where layers pass on more than their output."""
         tree = PrefixTree.of(TRIAL)
         weights = [weight for weight in self.model.parameters() if weight.requires_grad]
 
-        def gradient() -> Tensor:
-            total = self.run_nodes(tree, range(len(tree))).float().sin().sum()
+        def gradient(activations: ActivationCache | None = None) -> Tensor:
+            total = self.run_nodes(tree, range(len(tree)), activations=activations).float().sin().sum()
             return torch.cat([each.flatten() for each in torch.autograd.grad(total, weights, materialize_grads=True)])
 
         if not self.tree_depth:
@@ -104,11 +102,11 @@ class Network:
         expected = gradient()
         for ends_in_sum in (True, False):
             tape = ActivationCache(self.causal.base_model, batch_tokens, ends_in_sum)
-            with self.taped(tape), suppress(KeyError, RuntimeError, TypeError):
+            with suppress(KeyError, RuntimeError, TypeError):
                 with torch.no_grad():
-                    self.run_nodes(tree, range(len(tree)), DynamicCache())
-                if (gradient() - expected).norm() <= self.tolerance * expected.norm():
-                    tape.forget()
+                    self.run_nodes(tree, range(len(tree)), DynamicCache(), tape)
+                if (gradient(tape) - expected).norm() <= self.tolerance * expected.norm():
+                    tape.clear()
                     return tape
         return None
 
@@ -120,7 +118,7 @@ class Network:
         logits = logits if self.scale == 1 else logits * self.scale
         return torch.tanh(logits / self.softcap) * self.softcap if self.softcap else logits
 
-    def log_probabilities(
+    def log_probs(
         self, hidden: Tensor, branches: Sequence[Allowed], temperature: float
     ) -> tuple[Tensor, list[int] | None]:
         """Normalised over each branch's allowed tokens. The branches are all closed, or all free.

@@ -3,11 +3,11 @@
 import math
 import time
 
-from envs.sources.connect import connect
-from envs.play.environment import Environment
-from envs.play.pool import MAX_SESSIONS
 from envs.core.errors import Outage, Unreachable
 from envs.core.scoring import Floors
+from envs.play.environment import Environment
+from envs.play.pool import MAX_SESSIONS
+from envs.sources.connect import connect
 from training.store.inputs import require_unchanged
 from training.store.monitor import Monitor
 from training.store.run_store import RunStore

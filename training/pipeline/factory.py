@@ -7,19 +7,19 @@ import time
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from envs.play.baselines import RandomPolicy
-from envs.sources.connect import connect
-from envs.play.environment import Environment
-from envs.play.episode import LiveEpisode, Start, play, scored
 from envs.core.errors import Lost, Outage, Unreachable
 from envs.core.records import Decision
-from envs.schema.normalise import Schema, variants
 from envs.core.scoring import Rank
+from envs.play.baselines import RandomPolicy
+from envs.play.environment import Environment
+from envs.play.episode import LiveEpisode, Start, play, scored
+from envs.schema.normalise import Schema, variants
+from envs.sources.connect import connect
 from training.prompts.describe import describe_field
 from training.prompts.prompt import Prompter
 from training.prompts.tools import Tool, Toolbox, flat
-from training.spec.settings import make_spec
 from training.spec.run_spec import RunSpec
+from training.spec.settings import make_spec
 
 TYPES = {"string": str, "integer": int, "number": float, "boolean": bool, "array": list, "object": dict}
 RANDOM_EPISODES = 16

@@ -15,11 +15,11 @@ from huggingface_hub.utils import disable_progress_bars
 
 from envs.core.secrets import without_secrets
 from training.models.hub_client import HubError, hub
-from training.store.home import stores
 from training.pipeline.launch import spawn
+from training.spec.settings import changed
+from training.store.home import stores
 from training.store.mirror import closed_files, is_final
 from training.store.run_store import RunStore
-from training.spec.settings import changed
 
 LAST_TRIES = 7
 

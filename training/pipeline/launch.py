@@ -16,22 +16,21 @@ import psutil
 from filelock import FileLock
 
 from envs.core.errors import EnvlabError
-from training.models import memory
-from training.hub.distribution import PACKAGES
 from training.hub import relay
+from training.hub.distribution import PACKAGES
 from training.hub.quote import confirmed
+from training.models import memory
 from training.models.adapters import adapter_folder
-from training.pipeline.policies import PolicyName, policy_spec
-from training.store import inputs
 from training.pipeline import preflight
-from training.store import storage
+from training.pipeline.policies import PolicyName, policy_spec
+from training.pipeline.processes import GC_THRESHOLD
+from training.spec.run_spec import RunSpec
+from training.spec.settings import changed, flatten
+from training.store import inputs, storage
 from training.store.home import home, open_run
 from training.store.monitor import keep_safe
-from training.pipeline.processes import GC_THRESHOLD
 from training.store.records import Progress, Provenance, Run
 from training.store.run_store import RunStore
-from training.spec.settings import changed, flatten
-from training.spec.run_spec import RunSpec
 
 LIBRARIES = ("envlab", "torch", "transformers", "trl", "peft", "llguidance", "openenv")
 CHANGEABLE = (

@@ -1,129 +1,122 @@
-"""The train phase, in the process that owns it: wires the environment, the learner and the run's folder together."""
+"""The training loop: play, credit, update, sync, log."""
 
-import functools
 import statistics
 import time
 from collections import deque
-from typing import Any
 
-from transformers import TrainerCallback
-
-from envs.play.environment import Environment
 from envs.core.errors import EnvlabError
 from envs.core.records import Episode, mean_score
-from training.evaluation.held_out import evaluate, require_some
-from training.evaluation.steps import Step, summarise
+from envs.play.environment import Environment
+from training.evaluation.held_out import evaluate
+from training.evaluation.steps import summarise
+from training.learning.config import advantage_scale
+from training.learning.credit import credit
+from training.learning.learner import Metrics
 from training.models.memory import is_out_of_memory
-from training.models.loading import load_tokenizer
+from training.pipeline.replica import Replica, load_replica
+from training.pipeline.rollouts import Rollouts, play_step
 from training.sampling.local_policy import LocalPolicy
 from training.store.database import EpisodeFilter
 from training.store.monitor import Monitor, Stopped, keep_safe, say
 from training.store.run_store import RunStore
 from training.store.trackers import Trackers
-from training.spec.run_spec import RunSpec
-from training.learning.grpo import Batch
-from training.learning.learner import Learner, load_learner
-from training.pipeline.rollouts import play_groups, replace_tied, training_rewards
-from training.learning.scoring import Row
+
+STEPS_IN_ESTIMATE = 20
 
 
-class Session(TrainerCallback):
-    def __init__(
-        self, environment: Environment, spec: RunSpec, store: RunStore, monitor: Monitor, processes: int = 1
-    ) -> None:
-        self.environment, self.spec, self.store, self.monitor = environment, spec, store, monitor
-        self.state = store.state()
-        tokenizer, model = load_tokenizer(spec.model), load_learner(spec, store.first_adapter())
-        self.policy = LocalPolicy(model, tokenizer, environment, spec, spec.train.temperature)
-        self.policy.writer = self.learner = Learner(
-            spec, self.policy.own, tokenizer, store.checkpoints, processes, self._play
-        )
-        self.trainer = self.learner.trainer
-        self.trainer.add_callback(self)
-        self.episodes: list[Episode] = []
-        self.replaced: list[Episode] = []
-        self.step = Step(step=0)
-        self.began, self.is_stepping = 0.0, False
-        self.recent_seconds: deque[float] = deque(maxlen=20)
+def train(environment: Environment, store: RunStore, monitor: Monitor, replica: Replica | None = None) -> None:
+    """Runs the train phase, from the last whole checkpoint to the last step."""
+    spec = store.spec()
+    replica = replica or load_replica(spec, store.first_adapter(), store.last_checkpoint(), store.checkpoints)
+    sampler, learner = replica.sampler, replica.learner
+    policy = LocalPolicy(replica.model, environment, spec, spec.train.temperature, sampler)
+    horizon = store.state().horizon or 1
 
-    def train(self) -> None:
-        """From the last whole checkpoint to the last step."""
-        store, done = self.store, max(self.store.checkpoint_steps(), default=0)
-        store.rewind(done)
-        self.monitor.show(done=done, total=self.spec.train.steps, note="")
-        with Trackers(self.spec, store, done) as self.trackers:
-            try:
-                self.trainer.train(resume_from_checkpoint=str(store.checkpoint(done)) if done else None)
-            except (MemoryError, RuntimeError) as error:
-                # Unless the optimiser was at work, the weights are still those of the last whole step.
-                if is_out_of_memory(error) and not self.is_stepping and self.learner.processes == 1:
-                    self._checkpoint(self.trainer.state.global_step)
-                raise
-        if self.learner.processes > 1:
-            self.learner.require_same_weights()
-
-    def _play(self, step: int) -> Batch:
+    with Trackers(spec, store, learner.step) as trackers:
+        log = _Log(environment, store, monitor, trackers, replica)
         try:
-            return self._batch(step)
-        except (Stopped, EnvlabError):
-            self._checkpoint(step - 1)
-            self.learner.dismiss()
+            for step in range(learner.step + 1, spec.train.steps + 1):
+                log.begin(step)
+                rollouts = play_step(environment, policy, spec, step, horizon, monitor.poll)
+                sampler.release()
+                rows = credit(rollouts.episodes, advantage_scale(spec))
+                metrics = learner.update(rows)
+                sampler.sync()
+                log.end(step, rollouts, metrics)
+        except Exception as error:
+            # Under DDP, memory may have run out inside a collective, where a save could hang.
+            ran_out_alone = is_out_of_memory(error) and not spec.train.accelerate_config
+            if isinstance(error, Stopped | EnvlabError) or ran_out_alone:
+                log.checkpoint()
             raise
 
-    def _batch(self, step: int) -> Batch:
-        self.monitor.poll(now=True)
-        every = self.spec.eval.every
-        if every and step > 1 and (step - 1) % every == 0 and step - 1 not in self.store.state().held_out:
-            self._evaluate(step - 1)
+
+class _Log:
+    """All that goes into the run's folder around a step: its episodes and figures, evaluations, and checkpoints."""
+
+    def __init__(
+        self, environment: Environment, store: RunStore, monitor: Monitor, trackers: Trackers, replica: Replica
+    ) -> None:
+        self.environment = environment
+        self.store = store
+        self.monitor = monitor
+        self.trackers = trackers
+        self.replica = replica
+        self.spec = store.spec()
+        self.last_step = replica.learner.step
         self.began = time.perf_counter()
-        environment, spec, horizon = self.environment, self.spec, self.state.horizon or 1
-        play = functools.partial(play_groups, environment, self.policy, spec, step, horizon, self.monitor.poll)
-        self.episodes = require_some(play())
-        rewards = training_rewards(self.episodes, spec)
-        # Replacing favours tasks of middling difficulty, so the step's figures are those from before it.
-        self.step = summarise(step, self.episodes, rewards, environment.actions)
-        self.replaced = replace_tied(self.episodes, rewards, spec, play)
-        return Batch([Row.of(episode, self.policy.template.end_of_turn) for episode in self.episodes], rewards)
+        self.recent_seconds: deque[float] = deque(maxlen=STEPS_IN_ESTIMATE)
+        self.evaluation_seconds = store.state().seconds.get("before", 0)
+        store.rewind(self.last_step)
+        monitor.show(done=self.last_step, total=self.spec.train.steps, note="")
+
+    def begin(self, step: int) -> None:
+        """Raises `Stopped` if the user has asked for that. An evaluation that is due comes here, so a resume makes it."""
+        self.monitor.poll(now=True)
+        done, every = step - 1, self.spec.eval.every
+        if every and done and done % every == 0 and done not in self.store.state().held_out:
+            self._evaluate(done)
+        self.began = time.perf_counter()
+
+    def end(self, step: int, rollouts: Rollouts, metrics: Metrics) -> None:
+        train = self.spec.train
+        # Replacing tied groups favours tasks of middling difficulty, so the figures are those of the first draw.
+        summary = summarise(step, rollouts.first_draw, self.environment.actions)
+        summary.loss = metrics.loss
+        summary.entropy = metrics.entropy
+        summary.logprob_gap = metrics.logprob_gap
+        self.store.log(_labelled(rollouts.episodes + rollouts.replaced, "train", step, "training"))
+        summary.seconds = time.perf_counter() - self.began
+        self.store.log([], summary)
+        self.last_step = step
+        self.trackers.log_step(summary)
+        if step % train.checkpoint_every == 0 or step == train.steps:
+            self.checkpoint()
+
+        self.recent_seconds.append(summary.seconds)
+        seconds_left = statistics.fmean(self.recent_seconds) * (train.steps - step) + self.evaluation_seconds
+        self.monitor.show(done=step, note="", seconds_left=seconds_left)
+        reward = "none" if summary.reward is None else f"{summary.reward:.3f}"
+        say(f"Step {step}/{train.steps}: reward {reward}, tied {summary.tied_share or 0:.0%}, {summary.seconds:.1f} s")
+
+    def checkpoint(self) -> None:
+        """Saves the weights, if they are those of the last logged step and are not saved yet."""
+        step = self.last_step
+        if step and step == self.replica.learner.step and step not in self.store.checkpoint_steps():
+            self.replica.learner.save_checkpoint()
+            self.store.seal_checkpoint(step, self.spec.train.keep_checkpoints)
+            keep_safe(self.store)
 
     def _evaluate(self, step: int) -> None:
-        """With the model's own writer, as before and after training."""
+        """Plays the held-out tasks with a sampler of their own, as before and after training."""
         self.monitor.note(f"Evaluating after step {step}.")
-        self.policy.temperature, self.policy.writer = self.spec.eval.temperature, self.policy.own
-        episodes = evaluate(self.environment, self.policy, self.spec, self.monitor.poll)
-        self.policy.temperature, self.policy.writer = self.spec.train.temperature, self.learner
-        self.policy.own.cache.clear()
-        labelled = [e.model_copy(update={"phase": "during", "step": step, "policy": f"step {step}"}) for e in episodes]
-        self.store.log(labelled, replacing=EpisodeFilter(phase="during", step=step))
+        policy = LocalPolicy(self.replica.model, self.environment, self.spec, self.spec.eval.temperature)
+        episodes = evaluate(self.environment, policy, self.spec, self.monitor.poll)
+        replacing = EpisodeFilter(phase="during", step=step)
+        self.store.log(_labelled(episodes, "during", step, f"step {step}"), replacing=replacing)
         self.store.log_held_out(step, mean_score(episodes))
         self.trackers.log(step, {"held_out": mean_score(episodes)})
 
-    def on_pre_optimizer_step(self, *arguments: Any, **kwargs: Any) -> None:
-        self.is_stepping = True
 
-    def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **kwargs: Any) -> None:
-        if "loss" not in logs:
-            return
-        batch, number, train = self.trainer.batch, state.global_step, self.spec.train
-        self.is_stepping = False
-        played, step = self.episodes + self.replaced, self.step
-        for episode, advantage in zip(played, batch.advantages + [0.0] * len(self.replaced), strict=True):
-            episode.phase, episode.step, episode.policy = "train", number, "training"
-            episode.advantage = None if episode.score is None else advantage
-        step.entropy, step.logprob_gap, step.loss = batch.entropy, batch.logprob_gap, logs["loss"]
-        self.store.log(played)
-        step.seconds = time.perf_counter() - self.began
-        self.store.log([], step)
-        self.trackers.log_step(step)
-        if number % train.checkpoint_every == 0 or number == train.steps:
-            self._checkpoint(number)
-        self.recent_seconds.append(step.seconds)
-        left = statistics.fmean(self.recent_seconds) * (train.steps - number) + self.state.seconds.get("before", 0)
-        self.monitor.show(done=number, note="", seconds_left=left)
-        reward = "none" if step.reward is None else f"{step.reward:.3f}"
-        say(f"Step {number}/{train.steps}: reward {reward}, tied {step.tied_share or 0:.0%}, {step.seconds:.1f} s")
-
-    def _checkpoint(self, step: int) -> None:
-        if step and step not in self.store.checkpoint_steps():
-            self.trainer.save_checkpoint()
-            self.store.seal_checkpoint(step, self.spec.train.keep_checkpoints)
-            keep_safe(self.store)
+def _labelled(episodes: list[Episode], phase: str, step: int, policy: str) -> list[Episode]:
+    return [episode.model_copy(update={"phase": phase, "step": step, "policy": policy}) for episode in episodes]

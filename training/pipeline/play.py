@@ -8,23 +8,23 @@ import threading
 import time
 from collections.abc import Callable
 
-from envs.sources.connect import LATE_SLOT_SECONDS, connect
-from envs.play.environment import Environment
-from envs.sources.replies import clean
-from envs.core.session import Session
-from envs.play.episode import MAX_REPLAYS, LiveEpisode, Policy, Start, scored
 from envs.core.errors import EnvlabError, Full, Lost, Unreachable
-from envs.health.prompt import misspelt_field
 from envs.core.noise import Noise
 from envs.core.observation import lookup
 from envs.core.records import Decision, Episode, Task, Turn
 from envs.core.seeds import derive
+from envs.core.session import Session
+from envs.health.prompt import misspelt_field
+from envs.play.environment import Environment
+from envs.play.episode import MAX_REPLAYS, LiveEpisode, Policy, Start, scored
+from envs.sources.connect import LATE_SLOT_SECONDS, connect
+from envs.sources.replies import clean
+from training.pipeline.policies import PolicyName, make_policy, policy_spec
+from training.pipeline.probe import workload
 from training.prompts.dialogue import Dialogue
 from training.prompts.formats import make_format
 from training.prompts.prompt import Prompter
 from training.sampling.advisors import council
-from training.pipeline.policies import PolicyName, make_policy, policy_spec
-from training.pipeline.probe import workload
 from training.spec.run_spec import RunSpec
 
 BASE64_FILE = re.compile(r"[A-Za-z0-9+/]{16,}={0,2}")

@@ -7,20 +7,20 @@ from pathlib import Path
 from typing import Any
 
 from envs import bundled
-from envs.play.baselines import Oracle, RandomPolicy
 from envs.core.chat import Endpoint
-from envs.sources.address import read_source
+from envs.core.errors import EnvlabError
+from envs.play.baselines import Oracle, RandomPolicy
 from envs.play.environment import Environment
 from envs.play.episode import Policy
-from envs.core.errors import EnvlabError
+from envs.sources.address import read_source
 from training.evaluation.held_out import find_blind
 from training.models.adapters import adapter_folder
-from training.sampling.endpoint import EndpointPolicy
 from training.models.files import find_model
+from training.sampling.endpoint import EndpointPolicy
+from training.spec.run_spec import RunSpec
+from training.spec.settings import flatten, make_spec
 from training.store.home import is_run, open_run
 from training.store.run_store import RunStore
-from training.spec.settings import flatten, make_spec
-from training.spec.run_spec import RunSpec
 
 MODEL_FREE = ("random", "blind", "oracle")
 
@@ -81,9 +81,11 @@ def policy_spec(policy: str, *layers: Mapping[str, Any]) -> RunSpec:
 
 def local_policy(environment: Environment, spec: RunSpec, adapter: Path | None, temperature: float) -> Policy:
     from training.models.loading import load_model, load_tokenizer
+    from training.sampling.local_model import LocalModel
     from training.sampling.local_policy import LocalPolicy
 
-    return LocalPolicy(load_model(spec.model, adapter), load_tokenizer(spec.model), environment, spec, temperature)
+    model = LocalModel(load_model(spec.model, adapter), load_tokenizer(spec.model), spec.actions)
+    return LocalPolicy(model, environment, spec, temperature)
 
 
 def make_policy(

@@ -6,20 +6,20 @@ from typing import Any
 
 from envs.core import reward_functions
 from envs.core.chat import Endpoint
+from envs.core.errors import Asleep, Busy, EnvlabError, Full
 from envs.sources.address import read_source
 from envs.sources.connect import connect
 from envs.sources.folder import find_app, interpreter
 from envs.tables.task_rows import with_task_rows
-from envs.core.errors import Asleep, Busy, EnvlabError, Full
 from training.models import memory
 from training.models.adapters import adapter_folder, base_of
 from training.models.files import find_model
-from training.spec.presets import installed
-from training.store import inputs
-from training.pipeline.processes import read_config
-from training.spec.settings import changed, overrides
-from training.spec.run_spec import RunSpec
 from training.pipeline import teacher
+from training.pipeline.processes import read_config
+from training.spec.presets import installed
+from training.spec.run_spec import RunSpec
+from training.spec.settings import changed, overrides
+from training.store import inputs
 
 
 def with_environment(spec: RunSpec) -> RunSpec:

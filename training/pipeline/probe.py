@@ -6,17 +6,18 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from envs.sources.connect import Notify, connect
+from envs.core.records import Episode, mean_score
 from envs.health import checks
 from envs.health.context import CheckContext, PromptView, Workload
 from envs.health.report import Health
-from envs.core.records import Episode, mean_score
+from envs.sources.connect import Notify, connect
 from training.evaluation.held_out import require_some
 from training.evaluation.steps import summarise
-from training.pipeline.policies import make_policy
+from training.learning.credit import add_shaping
 from training.models.files import find_model
+from training.pipeline.policies import make_policy
+from training.pipeline.rollouts import play_groups
 from training.spec.run_spec import RunSpec
-from training.pipeline.rollouts import play_groups, training_rewards
 
 PROBED_GROUPS = 4
 # Measured on a CPU: an update costs about 1.2 times its sampling, and an evaluation's turn half a group's.
@@ -75,7 +76,8 @@ def probe(spec: RunSpec) -> Probe:
         began = time.perf_counter()
         episodes = require_some(play_groups(environment, policy, small, 1, max(1, round(turns)), lambda ended: None))
         group_seconds = (time.perf_counter() - began) / PROBED_GROUPS
-        step = summarise(1, episodes, training_rewards(episodes, small), environment.actions)
+        add_shaping(episodes, small.reward)
+        step = summarise(1, episodes, environment.actions)
     groups = [episodes[start : start + few.group_size] for start in range(0, len(episodes), few.group_size)]
     evaluated = 2 * spec.eval.episodes * EVALUATION_TURN_COST * (turns if few.credit == "step" else 1)
     seconds = group_seconds * (spec.train.steps * spec.train.tasks_per_step * (1 + UPDATE_COST) + evaluated)

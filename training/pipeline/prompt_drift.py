@@ -7,15 +7,15 @@ another release of envlab, another setting, or a server whose description has ch
 from collections.abc import Sequence
 from itertools import islice
 
-from envs.play.environment import Environment
 from envs.core.records import Episode
 from envs.core.rendering import field_texts
+from envs.play.environment import Environment
+from training.evaluation.sameness import field_names
 from training.prompts.dialogue import Dialogue
 from training.sampling.advisors import council
-from training.store.database import EpisodeFilter
-from training.evaluation.sameness import field_names
-from training.store.run_store import RunStore
 from training.spec.run_spec import RunSpec
+from training.store.database import EpisodeFilter
+from training.store.run_store import RunStore
 
 REBUILT_EPISODES = 4
 REBUILT_TURNS = 4

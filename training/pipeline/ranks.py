@@ -15,11 +15,10 @@ import psutil
 from envs.core.errors import EnvlabError
 from training.models.memory import keep_freed
 from training.pipeline.connection import connect_run
-from training.store.monitor import Monitor, Stopped, failure
 from training.pipeline.processes import GC_THRESHOLD, STARTER, WAIT_SECONDS
+from training.store.monitor import Monitor, Stopped, failure
 from training.store.records import Progress
 from training.store.run_store import RunStore
-from training.spec.run_spec import RunSpec
 
 Files = dict[str, bytes]
 
@@ -36,7 +35,7 @@ def main(folder: str) -> None:
     if state.is_main_process:
         _lead(RunStore(Path(folder)), state.num_processes)
     else:
-        _follow(state.num_processes)
+        _follow(state.num_processes, state.process_index)
 
 
 def _end_with_starter() -> None:
@@ -60,17 +59,21 @@ def _unpacked(files: Files, folder: Path) -> Path | None:
     return folder if files else None
 
 
-def _lead(store: RunStore, processes: int) -> None:
-    from training.learning.learner import from_leader
-    from training.pipeline.loop import Session
+def _lead(store: RunStore, count: int) -> None:
+    from training.learning.processes import Processes, from_leader
+    from training.pipeline.distributed import lead
+    from training.pipeline.loop import train
+    from training.pipeline.replica import load_replica
 
     spec, monitor = store.spec(), Monitor(store)
     monitor.progress = Progress(phase="train")
-    checkpoint = store.checkpoint(max(store.checkpoint_steps(), default=0))
-    from_leader((spec, _packed(store.first_adapter()), _packed(checkpoint)))
+    processes = Processes.of(spec, count, 0)
+    from_leader((spec, _packed(store.first_adapter()), _packed(store.last_checkpoint())))
     try:
         with connect_run(store, monitor) as environment:
-            Session(environment, spec, store, monitor, processes).train()
+            replica = load_replica(spec, store.first_adapter(), store.last_checkpoint(), store.checkpoints, processes)
+            with lead(replica, processes) if count > 1 else contextlib.nullcontext(replica) as whole:
+                train(environment, store, monitor, whole)
     except Exception as error:
         # The worker turns this into the run's end, once every process is gone.
         store.update(ending=failure(error, store))
@@ -78,20 +81,17 @@ def _lead(store: RunStore, processes: int) -> None:
             sys.exit(1)
 
 
-def _follow(processes: int) -> None:
-    from training.models.loading import load_tokenizer
-    from training.sampling.sampler import TreeSampler
-    from training.learning.learner import Dismissed, Learner, from_leader, load_learner
+def _follow(count: int, index: int) -> None:
+    from training.learning.processes import Processes, from_leader
+    from training.pipeline.distributed import follow
+    from training.pipeline.replica import load_replica
 
-    spec: RunSpec
-    spec, first, checkpoint = from_leader()
-    with tempfile.TemporaryDirectory() as scratch, contextlib.suppress(Dismissed):
-        tokenizer = load_tokenizer(spec.model)
-        model = load_learner(spec, _unpacked(first, Path(scratch, "first")))
-        learner = Learner(spec, TreeSampler(model, tokenizer, spec.actions), tokenizer, Path(scratch), processes, None)
-        resumed = _unpacked(checkpoint, Path(scratch, "checkpoint"))
-        learner.trainer.train(resume_from_checkpoint=resumed and str(resumed))
-        learner.require_same_weights()
+    spec, adapter_files, checkpoint_files = from_leader()
+    processes = Processes.of(spec, count, index)
+    with tempfile.TemporaryDirectory() as scratch:
+        adapter = _unpacked(adapter_files, Path(scratch, "first"))
+        checkpoint = _unpacked(checkpoint_files, Path(scratch, "checkpoint"))
+        follow(load_replica(spec, adapter, checkpoint, Path(scratch), processes), processes)
 
 
 if __name__ == "__main__":

@@ -1,19 +1,51 @@
-"""The groups of one step, derived from the run's seed, the step and the slot alone."""
+"""Plays the groups of one step. Tasks and draws derive from the run's seed and the step, so a resume repeats them."""
 
 import dataclasses
-import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from envs.core import reward_functions
+from envs.core.records import Episode
+from envs.core.scoring import Floors, set_scores
+from envs.core.seeds import derive
 from envs.play.baselines import Oracle, RandomPolicy, Script
 from envs.play.environment import Environment
 from envs.play.episode import Policy, Start, play
-from envs.core.records import Episode, valid_rate
-from envs.core.scoring import Floors, earned, keep_ranks, set_scores
-from envs.core.seeds import derive
-from training.evaluation.steps import is_tied
+from training.evaluation.held_out import require_some
+from training.learning.advantages import is_tied
+from training.learning.credit import add_shaping
 from training.spec.run_spec import RunSpec
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollouts:
+    """The episodes of one step. Unless `train.replace_tied` is set, `episodes` is the first draw."""
+
+    episodes: list[Episode]  # those to learn from
+    first_draw: list[Episode]
+    replaced: list[Episode]  # of tied groups that gave way to others
+
+
+def play_step(
+    environment: Environment, policy: Policy, spec: RunSpec, step: int, horizon: int, watch: Callable[[int], None]
+) -> Rollouts:
+    """Plays and shapes the groups of a step, and puts groups on fresh tasks in place of tied ones if asked to."""
+    train, size = spec.train, spec.train.group_size
+    first_draw = require_some(play_groups(environment, policy, spec, step, horizon, watch))
+    add_shaping(first_draw, spec.reward)
+    groups = [first_draw[start : start + size] for start in range(0, len(first_draw), size)]
+    replaced: list[Episode] = []
+    for _ in range(train.replace_tied):
+        tied = [slot for slot, group in enumerate(groups) if is_tied([each.training_reward for each in group])]
+        if not tied:
+            break
+        numbers = [groups[slot][0].group + train.tasks_per_step for slot in tied]
+        fresh = play_groups(environment, policy, spec, step, horizon, watch, numbers)
+        add_shaping(fresh, spec.reward)
+        for index, slot in enumerate(tied):
+            replaced += groups[slot]
+            groups[slot] = fresh[index * size : (index + 1) * size]
+    for episode in replaced:
+        episode.advantage = None if episode.score is None else 0.0
+    return Rollouts([episode for group in groups for episode in group], first_draw, replaced)
 
 
 def play_groups(
@@ -50,23 +82,6 @@ def play_groups(
     return episodes
 
 
-def replace_tied(
-    episodes: list[Episode], rewards: list[float | None], spec: RunSpec, play_more: Callable[[list[int]], list[Episode]]
-) -> list[Episode]:
-    """Puts groups on fresh tasks in place of the tied ones, in both lists, and returns the episodes that gave way."""
-    replaced, size = [], spec.train.group_size
-    for _ in range(spec.train.replace_tied):
-        tied = [start for start in range(0, len(episodes), size) if is_tied(rewards[start : start + size])]
-        if not tied:
-            break
-        fresh = play_more([episodes[start].group + spec.train.tasks_per_step for start in tied])
-        rows = [start + member for start in tied for member in range(size)]
-        for row, episode, reward in zip(rows, fresh, training_rewards(fresh, spec), strict=True):
-            replaced.append(episodes[row])
-            episodes[row], rewards[row] = episode, reward
-    return replaced
-
-
 def _lead_in_policy(spec: RunSpec, policy: Policy) -> Policy:
     if isinstance(spec.train.lead_in, dict):
         return Script((spec.train.lead_in,))
@@ -92,26 +107,3 @@ def _lead_in(
             turns = turns[: depth % max(len(turns), 1)]  # It ended early: take a state that it did pass.
         starts.append(dataclasses.replace(state, lead_in=tuple(turns), max_turns=1))
     return starts
-
-
-def training_rewards(episodes: list[Episode], spec: RunSpec) -> list[float | None]:
-    """The scores with their shaping, which is noted in each episode. No shaping lifts a lower rank above a higher."""
-    reward = spec.reward
-    scored = [episode for episode in episodes if episode.score is not None]
-    invalid_turn = Floors().including(scored, reward).invalid_turn - reward.invalid_penalty
-    groups = defaultdict(list)
-    for episode, own in zip(scored, reward_functions.call(reward.shaping, scored, reward.weights), strict=True):
-        uncapped = episode.score if episode.capped_from is None else episode.capped_from
-        has_invalid_turn = any(turn.error for turn in episode.turns)
-        shaping = {
-            "invalid_penalty": min(0.0, earned(episode, reward, invalid_turn) - (uncapped or 0.0)) * has_invalid_turn,
-            "format_bonus": reward.format_bonus * (valid_rate([episode]) or 0.0),
-        }
-        episode.shaping = {name: value for name, value in (shaping | own).items() if value and math.isfinite(value)}
-        groups[episode.group].append(episode)
-    for group in groups.values():
-        shaped = [(episode.score or 0.0) + sum(episode.shaping.values()) for episode in group]
-        for episode, before, after in zip(group, shaped, keep_ranks(group, shaped, reward), strict=True):
-            if after != before:
-                episode.shaping["unfinished"] = after - before
-    return [None if each.score is None else each.score + sum(each.shaping.values()) for each in episodes]

@@ -9,16 +9,17 @@ from datasets import Dataset
 from transformers import PrinterCallback, TrainerCallback
 from trl import SFTConfig, SFTTrainer
 
-from envs.play.environment import Environment
 from envs.core.errors import EnvlabError
 from envs.core.records import Episode
+from envs.play.environment import Environment
+from training.learning.config import shared_options
+from training.learning.trl_adapter import on_one_device
+from training.models.loading import load_tokenizer, load_trainable
 from training.prompts.dialogue import Dialogue
 from training.sampling.advisors import council
-from training.models.loading import load_tokenizer, load_trainable
+from training.spec.run_spec import RunSpec
 from training.store.monitor import Monitor, say
 from training.store.run_store import RunStore
-from training.spec.run_spec import RunSpec
-from training.learning.config import on_one_device, shared_options
 
 NO_LOSS = -100
 

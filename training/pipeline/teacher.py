@@ -5,15 +5,15 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from envs.play.environment import Environment
-from envs.play.episode import Start, play
 from envs.core.errors import EnvlabError
 from envs.core.records import Episode, canonical
 from envs.core.scoring import FULL_MARKS, is_success
 from envs.core.seeds import FIRST_HELD_OUT_SEED, derive
+from envs.play.environment import Environment
+from envs.play.episode import Start, play
 from training.pipeline.policies import PolicyName, make_policy
-from training.store.home import home
 from training.spec.run_spec import RunSpec
+from training.store.home import home
 
 TEACHER_TEMPERATURE = 0.7
 

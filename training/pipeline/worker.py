@@ -10,31 +10,31 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from envs.core import reward_functions
-from envs.play.environment import Environment
-from envs.play.episode import Policy
 from envs.core.errors import EnvlabError
-from envs.health.checks import examine
 from envs.core.records import Episode, Phase, mean_score
 from envs.core.scoring import Floors
-from training.models import memory
-from training.prompts.formats import make_format
-from training.evaluation.held_out import baseline_policies, evaluate
-from training.hub.relay import relay
-from training.pipeline.policies import PolicyName, local_policy, make_policy
-from training.spec.presets import gpu_bytes
-from training.pipeline.probe import workload
+from envs.health.checks import examine
+from envs.play.environment import Environment
+from envs.play.episode import Policy
 from training.evaluation import sameness
+from training.evaluation.held_out import baseline_policies, evaluate
+from training.evaluation.stored import final_report
+from training.hub.relay import relay
+from training.models import memory
 from training.pipeline.connection import connect_run
+from training.pipeline.policies import PolicyName, local_policy, make_policy
+from training.pipeline.probe import workload
+from training.pipeline.processes import start_processes
+from training.pipeline.prompt_drift import prompt_change
+from training.pipeline.teacher import successes, teach
+from training.prompts.formats import make_format
+from training.spec.presets import gpu_bytes
+from training.spec.settings import changed
 from training.store.database import DamagedRun, EpisodeFilter
 from training.store.home import stores
 from training.store.monitor import Ended, Monitor, Stopped, failure, keep_safe, say
-from training.pipeline.processes import start_processes
-from training.pipeline.prompt_drift import prompt_change
 from training.store.records import Progress
-from training.evaluation.stored import final_report
 from training.store.run_store import RunStore
-from training.spec.settings import changed
-from training.pipeline.teacher import successes, teach
 
 STOP_SECONDS = 90
 
@@ -217,9 +217,9 @@ class Worker:
                 if is_unfinished and (spec.train.accelerate_config or (gpu_bytes() and memory.uses_vllm(spec))):
                     self._train_apart(spec.train.accelerate_config)
                 elif is_unfinished:
-                    from training.pipeline.loop import Session
+                    from training.pipeline.loop import train
 
-                    Session(self.environment, spec, store, monitor).train()
+                    train(self.environment, store, monitor)
                 store.keep_adapter(store.checkpoint(spec.train.steps), store.adapter)
 
     def _warm_start(self) -> None:

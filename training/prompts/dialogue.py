@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from envs.play.environment import Environment
 from envs.core.records import Observation, Turn
+from envs.play.environment import Environment
 from training.prompts.formats import make_format
 from training.prompts.prompt import Advise, Conversation, Prompter
 from training.prompts.template import ChatTemplate

@@ -11,9 +11,9 @@ from llguidance import LLMatcher, LLTokenizer
 from llguidance.hf import from_tokenizer
 
 from envs.core.errors import SchemaError
+from envs.core.spec import ActionSpec
 from envs.schema.budgets import MIN_TURN_TOKENS, fit_budgets
 from envs.schema.normalise import Schema
-from envs.core.spec import ActionSpec
 
 SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 MAX_CLOSED_TOKENS = 256

@@ -4,9 +4,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from envs.play.episode import LiveEpisode
 from envs.core.records import Observation, Turn
 from envs.core.rendering import clip, render, value_at
+from envs.play.episode import LiveEpisode
 from training.spec.run_spec import PLACEHOLDER, PromptSpec
 
 Advise = Callable[[Sequence[Observation]], list[Observation]]

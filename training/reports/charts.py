@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from training.store.report import Report
 from training.evaluation.steps import Step
+from training.store.report import Report
 
 Figure = dict[str, Any]
 Trace = dict[str, Any]

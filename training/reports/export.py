@@ -8,14 +8,13 @@ from typing import Any
 
 from envs.core.errors import EnvlabError
 from envs.core.records import Turn
-from training.reports import charts
-from training.reports import pages
 from training.evaluation.steps import Step
+from training.reports import charts, pages
+from training.reports.script import script
+from training.spec.settings import as_text, command, flatten, to_toml
 from training.store.example import is_temporary
 from training.store.home import home, open_run
 from training.store.run_store import RunStore
-from training.spec.settings import as_text, command, flatten, to_toml
-from training.reports.script import script
 
 MAX_REPLAYS = 64
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")

@@ -15,11 +15,10 @@ from envs.core.observation import image_address, is_binary
 from envs.core.records import Episode, Turn, score
 from envs.core.scoring import is_success
 from envs.core.spec import Reduce
-from training.reports import charts
-from training.reports import words
-from training.store.report import Report
 from training.evaluation.stored import locate
+from training.reports import charts, words
 from training.spec.settings import as_text
+from training.store.report import Report
 
 STATIC = Path(__file__).with_name("static")
 TEMPLATES = Path(__file__).with_name("templates")

@@ -8,8 +8,8 @@ from envs.schema.budgets import MIN_TURN_TOKENS
 from envs.schema.normalise import Schema
 from envs.schema.space import ActionSpace
 from training.prompts.tools import Toolbox
-from training.spec.settings import overrides
 from training.spec.run_spec import RunSpec
+from training.spec.settings import overrides
 
 SCRIPT = '''\
 """Trains on an OpenEnv environment with stock TRL. envlab only turns the environment into tools.
@@ -74,8 +74,8 @@ KEPT = (
 
 
 def tool_calling_warning(spec: RunSpec) -> str | None:
-    from training.prompts.template import ChatTemplate
     from training.models.loading import load_tokenizer
+    from training.prompts.template import ChatTemplate
 
     try:
         ChatTemplate(

@@ -4,8 +4,8 @@ import re
 
 from markupsafe import Markup, escape
 
-from training.store.report import Summary
 from training.store.records import Progress
+from training.store.report import Summary
 
 PHASES = {
     "queued": "Queued",

@@ -14,8 +14,8 @@ from envs.core.errors import EnvlabError
 from envs.core.records import Observation, canonical
 from envs.core.rendering import render
 from training.prompts.prompt import Conversation
-from training.store.home import home
 from training.spec.run_spec import RunSpec
+from training.store.home import home
 
 ABSTAINS = "abstains"
 MAX_VOTE_TOKENS = 1024  # Room for a model that thinks first.
@@ -114,20 +114,22 @@ class Council:
         return ask
 
     def _ask_base(self) -> Ask:
-        from training.prompts.template import ChatTemplate
         from training.models.loading import load_model, load_tokenizer
-        from training.sampling.sampler import Request, TreeSampler
+        from training.prompts.template import ChatTemplate
+        from training.sampling.local_model import LocalModel
+        from training.sampling.sampler import Request
+        from training.sampling.tree_sampler import TreeSampler
 
         model, tokenizer = self.model or load_model(self.spec.model), load_tokenizer(self.spec.model)
         frozen = getattr(model, "disable_adapter", contextlib.nullcontext)
         writer, template = (
-            TreeSampler(model, tokenizer, self.spec.actions),
+            TreeSampler(LocalModel(model, tokenizer, self.spec.actions)),
             ChatTemplate(tokenizer, self.spec.prompt.template_options),
         )
 
         def ask(conversations: list[Conversation]) -> list[str]:
             with frozen():
-                replies = writer.write([Request(template.context(each, []), self.schema) for each in conversations], 0)
+                replies = writer.sample([Request(template.context(each, []), self.schema) for each in conversations], 0)
             return [tokenizer.decode(reply.ids) for reply in replies]
 
         return ask

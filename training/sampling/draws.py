@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 
-from envs.play.episode import Start
 from envs.core.seeds import derive
+from envs.play.episode import Start
 
 RUN = 256
 

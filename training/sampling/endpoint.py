@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from envs.core.chat import REQUESTS_AT_ONCE, Endpoint
+from envs.core.records import Decision
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode
-from envs.core.records import Decision
 from training.prompts.formats import make_format
 from training.prompts.prompt import Conversation, Prompter
 from training.sampling.advisors import council

@@ -3,16 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
+from envs.core.records import Decision, Token
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode
-from envs.core.records import Decision, Token
 from training.prompts.dialogue import Dialogue
 from training.prompts.prompt import Conversation
 from training.sampling.advisors import council
 from training.sampling.draws import Draws
-from training.sampling.sampler import Choice, Request, TreeSampler, Sampler, Completion
+from training.sampling.local_model import LocalModel
+from training.sampling.sampler import Choice, Completion, Request, Sampler
+from training.sampling.tree_sampler import TreeSampler
 from training.spec.run_spec import RunSpec
 
 
@@ -26,24 +27,32 @@ class Sample:
 
 
 class LocalPolicy:
-    """A temperature of 0 plays greedily. Training may put another `writer` in place of the model's own."""
+    """A temperature of 0 plays greedily. Without a `sampler`, the policy has a `TreeSampler` of its own."""
 
-    def __init__(self, model: Any, tokenizer: Any, environment: Environment, spec: RunSpec, temperature: float) -> None:
+    def __init__(
+        self,
+        model: LocalModel,
+        environment: Environment,
+        spec: RunSpec,
+        temperature: float,
+        sampler: Sampler | None = None,
+    ) -> None:
+        tokenizer = model.tokenizer
         self.tokenizer, self.actions, self.temperature = tokenizer, environment.actions, temperature
-        self.own = TreeSampler(model, tokenizer, spec.actions)
-        self.writer: Sampler = self.own
-        self.dialogue = Dialogue(tokenizer, environment, spec.prompt, council(spec, model))
+        self.model = model
+        self.sampler = sampler or TreeSampler(model)
+        self.dialogue = Dialogue(tokenizer, environment, spec.prompt, council(spec, model.network.model))
         self.template = self.dialogue.template
-        stops = getattr(getattr(model, "generation_config", None), "eos_token_id", None)
+        stops = getattr(getattr(model.network.model, "generation_config", None), "eos_token_id", None)
         ends = {self.template.end_of_turn[-1], tokenizer.eos_token_id, *(stops if isinstance(stops, list) else [stops])}
         self.ends = tuple(sorted(ends - {None}))
-        positions = min(self.own.max_tokens, spec.vllm.context_length or math.inf)
+        positions = min(model.max_positions, spec.vllm.context_length or math.inf)
         self.max_tokens = environment.actions.budgets.turn
         self.max_context = min(spec.prompt.max_tokens, max(positions - 2 * self.max_tokens, positions // 2))
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision | None]:
         requests = list(map(self._request, episodes, self.dialogue.prompter.conversations(episodes)))
-        written = iter(self.writer.write([request for request in requests if request], self.temperature))
+        written = iter(self.sampler.sample([request for request in requests if request], self.temperature))
         return [self._decision(e, r, next(written)) if r else None for e, r in zip(episodes, requests, strict=True)]
 
     def _request(self, episode: LiveEpisode, conversation: Conversation) -> Request | None:
@@ -63,12 +72,12 @@ class LocalPolicy:
         reply = said + (written.ids[-1:] if has_ended else template.end_of_turn)
         sample = Sample(request.context[: len(request.context) - len(opening)], reply, written.choices)
 
-        spell = self.own.grammars.tokenizer.decode_bytes
+        spell = self.model.grammars.tokenizer.decode_bytes
         body = spell(written.ids[:-1] if has_ended else written.ids).replace(b"\xff", b"").decode(errors="replace")
         decision = self.dialogue.format.parse(body, written.cut_off)
         decision.closed_by_budget = written.closed_by_budget
         decision.completion = decode(opening) + body + decode(closing)
-        chances = {c.place - len(sample.context): round(math.exp(c.log_probability), 4) for c in sample.choices}
+        chances = {c.position - len(sample.context): round(math.exp(c.log_prob), 4) for c in sample.choices}
         pieces = (spell([token]).replace(b"\xff", b"").decode(errors="replace") for token in reply)
         decision.tokens = [Token(text=piece, probability=chances.get(place)) for place, piece in enumerate(pieces)]
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from training.models.fast.activation_cache import ActivationCache
 from training.models.network import Ids, Network
 from training.models.prefix_tree import PrefixTree
 
@@ -45,8 +46,9 @@ class _Chunk(DynamicCache):
 class PrefixCache:
     """Valid until the weights change."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, activations: ActivationCache | None = None) -> None:
         self.network = network
+        self.activations = activations
         self.computed_tokens = 0
         self.clear()
 
@@ -58,13 +60,15 @@ class PrefixCache:
         network = self.network
         if not network.shares_prefixes(sequences):
             return torch.cat([network.padded_hidden([ids], [[len(ids) - 1]]) for ids in sequences])
-        if len(self.tree) > max(self.limit, network.tape.max_nodes if network.tape else 0):
+        if len(self.tree) > max(self.limit, self.activations.max_nodes if self.activations else 0):
             self._keep_only(sequences)
         done = len(self.tree)
         leaves = [self.tree.add(ids)[-1] for ids in sequences]
         for start in range(done, len(self.tree), CHUNK_TOKENS):
             nodes = range(start, min(start + CHUNK_TOKENS, len(self.tree)))
-            self.store.write("hidden", start, network.run_nodes(self.tree, nodes, _Chunk(self.store, start)))
+            self.store.write(
+                "hidden", start, network.run_nodes(self.tree, nodes, _Chunk(self.store, start), self.activations)
+            )
             self.computed_tokens += len(nodes)
         return self.store.tensors["hidden"][leaves]
 

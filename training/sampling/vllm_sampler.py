@@ -10,7 +10,7 @@ import numpy as np
 from envs.schema.budgets import ANY_KEY, Budgets, fit_budgets
 from envs.schema.normalise import Schema
 from training.prompts.grammar import MAX_CLOSED_TOKENS, SPACING, Allowed, Grammars
-from training.sampling.sampler import Choice, Request, Completion
+from training.sampling.sampler import Choice, Completion, Request
 
 CHARS_A_TOKEN = 4
 
@@ -21,12 +21,18 @@ class VllmSampler:
     def __init__(self, generation: Any, grammars: Grammars) -> None:
         self.generation, self.grammars = generation, grammars
 
-    def write(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
-        return self.write_share(requests, [True] * len(requests), temperature)
+    def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
+        return self.sample_share(requests, [True] * len(requests), temperature)
 
-    def write_share(self, requests: Sequence[Request], mine: Sequence[bool], temperature: float) -> list[Completion]:
+    def release(self) -> None:
+        """vLLM keeps its share of the GPU, or with `vllm_enable_sleep_mode` gives it up by itself."""
+
+    def sync(self) -> None:
+        self.generation.sync_weights()
+
+    def sample_share(self, requests: Sequence[Request], mine: Sequence[bool], temperature: float) -> list[Completion]:
         """Writes the requests that are this process's. Every process is given all, and so calls vLLM equally often."""
-        keys = [json.dumps([request.schema, request.ends]) for request in requests]
+        keys = [json.dumps([request.schema, request.end_tokens]) for request in requests]
         written: dict[int, Completion] = {}
         for key in dict.fromkeys(keys):
             first = requests[keys.index(key)]
@@ -35,7 +41,7 @@ class VllmSampler:
             schema = first.schema and _bounded(first.schema, budgets)
             self.generation.max_completion_length = first.max_tokens or budgets.turn
             self.generation.temperature = temperature
-            self.generation.generation_kwargs = {"stop_token_ids": list(first.ends)} | _constraint(schema)
+            self.generation.generation_kwargs = {"stop_token_ids": list(first.end_tokens)} | _constraint(schema)
             # With more than one generation a prompt, a server would give every member the first one's history.
             _, ids, logs, *_ = self.generation.generate([requests[place].context for place in own], None, 1)
             for place, reply, chances in zip(own, ids, logs or [], strict=True):
@@ -53,7 +59,7 @@ class VllmSampler:
         start, known = len(request.context), [math.nan if log is None else log for log in logs]
         if schema is None:
             choices = [Choice(start + place, self.grammars.everything, log) for place, log in enumerate(known)]
-            return Completion(ids, choices, cut_off=not ids or ids[-1] not in request.ends)
+            return Completion(ids, choices, cut_off=not ids or ids[-1] not in request.end_tokens)
         matcher, written = self.grammars.compiled(schema).matcher.deep_copy(), Completion()
         for token, log in zip(ids, known, strict=True):
             if matcher.is_accepting():

@@ -15,10 +15,10 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from envs import bundled
-from envs.tables.frames import is_frame, read_frame
-from envs.tables.text import decode
 from envs.core.errors import EnvlabError
 from envs.core.spec import Section, names_a_table
+from envs.tables.frames import is_frame, read_frame
+from envs.tables.text import decode
 from training.spec.presets import preset_settings
 from training.spec.run_spec import RunSpec
 

@@ -12,11 +12,11 @@ from filelock import FileLock
 
 from envs.core.records import Episode
 from envs.core.seeds import derive
-from training.store.report import Report
 from training.evaluation.steps import Step
-from training.store.records import Provenance
-from training.store.run_store import RunStore
 from training.spec.run_spec import RunSpec
+from training.store.records import Provenance
+from training.store.report import Report
+from training.store.run_store import RunStore
 
 EXAMPLE_ID = "example"
 RECORDING = Path(__file__).with_name("recording")

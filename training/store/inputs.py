@@ -11,11 +11,11 @@ from modulefinder import ModuleFinder
 from pathlib import Path
 
 from envs.core import reward_functions
+from envs.core.errors import EnvlabError
 from envs.sources.address import read_source
 from envs.tables.files import local_path
-from envs.core.errors import EnvlabError
-from training.store.home import home
 from training.spec.run_spec import RunSpec
+from training.store.home import home
 
 TABLE_SETTINGS = ("data", "tasks", "eval_tasks")
 NOT_SOURCE = ("venv", "node_modules", "__pycache__", "runs", "outputs")

@@ -4,13 +4,13 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from envs.health.report import Health
 from envs.core.noise import Noise
+from envs.health.report import Health
 from envs.schema.guess import Guess
 from training.evaluation.diagnoses import Diagnosis
-from training.store.report import Report
 from training.evaluation.steps import Step
 from training.spec.run_spec import RunSpec
+from training.store.report import Report
 
 Status = Literal["queued", "running", "stopped", "failed", "done"]
 

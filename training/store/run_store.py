@@ -14,18 +14,18 @@ import psutil
 from pydantic import BaseModel, TypeAdapter
 from pydantic_core import to_json
 
-from envs.health.report import Health
 from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise
 from envs.core.records import Episode
 from envs.core.secrets import redact
+from envs.health.report import Health
 from training.evaluation.diagnoses import diagnose
-from training.store.report import Report
 from training.evaluation.steps import Step
+from training.spec.run_spec import RunSpec
 from training.store import database
 from training.store.database import ORDERS, DamagedRun, EpisodeFilter, Listed
 from training.store.records import Ending, Provenance, Run, State
-from training.spec.run_spec import RunSpec
+from training.store.report import Report
 
 Model = TypeVar("Model", bound=BaseModel)
 COMPLETE = "complete"
@@ -264,6 +264,10 @@ class RunStore:
 
     def checkpoint(self, step: int) -> Path:
         return self.checkpoints / f"checkpoint-{step}"
+
+    def last_checkpoint(self) -> Path | None:
+        steps = self.checkpoint_steps()
+        return self.checkpoint(steps[-1]) if steps else None
 
     def checkpoint_steps(self) -> list[int]:
         """Only those that were written to the end."""

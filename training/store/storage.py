@@ -13,11 +13,11 @@ import zipfile
 from pathlib import Path
 
 from envs.core.errors import EnvlabError
+from training.spec.settings import changed
 from training.store.home import RUN_ID, home
 from training.store.inputs import local_tables
 from training.store.mirror import closed_files, is_final
 from training.store.run_store import RunStore
-from training.spec.settings import changed
 
 MANIFEST = "manifest.json"
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from envs.core.observation import leaves
 from training.evaluation.steps import Step
+from training.spec.run_spec import RunSpec
 from training.store.monitor import say
 from training.store.run_store import RunStore
-from training.spec.run_spec import RunSpec
 
 PROJECT = "envlab"
 Log = Callable[[int, dict[str, float]], None]

@@ -6,11 +6,11 @@ from typing import Any
 
 import gradio as gr
 
-from envs.sources.address import read_source
-from envs.sources.folder import FolderServer
 from envs.core.errors import EnvlabError
 from envs.health.checks import NOTICE
 from envs.health.report import TITLES, Health
+from envs.sources.address import read_source
+from envs.sources.folder import FolderServer
 from training.pipeline.probe import check_stream, probe
 from ui import access, form, games
 from ui.page import Page

@@ -8,12 +8,12 @@ import gradio as gr
 
 import training
 from envs.core.errors import EnvlabError
-from training.reports import pages
-from training.store.report import Report
-from training.store.home import open_run
 from training.evaluation.stored import locate, references
-from training.spec.settings import differences, overrides
+from training.reports import pages
 from training.reports.export import FORMATS
+from training.spec.settings import differences, overrides
+from training.store.home import open_run
+from training.store.report import Report
 from ui import access, form, games
 from ui.page import Page, all_stores, pick_run, run_choices, run_label
 from ui.panels import listen, message, panel, render, wire

@@ -6,12 +6,12 @@ from typing import Any
 
 import gradio as gr
 
-from envs.sources.address import read_source
 from envs.core.errors import EnvlabError
 from envs.core.records import Task, score
-from training.prompts.describe import describe_actions
+from envs.sources.address import read_source
 from training.pipeline.play import Game
 from training.pipeline.teacher import save_demonstration
+from training.prompts.describe import describe_actions
 from ui import access, form, games
 from ui.page import Page, all_stores, run_label
 from ui.panels import listen, message, panel, render, wire

@@ -12,9 +12,9 @@ import gradio as gr
 import training
 from envs.core.errors import EnvlabError
 from training.pipeline import launch
+from training.spec.settings import command
 from training.store.example import EXAMPLE_ID
 from training.store.home import open_run, stores
-from training.spec.settings import command
 from ui import access, form, games
 from ui.page import Page, pick_run, run_label
 from ui.panels import listen, message, panel, render, wire

@@ -7,10 +7,10 @@ from typing import Any
 
 from envs.bundled.adpolicy.models import FIELD_OF
 from envs.bundled.base import Data, read_content, side
+from envs.core.spec import EnvSpec
 from envs.tables.records import Row, plain_name
 from envs.tables.splits import describe, labelled, limited, split_rows
 from envs.tables.table import column, read_table
-from envs.core.spec import EnvSpec
 
 FAMILIES = ("healthcare", "financial", "multimodal", "targeting")
 IMAGE = "analyze_image"

@@ -8,10 +8,10 @@ from typing import Any, get_args
 from envs.bundled.base import Data
 from envs.bundled.review.changes import Change, Defect
 from envs.bundled.review.models import Kind, Severity
+from envs.core.spec import EnvSpec
 from envs.tables.records import DataError, Row, plain_name
 from envs.tables.splits import describe, limited, split_rows
 from envs.tables.table import column, read_table
-from envs.core.spec import EnvSpec
 
 COLUMNS = (
     column("diff patch", "required"),

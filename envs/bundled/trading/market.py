@@ -6,14 +6,14 @@ import random
 from dataclasses import dataclass
 from typing import Self
 
-from envs.core.assumptions import Assumption
 from envs.bundled.base import Data
+from envs.core.assumptions import Assumption
+from envs.core.spec import EnvSpec
 from envs.tables.dates import read_dates
 from envs.tables.numbers import read_numbers
 from envs.tables.records import DataError, Row
 from envs.tables.splits import Split, describe, is_held_out, row_limit
 from envs.tables.table import column, read_table
-from envs.core.spec import EnvSpec
 
 LOOKBACK = 10
 SIMULATED_DAYS = 20

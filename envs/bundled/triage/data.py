@@ -10,10 +10,10 @@ from pydantic import create_model
 
 from envs.bundled.base import Data
 from envs.bundled.triage.queue import Item
+from envs.core.spec import EnvSpec
 from envs.tables.records import DataError, Row
 from envs.tables.splits import describe, labelled, limited, split_rows
 from envs.tables.table import column, read_table
-from envs.core.spec import EnvSpec
 
 COLUMNS = (
     column("title summary subject issue_title", "required"),

@@ -74,15 +74,15 @@ class ActivationCache:
         self.room = dict.fromkeys(read, int(PRODUCT_BATCHES * batch_tokens))
         self.room |= dict.fromkeys(self.linears, self.max_nodes)
         self.outputs: dict[Module, Tensor] = {}
-        self.forget()
+        self.clear()
 
-    def forget(self) -> None:
-        """Due whenever the weights change."""
+    def clear(self) -> None:
+        """Call after each optimiser step."""
         self.tree, self.filled = PrefixTree(), dict.fromkeys(self.room, 0)
 
     def recording(self, tree: PrefixTree, nodes: range) -> AbstractContextManager[None]:
         if nodes.start == 0:
-            self.forget()
+            self.clear()
             self.tree = tree
         if tree is not self.tree:
             return nullcontext()
@@ -101,6 +101,9 @@ class ActivationCache:
             return output
 
         return _in_place_of_forward([module for module, room in self.room.items() if nodes.start < room], forward)
+
+    def covers(self, tree: PrefixTree) -> bool:
+        return self.places(tree) is not None
 
     def places(self, tree: PrefixTree) -> list[int] | None:
         """Where each of the tree's nodes was recorded, if all of them were."""

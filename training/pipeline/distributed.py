@@ -1,0 +1,107 @@
+"""Makes the replicas of several processes look like one.
+
+Process 0, the leader, plays the episodes and owns the run, so the environment and the run's folder have one user
+however many processes there are. It broadcasts each call of its sampler and learner, and the others make the same call.
+"""
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from envs.core.errors import EnvlabError
+from training.learning.learner import Metrics, Row
+from training.learning.processes import Processes, from_leader
+from training.pipeline.replica import Replica
+from training.sampling.sampler import Completion, Request
+from training.sampling.vllm_sampler import VllmSampler
+from training.store.monitor import Stopped, say
+
+
+class _Calls:
+    """The calls that all processes make together."""
+
+    def __init__(self, replica: Replica, processes: Processes) -> None:
+        self.replica = replica
+        self.processes = processes
+
+    def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
+        sampler = self.replica.sampler
+        is_own = [self.processes.owns(request.group) for request in requests]
+        if isinstance(sampler, VllmSampler):
+            own = sampler.sample_share(requests, is_own, temperature)
+        else:
+            own = sampler.sample([request for request in requests if self.processes.owns(request.group)], temperature)
+        shares = [iter(share) for share in self.processes.gather(own)]
+        return [next(shares[self.processes.owner(request.group)]) for request in requests]
+
+    def release(self) -> None:
+        self.replica.sampler.release()
+
+    def sync(self) -> None:
+        self.replica.sampler.sync()
+
+    def update(self, rows: Sequence[Row]) -> Metrics:
+        return self.replica.learner.update(rows)
+
+    def adapter_digests(self) -> list[str]:
+        digest = hashlib.sha256()
+        for weight in self.replica.model.network.model.parameters():
+            if weight.requires_grad:
+                digest.update(weight.detach().float().cpu().numpy().tobytes())
+        return self.processes.gather(digest.hexdigest()[:12])
+
+
+class _Leader:
+    """A `Sampler` and a `Learner` that has every process take part."""
+
+    def __init__(self, calls: _Calls) -> None:
+        self.calls = calls
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        from_leader((name, arguments))
+        return getattr(self.calls, name)(*arguments)
+
+    def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
+        return self.call("sample", requests, temperature)
+
+    def release(self) -> None:
+        self.call("release")
+
+    def sync(self) -> None:
+        self.call("sync")
+
+    @property
+    def step(self) -> int:
+        return self.calls.replica.learner.step
+
+    def update(self, rows: Sequence[Row]) -> Metrics:
+        return self.call("update", rows)
+
+    def save_checkpoint(self) -> None:
+        self.calls.replica.learner.save_checkpoint()
+
+
+@contextmanager
+def lead(replica: Replica, processes: Processes) -> Iterator[Replica]:
+    """For process 0: yields a replica that stands for all of them, and dismisses the others at the end."""
+    leader = _Leader(_Calls(replica, processes))
+    try:
+        yield Replica(replica.model, sampler=leader, learner=leader)
+    except (Stopped, EnvlabError):
+        # These come between two calls. After any other error the followers may be inside one; the launcher ends them.
+        from_leader(None)
+        raise
+    digests = leader.call("adapter_digests")
+    from_leader(None)
+    if len(set(digests)) > 1:
+        raise EnvlabError(f"The processes ended with different adapters: {', '.join(digests)}. Report this.")
+    say(f"The adapters of the {processes.count} processes have the digests {', '.join(digests)}.")
+
+
+def follow(replica: Replica, processes: Processes) -> None:
+    """For the other processes: makes each call that the leader makes, until it dismisses them."""
+    calls = _Calls(replica, processes)
+    while call := from_leader():
+        name, arguments = call
+        getattr(calls, name)(*arguments)

@@ -1,0 +1,40 @@
+"""What each process of a run holds in training: a copy of the model, with its sampler and its learner."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from training.learning.grpo import GrpoLearner
+from training.learning.learner import Learner
+from training.learning.processes import Processes
+from training.models.loading import load_tokenizer, load_trainable
+from training.models.memory import uses_vllm
+from training.sampling.local_model import LocalModel
+from training.sampling.sampler import Sampler
+from training.sampling.tree_sampler import TreeSampler
+from training.sampling.vllm_sampler import VllmSampler
+from training.spec.run_spec import RunSpec
+
+
+@dataclass(frozen=True)
+class Replica:
+    model: LocalModel
+    sampler: Sampler
+    learner: Learner
+
+
+def load_replica(
+    spec: RunSpec, adapter: Path | None, checkpoint: Path | None, output: Path, processes: Processes | None = None
+) -> Replica:
+    """`adapter` is the one that GRPO begins with, `checkpoint` where it resumes, and `output` where it saves."""
+    tokenizer = load_tokenizer(spec.model)
+    # For vLLM, TRL merges the adapter into the weights and out again, which 16-bit storage would not survive.
+    weights = load_trainable(spec.model, spec.seed, adapter, narrow=not uses_vllm(spec))
+    model = LocalModel(weights, tokenizer, spec.actions)
+    learner = GrpoLearner(model.network, tokenizer, spec, output, processes or Processes(), checkpoint)
+    sampler: Sampler
+    if uses_vllm(spec):
+        sampler = VllmSampler(learner.trl.vllm_generation, model.grammars)
+    else:
+        sampler = TreeSampler(model, learner.activations)
+    sampler.sync()
+    return Replica(model, sampler, learner)

@@ -1,0 +1,16 @@
+"""A model on this machine, with what its samplers and policies share."""
+
+import math
+from typing import Any
+
+from envs.core.spec import ActionSpec
+from training.models.network import Network
+from training.prompts.grammar import Grammars
+
+
+class LocalModel:
+    def __init__(self, model: Any, tokenizer: Any, spec: ActionSpec) -> None:
+        self.network = Network(model)
+        self.tokenizer = tokenizer
+        self.grammars = Grammars(tokenizer, self.network.vocabulary, spec)
+        self.max_positions = getattr(self.network.config, "max_position_embeddings", None) or math.inf
