@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from envs.assumptions import Assumption
 from envs.data.header import HEAD_ROWS, Record, Start, usual_width
-from envs.data.records import ReadOptions, Row, Sheet, collect
+from envs.data.records import BARE_COLUMN, ReadOptions, Row, Sheet, collect
 
 
 def read_grid(name: str, records: Iterator[Record], start: Start, options: ReadOptions, advice: str) -> Sheet:
@@ -13,16 +13,13 @@ def read_grid(name: str, records: Iterator[Record], start: Start, options: ReadO
     head = list(itertools.islice(records, 2 * HEAD_ROWS))
     above = [record for record in head if record.number < start.record.number]
     table = head[len(above) :]
-    if start.is_header:
-        titles = start.record.titles()
-    else:
-        titles = [f"column_{number}" for number in range(1, len(start.record.cells) + 1)]
+    titles = start.record.titles() if start.is_header else [BARE_COLUMN]
     width = max(place for place, title in enumerate(titles, 1) if title)
     max_cells = max(len(titles), usual_width(table))
 
     def rows() -> Iterator[Row]:
         for record in itertools.chain(table, records):
-            if start.is_header and record.filled == start.record.filled:
+            if start.is_header and (record.number == start.record.number or record.filled == start.record.filled):
                 continue
             cells = {title: cell for title, cell in zip(titles, record.cells, strict=False) if title and cell.strip()}
             row = Row(f"{name}, row {record.number}", cells)
@@ -34,7 +31,7 @@ def read_grid(name: str, records: Iterator[Record], start: Start, options: ReadO
     kept, dropped = collect(rows(), options)
     named = [title for title in titles if title]
     assumptions = _assumptions(name, start, above, options)
-    return Sheet(named, kept, typed=False, has_header=start.is_header, dropped=dropped, assumptions=assumptions)
+    return Sheet(named, kept, typed=False, dropped=dropped, assumptions=assumptions)
 
 
 def _assumptions(name: str, start: Start, above: list[Record], options: ReadOptions) -> list[Assumption]:
@@ -45,6 +42,9 @@ def _assumptions(name: str, start: Start, above: list[Record], options: ReadOpti
         detail = f"It has no header: row {number}, {first!r}, looks like the rows below it."
     elif above and not options.is_header(start.record.titles()):
         detail = f"Row {number}, {first!r}, is the header, and what stands above it is skipped."
+    elif start.is_doubtful:
+        detail = f"Row {number}, {first!r}, is taken for the header."
+        undo = "If it is a task, put a row of column names above it."
     else:
         return []
     return [Assumption(kind="tasks", subject=name, detail=detail, undo=undo)]

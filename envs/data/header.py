@@ -17,14 +17,15 @@ COLUMN_WORDS = re.compile(
     r"subject|description|code|file|path|url|date|value|game|env|dataset|language|country|city|item|case)s?"
 )
 NUMBER = re.compile(r"[+-]?\d[\d.,]*")
-YEAR = re.compile(r"(19|20)\d\d")
-Trait = Callable[[str], object]
+DIFFICULTY = re.compile(r"easy|medium|hard", re.IGNORECASE)
+MAX_NAME_WORDS = 3
 
 
 @dataclass(frozen=True)
 class Record:
     number: int  # as a spreadsheet counts rows
     cells: list[str]  # as typed
+    source: str = ""  # its lines, where the file is text
 
     @cached_property
     def filled(self) -> list[str]:
@@ -43,10 +44,13 @@ class Start:
 
     record: Record
     is_header: bool
+    is_doubtful: bool = False  # whether a header may as well be a row
 
 
 def find_start(head: list[Record], is_wanted: Callable[[list[str]], bool]) -> Start:
     """The row with the wanted names, or else the first that spans the table."""
+    if stacked := _stacked_header(head):
+        return Start(stacked, is_header=True)
     for record in head:
         if is_wanted(record.titles()):
             return Start(record, is_header=True)
@@ -59,12 +63,27 @@ def find_start(head: list[Record], is_wanted: Callable[[list[str]], bool]) -> St
             return Start(head[0], is_header=True)
         if len(head[0].filled) > 1 and not _holds_names(first):
             return Start(head[0], is_header=True)  # The rows are wider than their header, which is refused later.
-    is_header = _heads_a_list(first, below) if len(first.cells) == 1 else not _is_data(first, below)
-    return Start(first, is_header)
+    if len(first.cells) > 1:
+        return Start(first, is_header=True, is_doubtful=not _holds_names(first) or _holds_numbers(first))
+    cell = first.filled[0]
+    values = [record.filled[0] for record in below]
+    if _names_numbers(first, below) or (_is_column_word(cell) and not _most(values, _is_column_word)):
+        return Start(first, is_header=True)
+    return Start(first, is_header=_holds_names(first) and not _is_one_of(cell, values), is_doubtful=True)
 
 
 def usual_width(records: list[Record]) -> int:
     return Counter(len(record.cells) for record in reversed(records)).most_common(1)[0][0]
+
+
+def _stacked_header(head: list[Record]) -> Record | None:
+    """pandas spreads a header of two levels over three rows, as in yfinance's exports."""
+    if len(head) < 3 or [record.cells[0] for record in head[:2]] != ["Price", "Ticker"]:
+        return None
+    names, _, index = head[:3]
+    if index.filled not in (["Date"], ["Datetime"]):
+        return None
+    return Record(index.number, index.filled + names.cells[1:])
 
 
 def _spanning(head: list[Record]) -> list[Record]:
@@ -111,65 +130,40 @@ def _holds_names(record: Record) -> bool:
     return all(len(cell) <= MAX_NAME_CHARS and not cell.endswith("?") for cell in record.filled)
 
 
-def _heads_a_list(first: Record, below: list[Record]) -> bool:
-    """A single column has a header only if its first cell is unlike the others."""
-    if not _holds_names(first):
-        return False
-    name = first.filled[0]
-    values = [record.filled[0] for record in below]
-    if name not in values and len(set(values)) < len(values):
-        return True  # A list of ids has no repeats.
-    return _names_a_column(name, values) or _most(values, lambda value: len(value) > 3 * len(name))
+def _holds_numbers(record: Record) -> bool:
+    return any(map(NUMBER.fullmatch, record.filled))
 
 
-def _names_a_column(cell: str, values: list[str]) -> bool:
-    """Whether a cell is a usual column name, or lacks the digits, spaces or case of the values under it."""
-    if _is_column_word(cell) and not _most(values, _is_column_word):
-        return True
-    traits: list[Trait] = [re.compile(r"\d").search, re.compile(r"\s").search, str.islower, str.istitle]
-    return cell[0].isalpha() and any(not trait(cell) and _most(values, trait) for trait in traits)
+def _is_one_of(cell: str, values: list[str]) -> bool:
+    """Whether the first cell of a single column is built like the values under it, as task-1 is like task-2."""
+    form = _form(cell)
+    return bool(form) and _most(values, lambda value: form <= _form(value))
 
 
-def _is_data(first: Record, below: list[Record]) -> bool:
-    """Whether a row of several cells has no sign of a header, and holds a number or a question like those below."""
-    if _names_numbers(first, below):
-        return False
-    columns = _columns(first, below)
-    if any(_names_a_column(cell, values) for cell, values in columns):
-        return False
-    for cell, values in columns:
-        if YEAR.fullmatch(cell) and not _most(values, YEAR.fullmatch):
-            continue
-        if cell.isdigit() and _most(values, lambda value: "." in value):
-            continue
-        if NUMBER.fullmatch(cell) and _most(values, NUMBER.fullmatch):
-            return True
-        if cell.endswith("?") and _most(values, lambda value: value.endswith("?")):
-            return True
-    return False
+def _form(cell: str) -> set[str]:
+    """What sets a cell apart from a plain name: its digits and marks, or being a difficulty or a sentence."""
+    form = {"0" if mark.isdigit() else mark for mark in re.findall(r"[\d_./-]", cell)}
+    if DIFFICULTY.fullmatch(cell):
+        form.add("difficulty")
+    if len(cell.split()) > MAX_NAME_WORDS:
+        form.add("sentence")
+    return form
 
 
 def _names_numbers(record: Record, below: list[Record]) -> bool:
     """Whether a word stands over a column of numbers."""
-    columns = _columns(record, below)
-    return any(not NUMBER.fullmatch(cell) and _most(values, NUMBER.fullmatch) for cell, values in columns)
-
-
-def _columns(record: Record, below: list[Record]) -> list[tuple[str, list[str]]]:
-    """Each filled cell of a row, with the filled cells under it."""
-    columns = []
-    for place, cell in enumerate(record.cells):
-        under = [tidy(other.cells[place]) for other in below if place < len(other.cells)]
-        if tidy(cell):
-            columns.append((tidy(cell), [value for value in under if value]))
-    return columns
+    for place, cell in enumerate(map(tidy, record.cells)):
+        values = [tidy(other.cells[place]) for other in below if place < len(other.cells)]
+        if cell and not NUMBER.fullmatch(cell) and _most(values, NUMBER.fullmatch):
+            return True
+    return False
 
 
 def _is_column_word(cell: str) -> bool:
     words = plain_name(cell).split("_")
-    return len(words) <= 3 and not cell.endswith("?") and bool(COLUMN_WORDS.fullmatch(words[-1]))
+    return len(words) <= MAX_NAME_WORDS and not cell.endswith("?") and bool(COLUMN_WORDS.fullmatch(words[-1]))
 
 
-def _most(values: list[str], trait: Trait) -> bool:
+def _most(values: list[str], trait: Callable[[str], object]) -> bool:
     """Whether more than two thirds of the values have the trait."""
     return 3 * sum(bool(trait(value)) for value in values) > 2 * len(values)

@@ -8,67 +8,80 @@ from decimal import Decimal
 from babel import Locale
 from babel.numbers import NumberFormatError, parse_decimal
 
-from envs.data.records import Row
+from envs.data.records import DataError, Row
 
-POINT = Locale("en", "US")  # 1,234,567.5
-COMMA = Locale("de", "DE")  # 1.234.567,5
-LAKH = Locale("en", "IN")  # 12,34,567.5
+LOCALES = (Locale("en", "US"), Locale("de", "DE"), Locale("en", "IN"))  # 1,234,567.5  1.234.567,5  12,34,567.5
 # Currencies, a plus, and the thousands marks that cannot be taken for a decimal one.
 DECORATION = re.compile(r"[\s'’$€£¥₹]|^\+|^[A-Z]{3}(?=[\s\d])|(?<=[\s\d])[A-Z]{3}$")  # noqa: RUF001
 SCALES = {"K": 10**3, "M": 10**6, "B": 10**9}
 MAX_EXPONENT = 300
 
 
-def parse_number(text: str, locale: Locale) -> Decimal | None:
-    """The number that the text spells in a locale, or None."""
-    bare = DECORATION.sub("", unicodedata.normalize("NFKC", text)).replace("−", "-")
-    try:
-        number = parse_decimal(bare, locale, strict=True)
-    except (NumberFormatError, ArithmeticError):
+def parse_column(texts: list[str], decimal_comma: bool, counts: bool = False) -> list[Decimal] | None:
+    """The numbers, if one convention fits them all and leaves no doubt. The file's form suggests `decimal_comma`."""
+    fitting = [numbers for locale in LOCALES if (numbers := _parse_all(texts, locale, counts)) is not None]
+    if not fitting:
         return None
-    return number if number.is_finite() and abs(number.adjusted()) < MAX_EXPONENT else None
+    if all(numbers == fitting[0] for numbers in fitting):
+        return fitting[0]
+    # Every mark stands before three digits, as in 1,234.
+    with_point, with_comma = fitting[:2]
+    unscaled = "".join(text for text in texts if text[-1] not in SCALES)
+    if counts and (mark := re.search("[.,]", unscaled)):
+        return with_point if mark[0] == "," else with_comma
+    thousands_mark = "." if decimal_comma else ","
+    if thousands_mark in "".join(texts):
+        return None
+    return with_comma if decimal_comma else with_point
 
 
 def read_numbers(rows: Sequence[Row], column: str, decimal_comma: bool, counts: bool = False) -> list[float | None]:
-    """`decimal_comma` is what the file's form suggests. `counts` are whole, or scaled as in 45.2M."""
+    """`counts` are whole, or scaled as in 45.2M."""
     numbers = [row.cells.get(column) for row in rows]
     spelled = [place for place, cell in enumerate(numbers) if cell is not None and type(cell) not in (int, float)]
-    parsed = _parse_column([rows[place] for place in spelled], column, decimal_comma, counts)
+    texts = [rows[place].text(column) for place in spelled]
+    parsed = parse_column(texts, decimal_comma, counts)
+    if parsed is None:
+        raise _misfit([rows[place] for place in spelled], column, counts)
     for place, number in zip(spelled, parsed, strict=True):
         numbers[place] = float(number)
     return numbers
 
 
-def _parse_column(rows: list[Row], column: str, decimal_comma: bool, counts: bool) -> list[Decimal]:
+def _parse_all(texts: list[str], locale: Locale, counts: bool) -> list[Decimal] | None:
+    numbers = []
+    for text in texts:
+        number = _parse(text, locale, counts)
+        if number is None:
+            return None
+        numbers.append(number)
+    return numbers
+
+
+def _parse(text: str, locale: Locale, counts: bool) -> Decimal | None:
+    scale = SCALES.get(text[-1:]) if counts else None
+    digits = text[:-1] if scale else text
+    bare = DECORATION.sub("", unicodedata.normalize("NFKC", digits)).replace("−", "-")
+    try:
+        number = parse_decimal(bare, locale, strict=True)
+    except (NumberFormatError, ArithmeticError):
+        return None
+    if not number.is_finite() or abs(number.adjusted()) >= MAX_EXPONENT:
+        return None
+    return number * scale if scale else number
+
+
+def _misfit(rows: list[Row], column: str, counts: bool) -> DataError:
+    """The error for the first cell that breaks the convention of most, or else for the first in doubt."""
     texts = [row.text(column) for row in rows]
-    scales = [SCALES.get(text[-1:], 1) if counts else 1 for text in texts]
-    digits = [text if scale == 1 else text[:-1] for text, scale in zip(texts, scales, strict=True)]
-    readings = {locale: [parse_number(text, locale) for text in digits] for locale in (POINT, COMMA, LAKH)}
-    fitting = {
-        locale: [number * scale for number, scale in zip(numbers, scales, strict=True) if number is not None]
-        for locale, numbers in readings.items()
-        if None not in numbers
-    }
-    if not fitting:
-        raise _misfit(rows, column, list(readings.values()))
-    if POINT not in fitting or COMMA not in fitting or fitting[POINT] == fitting[COMMA]:
-        return next(iter(fitting.values()))
-    # Every mark stands before three digits, as in 1,234.
-    marked = next(place for place, text in enumerate(digits) if re.search("[.,]", text))
-    has_comma = "," in digits[marked]
-    if counts and scales[marked] == 1:
-        return fitting[POINT if has_comma else COMMA]
-    if has_comma == decimal_comma and not any(("." if has_comma else ",") in text for text in digits):
-        return fitting[COMMA if has_comma else POINT]
-    raise rows[marked].error(
-        f"`{column}` is {texts[marked]}, and its mark may be for decimals or for thousands. Write numbers as 1234.5."
-    )
-
-
-def _misfit(rows: list[Row], column: str, readings: list[list[Decimal | None]]) -> Exception:
-    """The error for the first cell that breaks the convention of most."""
-    place = min(readings, key=lambda numbers: numbers.count(None)).index(None)
-    text = rows[place].text(column)[:40]
-    if all(numbers[place] is None for numbers in readings):
-        return rows[place].error(f"`{column}` is {text!r}, which is not a number. Write numbers as 1234.5.")
-    return rows[place].error(f"`{column}` is {text}, unlike the rest of its column. Write numbers as 1234.5.")
+    readings = [[_parse(text, locale, counts) for text in texts] for locale in LOCALES]
+    best = min(readings, key=lambda numbers: numbers.count(None))
+    if None in best:
+        place = best.index(None)
+        is_number = any(numbers[place] is not None for numbers in readings)
+        text = texts[place][:40]
+        cause = f"{text}, unlike the rest of its column" if is_number else f"{text!r}, which is not a number"
+    else:
+        place = next(place for place, text in enumerate(texts) if re.search("[.,]", text))
+        cause = f"{texts[place]}, and its mark may be for decimals or for thousands"
+    return rows[place].error(f"`{column}` is {cause}. Write numbers as 1234.5.")

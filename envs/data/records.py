@@ -13,6 +13,7 @@ from envs.tasks import TEST_SPLITS
 
 MAX_ROWS = 200_000
 UNNAMED = "unnamed"  # the title of a first column that has none
+BARE_COLUMN = "unnamed_id"  # the title of a single column with no header
 _PLAIN = str.maketrans({"\r": "\n", "\0": None, "\u00a0": " ", "\u202f": " "})
 
 
@@ -40,7 +41,6 @@ class Sheet:
     header: list[str]
     rows: list[Row]
     typed: bool = True  # false where every cell is text, as in CSV
-    has_header: bool = True  # false where envlab numbered the columns
     decimal_comma: bool = False  # whether the file's form suggests it
     dropped: Counter[bool] = field(default_factory=Counter)  # rows counted and not kept, by whether they are held out
     assumptions: list[Assumption] = field(default_factory=list)

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any
 
 from envs.assumptions import Assumption
-from envs.data.numbers import COMMA, POINT, parse_number
+from envs.data.numbers import parse_column
 from envs.data.records import Row, Sheet, tidy
 
 INTEGER = re.compile(r"0|-?[1-9]\d{0,30}")
@@ -19,7 +19,9 @@ QUANTITY = re.compile(
 )
 # Among numbers these are a fault to report, and no reason to read the column as text.
 NOT_A_NUMBER = re.compile(r"nan|-?inf(inity)?|#?n/?a|null|#\S+[!?]", re.IGNORECASE)
-FRACTION = re.compile(r"[.,](\d+)$")
+LIST = re.compile(r"-?\d+([, ](0|[1-9]\d*))+")
+MILLIONS = re.compile(r"-?\d\d?([, ]\d{3}){2,}")
+IP_ADDRESS = re.compile(r"\d+(\.\d+){3}")
 MAX_EXACT_FLOAT = 2**53
 
 
@@ -86,52 +88,38 @@ def _numbers(rows: list[Row], name: str, decimal_comma: bool) -> list[Any] | Non
             f"`{name}` is {faults[0].text(name)!r}, which is not a number. "
             f"Mend or empty the cell, or add {name} to `env.text_columns`."
         )
-    uses_comma = _has_decimal_comma(texts, decimal_comma)
-    if decimal_comma and not uses_comma and _may_be_thousands(texts):
+    if _may_be_phones(texts) or all(map(IP_ADDRESS.fullmatch, texts)):
         return None
-    if _spelling_matters(texts, uses_comma) or _may_be_lists(rows, name, uses_comma, decimal_comma):
+    if not decimal_comma and _may_be_lists(rows, name):
         return None
-    parsed = [parse_number(text, COMMA if uses_comma else POINT) for text in texts]
-    numbers = [number for number in parsed if number is not None and _fits_a_float(number)]
-    if len(numbers) < len(texts):
+    numbers = parse_column(texts, decimal_comma)
+    if numbers is None or not all(map(_fits_a_float, numbers)) or _may_be_versions(texts, numbers):
         return None
     if all(number == int(number) and abs(number) < MAX_EXACT_FLOAT for number in numbers):
         return list(map(int, numbers))
     return list(map(float, numbers))
 
 
-def _has_decimal_comma(texts: list[str], suggested: bool) -> bool:
-    """Whether commas are decimal marks. Unless the file's form suggests it, `1,2` is not proof: it may be a pair."""
-    with_comma = [text for text in texts if "," in text]
-    if any(re.search(r",.*[.,]", text) for text in with_comma):
+def _may_be_phones(texts: list[str]) -> bool:
+    """Whether a plus stands before a whole number, with no minus to show that it is a sign."""
+    return any(re.fullmatch(r"\+[\d ]+", text) for text in texts) and not any(text.startswith("-") for text in texts)
+
+
+def _may_be_lists(rows: list[Row], name: str) -> bool:
+    """Whether every comma or space may part two numbers, as in `1,2`. A column such as `0,5`, `0,25` holds shares."""
+    parted = [cell for row in rows if re.search("[, ]", cell := row.cells[name].strip())]
+    if any(map(MILLIONS.fullmatch, parted)):
         return False
-    if suggested:
-        return bool(with_comma) or all(text.count(".") != 1 for text in texts)
-    proven = any(re.search(r"\..*,|,0\d$|,\d+[eE]", text) for text in with_comma)
-    return proven or (bool(with_comma) and all(text.lstrip("-").startswith("0,") for text in with_comma))
+    return all(map(LIST.fullmatch, parted)) and not all(cell.lstrip("-").startswith("0,") for cell in parted)
 
 
-def _may_be_thousands(texts: list[str]) -> bool:
-    """Whether every point stands as in 1.401."""
-    return all(re.fullmatch(r"[+-]?[1-9]\d{0,2}(\.\d{3})+", text) for text in texts if "." in text)
-
-
-def _spelling_matters(texts: list[str], uses_comma: bool) -> bool:
-    """Whether a plus or a last zero says something, as in a phone number or in versions 3.9 and 3.10."""
-    if any(text.startswith("+") for text in texts) and not any(text.startswith("-") for text in texts):
-        return True
-    mark = "," if uses_comma else "."
-    fractions = [found[1] for text in texts if (found := FRACTION.search(text)) and found[0].startswith(mark)]
-    has_last_zero = any(fraction.endswith("0") and fraction.strip("0") for fraction in fractions)
-    return has_last_zero and len(set(map(len, fractions))) > 1
-
-
-def _may_be_lists(rows: list[Row], name: str, uses_comma: bool, decimal_comma: bool) -> bool:
-    """Whether a comma or a space may part two numbers, as in `100,200`, since no cell shows it to mark thousands."""
-    cells = [row.cells[name].strip() for row in rows]
-    if uses_comma or any(re.search(r"[, ]\d{3}[.,]", cell) for cell in cells):
+def _may_be_versions(texts: list[str], numbers: list[Decimal]) -> bool:
+    """Whether two cells would become one number, as 3.1 and 3.10 would, or count on as 3.9 and 3.10 do."""
+    if not all(re.fullmatch(r"\d+\.\d+", text) for text in texts):
         return False
-    return any("," in cell or (" " in cell and not decimal_comma) for cell in cells)
+    distinct = set(texts)
+    majors = {int(number) for number in numbers if number >= 1}
+    return len(set(numbers)) < len(distinct) or any({f"{major}.9", f"{major}.10"} <= distinct for major in majors)
 
 
 def _fits_a_float(number: Decimal) -> bool:

@@ -4,13 +4,13 @@ import re
 from dataclasses import dataclass
 
 from envs.assumptions import Assumption
-from envs.data.records import DataError, Sheet, plain_name
+from envs.data.records import BARE_COLUMN, DataError, Sheet, plain_name
 from envs.data.splits import describe, is_held_out, limited, split_rows
 from envs.data.table import Column, read_table
 from envs.data.task_cells import Converted, convert
 from envs.spec import EnvSpec, TaskRow
 
-FOOTER = re.compile(r"(grand )?totals?:?|sum|```", re.IGNORECASE)
+FOOTER = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,10 @@ def _read(source: str, spec: EnvSpec) -> _Table:
     assumptions = sheet.assumptions + [each.assumption for each in columns.values() if each.assumption]
     assumptions += _footer(sheet)
     tasks: list[TaskRow]
-    if not sheet.has_header and list(columns) == ["column_1"]:
+    if sheet.header == [BARE_COLUMN]:
         # A bare list holds ids, which are whole numbers or text.
-        values = zip(columns["column_1"].values, sheet.rows, strict=True)
-        tasks = [value if type(value) in (int, str) else row.text("column_1") for value, row in values]
+        values = zip(columns[BARE_COLUMN].values, sheet.rows, strict=True)
+        tasks = [value if type(value) in (int, str) else row.text(BARE_COLUMN) for value, row in values]
     else:
         tasks = [
             {name: each.values[index] for name, each in columns.items() if each.values[index] is not None}

@@ -10,6 +10,7 @@ UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "u
 # What Excel means by CSV, in each part of the world.
 CODE_PAGES = ("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5")
 # A few accents fit many code pages: on short Western files another scores up to 3.4 times as high by chance.
+# chardet has no option for a preferred encoding, or for UTF-8 with a stray byte.
 PRIORS = {"cp1252": 5}
 
 

@@ -9,7 +9,6 @@ import random
 import pyarrow
 import pyarrow.parquet
 import pytest
-from envs.variety import opening
 
 import training
 from envs import bundled
@@ -206,7 +205,8 @@ def test_own_adverts_and_diffs_play_in_process_and_served(connected, save, serve
         best = play_held_out(environment, Oracle())
         assert all(episode.score > 0.9 for episode in best)
         served = connected(create_app(bundled.load(environment.spec.env)))
-        assert list(map(opening, play_held_out(served, RandomPolicy()))) == list(map(opening, best))
+        played = play_held_out(served, RandomPolicy())
+        assert [each.first_observation for each in played] == [each.first_observation for each in best]
     judged = {
         "env.data": save(table([{"diff": DIFF.format(n)} for n in range(8)])),
         "env.judge": serve(chat(lambda *_: "7")).url,

@@ -60,6 +60,7 @@ def column(cells, delimiter=","):
         ["100 200", "300 400"],
         ["+14155550101", "+14155550102"],
         ["12e45", "13"],
+        ["3.1", "3.10"],
         ["3.9", "3.10"],
         ["192.168.100.200"],
         ["0.12345678901234567890123"],
@@ -80,6 +81,9 @@ def test_cells_that_would_lose_something_stay_as_typed(read, cells):
         (["1", "-2"], ",", [1, -2]),
         (["12.0", "13.0"], ",", [12, 13]),
         (["1.50", "2.25"], ",", [1.5, 2.25]),
+        (["1.5", "2.50"], ",", [1.5, 2.5]),
+        (["1,5", "2,50"], ";", [1.5, 2.5]),
+        (["1,250,500", "2,500"], ",", [1250500, 2500]),
         (["1e-05", "0.1"], ",", [1e-05, 0.1]),
         (["+0.5", "-1"], ",", [0.5, -1.0]),
         (["1,234.5", "7"], ",", [1234.5, 7.0]),
@@ -106,6 +110,17 @@ def test_an_ambiguous_mark_leaves_text_and_names_its_row(read, cell, delimiter):
     assert f"It stays text, since '{cell}' (data.csv, row 3)" in assumed
 
 
+@pytest.mark.parametrize("row", ['"Hi" she said,x', 'x,"unclosed', '"a,x\n5" wide,y'])
+def test_a_stray_quote_is_refused_with_its_row(read, row):
+    with pytest.raises(EnvlabError, match="row 3: a quote opens and does not close"):
+        read(f"q,a\nx,y\n{row}")
+
+
+def test_a_long_first_cell_does_not_hide_the_delimiter(read):
+    code = "f(x, y)\n" * 4000 + "end"
+    assert read(table([{"code": code, "size": 1}], ";"))[0] == [{"code": code, "size": 1}]
+
+
 def test_a_misspelt_text_column_is_refused(read):
     with pytest.raises(EnvlabError, match="names `valeu`, but the columns are: id, value"):
         read(column(["1"]), text_columns=["valeu"])
@@ -123,7 +138,18 @@ def test_a_misspelt_text_column_is_refused(read):
         ("easy_task\nhard_task\n", ["easy_task", "hard_task"]),
         ("101\n102\n", [101, 102]),
         ("task_id\neasy\nhard\n", [{"task_id": "easy"}, {"task_id": "hard"}]),
-        ("a,1\nb,2\n", [{"column_1": "a", "column_2": 1}, {"column_1": "b", "column_2": 2}]),
+        ("animal\ncat\ndog\n", [{"animal": "cat"}, {"animal": "dog"}]),
+        ("x1\n1\n2\n", [{"x1": 1}, {"x1": 2}]),
+        ('question\nSay, "no" twice\n', [{"question": 'Say, "no" twice'}]),
+        (
+            "My export\n\nq;a\nIf a, b or c?;x\nIf d, e or f?;y\n",
+            [{"q": "If a, b or c?", "a": "x"}, {"q": "If d, e or f?", "a": "y"}],
+        ),
+        ("# By Ada, today\n# Draft, private\nq;a\nx;y\n", [{"q": "x", "a": "y"}]),
+        ("my q;my a\n\n1,5;2,5\n", [{"my_q": 1.5, "my_a": 2.5}]),
+        ("```csv\nq,a\nx,y\n```\n", [{"q": "x", "a": "y"}]),
+        ("q,   a\nxx,  y\n", [{"q": "xx", "a": "y"}]),
+        ('q,a\nx, """Hi"" there"\n', [{"q": "x", "a": '"Hi" there'}]),
         ("team,0,1\nHawks,0.5,0.25\n", [{"team": "Hawks", "0": 0.5, "1": 0.25}]),
         ('q,   a\nx,   "b, c" \n', [{"q": "x", "a": "b, c"}]),
         ('q,a\n"| a | b |\n| 1 | 2 |",x\n', [{"q": "| a | b |\n| 1 | 2 |", "a": "x"}]),
@@ -135,8 +161,10 @@ def test_the_header_is_found_and_no_row_is_taken_for_it(read, content, tasks):
 
 
 def test_guesses_about_the_layout_are_listed_and_can_be_undone(read):
-    assert "It has no header: row 1, 'animal'" in read("animal\ncat\n")[1]
-    assert read("animal\ncat\n", columns={"animal": "animal"}) == ([{"animal": "cat"}], "")
+    assert "It has no header: row 1, 'big_cat'" in read("big_cat\nsnow_leopard\n")[1]
+    assert read("big_cat\nsnow_leopard\n", columns={"big_cat": "big_cat"}) == ([{"big_cat": "snow_leopard"}], "")
+    assert "Row 1, 'animal', is taken for the header" in read("animal\ncat\n")[1]
+    assert "Row 1, 'a', is taken for the header" in read("a,1\nb,2\n")[1]
     assert "Row 3, 'id', is the header" in read("Export\n\nid,text\na,b\n")[1]
     assert "row 3: The last row, 'Total', is a task" in read("id,size\na,1\nTotal,1\n")[1]
     assert "'Task ID' is used as `task_id`" in read("Task ID,text\na,b\n")[1]
