@@ -138,7 +138,7 @@ class SftSpec(Section):
 class VllmSpec(Section):
     server_url: str | None = Field(default=None, description="A running `trl vllm-serve`. Unset: colocated.")
     memory_share: float = Field(default=0.3, gt=0, lt=1, description="The share of the GPU that colocated vLLM takes.")
-    context_length: int | None = Field(default=None, ge=32, description="Unset: an episode's tokens, and one reply.")
+    context_length: int | None = Field(default=None, ge=32, description="Unset: an episode's tokens, and two replies.")
 
 
 class JobSpec(Section):

@@ -3,15 +3,13 @@
 from dataclasses import dataclass
 
 import chardet
+from ftfy.badness import is_bad
 
 from envs.data.records import DataError
 
 UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
-# What Excel means by CSV, in each part of the world.
-CODE_PAGES = ("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5")
-# A few accents fit many code pages: on short Western files another scores up to 3.4 times as high by chance.
-# chardet has no option for a preferred encoding, or for UTF-8 with a stray byte.
-PRIORS = {"cp1252": 5}
+# What Excel means by CSV around the world. Other Latin pages are left out: a few accents do not tell them from cp1252.
+CODE_PAGES = ("cp1251", "cp1252", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5")
 
 
 @dataclass(frozen=True)
@@ -21,11 +19,8 @@ class Text:
 
 
 def decode(name: str, data: bytes, encoding: str | None = None, remedy: str = "Save it as UTF-8.") -> Text:
-    """Decodes with `encoding`, or else with the detected one. `remedy` ends the message of a failure."""
+    """Decodes with `encoding`, or else with the one that chardet names. `remedy` ends the message of a failure."""
     chosen = encoding or _detect(data)
-    guessed = None if encoding or chosen in UNICODE else chosen
-    if guessed and _is_damaged_utf8(data):
-        chosen = "utf-8"  # Decoding then names the stray byte, where a code page would garble every accent.
     try:
         content = data.decode(chosen)
     except LookupError:
@@ -35,26 +30,13 @@ def decode(name: str, data: bytes, encoding: str | None = None, remedy: str = "S
         raise DataError(
             f"{name}, line {line}: the byte {data[error.start]:#x} is not {chosen} text. {remedy}"
         ) from None
+    guessed = None if encoding or chosen in UNICODE else chosen
+    if guessed and is_bad(content):
+        raise DataError(f"{name} is garbled when read as {guessed}. It may be UTF-8 with a stray byte. {remedy}")
     content = content.removeprefix("\ufeff").rstrip("\x1a")
     return Text(content.replace("\r\n", "\n").replace("\r", "\n"), guessed)
 
 
 def _detect(data: bytes) -> str:
-    candidates = chardet.detect_all(
-        data,
-        ignore_threshold=True,
-        max_bytes=len(data) + 1,
-        include_encodings=UNICODE + CODE_PAGES,
-        no_match_encoding=None,
-        compat_names=False,
-    )
-    best = max(candidates, key=lambda each: each["confidence"] * PRIORS.get(each["encoding"] or "", 1))
-    return best["encoding"] or "utf-8"  # chardet takes text with terminal colour codes for binary.
-
-
-def _is_damaged_utf8(data: bytes) -> bool:
-    """Whether at least as many characters beyond ASCII are valid UTF-8 as there are bytes that are not."""
-    valid = data.decode("utf-8", errors="ignore")
-    stray_bytes = len(data) - len(valid.encode())
-    beyond_ascii = len(valid) - len(valid.encode("ascii", errors="ignore"))
-    return beyond_ascii >= stray_bytes
+    found = chardet.detect(data, include_encodings=UNICODE + CODE_PAGES, max_bytes=len(data) + 1, compat_names=False)
+    return found["encoding"] or "utf-8"  # chardet takes text with terminal colour codes for binary.

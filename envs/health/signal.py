@@ -44,6 +44,8 @@ def training_signal(exam: Exam) -> Finding:
     tasks = counted(exam.identity.count(tried), "task")
     share = f"On {exam.identity.count(varied)} of {tasks}" if exam.seeded else f"In {len(tried)} episodes"
     best = max(episodes, key=lambda episode: episode.score or 0)
+    if varied and max(spreads.values()) >= FAINT and not exam.seeded:
+        return passed(f"{share}, scores differed, up to {best.score:g}. Without seeds, the tasks may be why.", best)
     if varied and max(spreads.values()) >= FAINT:
         return passed(f"{share}, different play earned different scores, up to {best.score:g}.", best)
     if varied:

@@ -174,11 +174,10 @@ def test_guesses_about_the_layout_are_listed_and_can_be_undone(read):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        ("à la carte", "cp1252"),
+        ("Crème brûlée", "cp1252"),
         ("£20", "cp1252"),
         ("20 °C", "cp1252"),
         ("Привет", "cp1251"),
-        ("Zażółć gęślą jaźń", "cp1250"),
         ("アプリが起動しません", "cp932"),
     ],
 )
@@ -200,8 +199,10 @@ def test_terminal_colours_are_text(read):
 
 
 def test_text_that_cannot_be_decoded_is_named(read):
-    with pytest.raises(EnvlabError, match=r"line 3: the byte 0x92 is not utf-8 text.*`env.encoding`"):
-        read("id,text\na,Café\n".encode() + b"b,it\x92s\n")
+    with pytest.raises(EnvlabError, match=r"UTF-8 with a stray byte.*`env.encoding`"):
+        read(stray := "id,text\na,Café\n".encode() + b"b,it\x92s\n")
+    with pytest.raises(EnvlabError, match=r"line 3: the byte 0x92 is not utf-8 text"):
+        read(stray, encoding="utf-8")
     with pytest.raises(EnvlabError, match="'cp9999', which is no encoding"):
         read("id\n1\n", encoding="cp9999")
 
