@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from envs.core.assumptions import Assumption
 from envs.core.spec import EnvSpec, TaskRow
-from envs.tables.records import DataError, Sheet, plain_name
+from envs.tables.records import BARE_COLUMN, DataError, Sheet, plain_name
 from envs.tables.splits import describe, is_held_out, limited, split_rows
 from envs.tables.table import Column, read_table
 from envs.tables.task_cells import Converted, convert
 
-FOOTER = re.compile(r"(grand )?totals?:?|sum|```", re.IGNORECASE)
+FOOTER = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -55,10 +55,10 @@ def _read(source: str, spec: EnvSpec) -> _Table:
     assumptions = sheet.assumptions + [each.assumption for each in columns.values() if each.assumption]
     assumptions += _footer(sheet)
     tasks: list[TaskRow]
-    if not sheet.has_header and list(columns) == ["column_1"]:
+    if sheet.header == [BARE_COLUMN]:
         # A bare list holds ids, which are whole numbers or text.
-        values = zip(columns["column_1"].values, sheet.rows, strict=True)
-        tasks = [value if type(value) in (int, str) else row.text("column_1") for value, row in values]
+        values = zip(columns[BARE_COLUMN].values, sheet.rows, strict=True)
+        tasks = [value if type(value) in (int, str) else row.text(BARE_COLUMN) for value, row in values]
     else:
         tasks = [
             {name: each.values[index] for name, each in columns.items() if each.values[index] is not None}
