@@ -59,7 +59,8 @@ def _stock(settings: Mapping[str, Any], options: Mapping[str, Any]) -> Measured:
 
 
 def _envlab(settings: Mapping[str, Any]) -> Measured:
-    from training.pipeline.loop import Session
+    from training.pipeline.loop import train
+    from training.pipeline.replica import load_replica
     from training.store.monitor import Monitor
 
     spent: dict[str, float] = defaultdict(float)
@@ -77,28 +78,31 @@ def _envlab(settings: Mapping[str, Any]) -> Measured:
         setattr(owner, method, outer)
 
     with trial(settings) as (environment, store):
-        session = Session(environment, store.spec(), store, Monitor(store))
+        spec = store.spec()
+        replica: Any = load_replica(spec, None, None, store.checkpoints)
         timed(environment.pool, "each", "environment")
-        timed(session.policy, "act", "sampling")
-        timed(session.trainer, "_compute_loss", "forward")
-        timed(session.trainer.accelerator, "backward", "backward")
-        network, run_nodes, keys_read = session.policy.own.network, session.policy.own.network.run_nodes, []
+        timed(replica.sampler, "sample", "sampling")
+        timed(replica.learner.scorer, "forward", "forward")
+        timed(replica.learner.trl.accelerator, "backward", "backward")
+        network = replica.model.network
+        run_nodes = network.run_nodes
+        keys_read = []
 
-        def counting(tree: Any, nodes: range, cache: Any = None) -> Any:
+        def counting(tree: Any, nodes: range, cache: Any = None, activations: Any = None) -> Any:
             keys_read.append(0 if cache is None else sum(tree.depths[nodes.start : nodes.stop]))
-            return run_nodes(tree, nodes, cache)
+            return run_nodes(tree, nodes, cache, activations)
 
         with mock.patch.object(network, "run_nodes", counting):
-            session.train()
+            train(environment, store, Monitor(store), replica)
         steps, episodes = store.steps(), list(store.episodes())
     found = _measured([step.seconds for step in steps], episodes)
     found.parts = {name: seconds / len(steps) for name, seconds in spent.items()}
     found.parts["rest"] = found.seconds - sum(found.parts.values())
-    found.tokens = session.policy.own.cache.computed_tokens / len(steps)
+    found.tokens = replica.sampler.cache.computed_tokens / len(steps)
 
     # What no trainer can do without: each distinct token and its attention, and the head at free ones, both ways.
     weights = sum(each.numel() for each in network.causal.base_model.layers.parameters())
-    is_free = session.spec.actions.format == "text"
+    is_free = spec.actions.format == "text"
     free = is_free * sum(len(turn.tokens) for episode in episodes for turn in episode.turns) / len(steps)
     found.flops = 4 * (weights * found.tokens + network.head.weight.numel() * free)
     found.flops += 12 * network.config.num_hidden_layers * network.config.hidden_size * sum(keys_read) / len(steps)

@@ -16,8 +16,10 @@ from envs.core.records import mean_score
 from envs.play.pool import MAX_SESSIONS
 from training import make_spec
 from training.evaluation.held_out import evaluate
-from training.pipeline.loop import Session
+from training.pipeline.loop import train
+from training.pipeline.replica import load_replica
 from training.prompts.grammar import Grammar
+from training.sampling.local_policy import LocalPolicy
 from training.store.monitor import Monitor
 
 SEEDS = (100, 101, 102)  # Not those that the results report.
@@ -44,12 +46,13 @@ def every_spelling(grammar: Grammar, text: bytes, ids: list[int]) -> dict[int, b
 def learn(settings: dict[str, Any]) -> tuple[float, float]:
     """The greedy held-out score, and the seconds of training."""
     with trial(settings) as (environment, store):
-        session, began = Session(environment, store.spec(), store, Monitor(store)), time.perf_counter()
-        session.train()
-        seconds, policy = time.perf_counter() - began, session.policy
-        session.trainer.model.eval()
-        policy.temperature, policy.writer = 0, policy.own
-        return mean_score(evaluate(environment, policy, session.spec, lambda ended: None)) or 0.0, seconds
+        spec = store.spec()
+        replica = load_replica(spec, None, None, store.checkpoints)
+        began = time.perf_counter()
+        train(environment, store, Monitor(store), replica)
+        seconds = time.perf_counter() - began
+        greedy = LocalPolicy(replica.model, environment, spec, temperature=0)
+        return mean_score(evaluate(environment, greedy, spec, lambda ended: None)) or 0.0, seconds
 
 
 def rows(source: str) -> Iterator[list[str]]:

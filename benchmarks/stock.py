@@ -13,16 +13,17 @@ from typing import Any
 import torch
 from datasets import Dataset
 from llguidance import LLMatcher
-from training.learning.scoring import Row
 from transformers import LogitsProcessor, LogitsProcessorList, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
 from envs.core.records import Episode
 from envs.play.environment import Environment
 from training.learning.config import shared_options
+from training.learning.credit import credit
 from training.models.loading import load_model, load_tokenizer, with_new_adapter
-from training.pipeline.rollouts import play_groups, training_rewards
+from training.pipeline.rollouts import play_step
 from training.prompts.grammar import Allowed, Grammars
+from training.sampling.local_model import LocalModel
 from training.sampling.local_policy import LocalPolicy
 from training.sampling.sampler import Choice, Completion, Request
 from training.store.run_store import RunStore
@@ -52,8 +53,9 @@ class Stock(TrainerCallback):
         self.environment, self.horizon = environment, store.state().horizon or 1
         tokenizer = load_tokenizer(spec.model)
         self.model = with_new_adapter(load_model(spec.model, narrow=False), spec.model, spec.seed)
-        self.policy = LocalPolicy(self.model, tokenizer, environment, spec, spec.train.temperature)
-        self.policy.writer, self.generate = self, self.model.generate
+        model = LocalModel(self.model, tokenizer, spec.actions)
+        self.policy = LocalPolicy(model, environment, spec, spec.train.temperature, sampler=self)
+        self.generate = self.model.generate
         self.model.set_attn_implementation("sdpa")
         self.seconds: list[float] = []
         self.episodes: list[Episode] = []
@@ -77,9 +79,15 @@ class Stock(TrainerCallback):
             callbacks=[self],
         )
 
-    def write(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
+    def release(self) -> None:
+        """Stock TRL keeps no cache between calls."""
+
+    def sync(self) -> None:
+        """It samples with the weights that it trains."""
+
+    def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
         if constrained := requests[0].schema is not None:
-            processors = LogitsProcessorList([Constrained(self.policy.own.grammars, requests)])
+            processors = LogitsProcessorList([Constrained(self.policy.model.grammars, requests)])
             self.model.generate = functools.partial(self.generate, logits_processor=processors)
         replies, *_ = self.trainer._generate_single_turn([request.context for request in requests], None, {}, 1)
         written = []
@@ -91,18 +99,21 @@ class Stock(TrainerCallback):
 
     def rollout(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
         step, self.began = trainer.state.global_step + 1, time.perf_counter()
-        self.played = play_groups(self.environment, self.policy, self.spec, step, self.horizon, lambda ended: None)
+        self.played = play_step(
+            self.environment, self.policy, self.spec, step, self.horizon, lambda ended: None
+        ).episodes
         self.episodes += self.played
-        rows = [Row.of(episode, self.policy.template.end_of_turn) for episode in self.played]
-        return {
-            "prompt_ids": [row.ids[: row.prompt_length] for row in rows],
-            "completion_ids": [row.ids[row.prompt_length :] for row in rows],
-            "logprobs": [row.per_token([0.0] * len(row.choices)) for row in rows],
-            "env_mask": [row.per_token([1] * len(row.choices)) for row in rows],
-        }
+        batch: dict[str, Any] = {"prompt_ids": [], "completion_ids": [], "env_mask": [], "logprobs": None}
+        for episode, row in zip(self.played, credit(self.played), strict=True):
+            start = len(episode.turns[0].sample.context)
+            chosen = {choice.position for choice in row.choices}
+            batch["prompt_ids"].append(row.ids[:start])
+            batch["completion_ids"].append(row.ids[start:])
+            batch["env_mask"].append([int(position in chosen) for position in range(start, len(row.ids))])
+        return batch
 
     def reward(self, **columns: Any) -> list[float | None]:
-        return training_rewards(self.played, self.spec)
+        return [episode.training_reward for episode in self.played]
 
     def on_step_end(self, *arguments: Any, **kwargs: Any) -> None:
         self.seconds.append(time.perf_counter() - self.began)

@@ -3,6 +3,9 @@
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
+from training.sampling.local_model import LocalModel
+from training.sampling.local_policy import LocalPolicy
+
 SIZES = {
     "vocab_size": 49152,
     "hidden_size": 32,
@@ -22,6 +25,11 @@ SIZES = {
 def random_model(kind="llama", **changes):
     torch.manual_seed(0)
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **SIZES | changes)).eval()
+
+
+def local_policy(model, tokenizer, environment, temperature):
+    spec = environment.spec
+    return LocalPolicy(LocalModel(model, tokenizer, spec.actions), environment, spec, temperature)
 
 
 # Tool calls as Qwen and Hermes write them.

@@ -3,6 +3,7 @@
 from envs.core.records import Decision
 from envs.play.episode import Start, play
 from tests.servers.quiz import best_action
+from training.learning.credit import add_shaping
 
 
 class Rule:
@@ -30,3 +31,8 @@ class Apologising(Rule):
     def act(self, episodes):
         sorry = Decision(completion="I am sorry.", error="The reply holds no JSON object.", fault="unparsed")
         return [Decision.of(action) if (action := self.choose(each.observation)) else sorry for each in episodes]
+
+
+def training_rewards(episodes, spec):
+    add_shaping(episodes, spec.reward)
+    return [episode.training_reward for episode in episodes]

@@ -1,4 +1,4 @@
-"""envlab's trainer and TRL's own on the same rows, with no environment behind them."""
+"""envlab's learner and TRL's own trainer on the same rows, with no environment behind them."""
 
 import copy
 import gc
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import torch
 from datasets import Dataset
-from training.learning.scoring import Row
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
@@ -15,12 +14,17 @@ from envs.play.episode import Start
 from envs.schema.normalise import normalise
 from tests.models import random_model
 from training import make_spec
-from training.learning.config import grpo_config
-from training.learning.grpo import Batch, TreeGRPOTrainer
+from training.learning.advantages import group_advantages
+from training.learning.config import advantage_scale
+from training.learning.grpo import GrpoLearner
+from training.learning.learner import Row
+from training.learning.processes import Processes
 from training.models.fast.matmul import quicken_adapters
 from training.models.loading import with_new_adapter
 from training.sampling.draws import Draws
-from training.sampling.sampler import Request, TreeSampler
+from training.sampling.local_model import LocalModel
+from training.sampling.sampler import Request
+from training.sampling.tree_sampler import TreeSampler
 from training.spec.run_spec import ModelSpec
 
 gc.freeze()  # Every training run collects garbage, and need not search the libraries for it.
@@ -86,8 +90,29 @@ class Gradients(TrainerCallback):
         self.steps.append(flat(weight.grad for weight in model.parameters() if weight.requires_grad))
 
 
+class WatchedLearner(GrpoLearner):
+    """Keeps each step's gradient as one vector, and the micro-batches that had a backward pass."""
+
+    def __init__(self, model, spec, folder):
+        super().__init__(model.network, model.tokenizer, spec, folder, Processes())
+        self.gradients = []
+        self.batches = []
+        optimiser_step = self.trl.optimiser_step
+
+        def watched_step():
+            weights = self.network.model.parameters()
+            self.gradients.append(flat(weight.grad for weight in weights if weight.requires_grad))
+            optimiser_step()
+
+        self.trl.optimiser_step = watched_step
+
+    def _loss(self, batch, *arguments):
+        self.batches.append(batch)
+        return super()._loss(batch, *arguments)
+
+
 class TreeRun:
-    """Trains `TreeGRPOTrainer` on rows that its own sampler writes, and pays `rewards` at every step.
+    """Trains a learner on rows that its own sampler writes, and pays `rewards` at every step.
 
     `rollouts` holds each step's rows in the form of TRL's `rollout_func`, with masks that do not come from `Row`.
     """
@@ -115,24 +140,19 @@ class TreeRun:
         self.spec = make_spec(defaults, settings or {})
         model = adapted_model() if schema else adapted_model(vocab_size=SMALL_VOCABULARY)
         self.initial_model = copy.deepcopy(model)
-        self.writer = TreeSampler(quicken_adapters(model), tokenizer, self.spec.actions)
+        self.model = LocalModel(quicken_adapters(model), tokenizer, self.spec.actions)
+        self.learner = WatchedLearner(self.model, self.spec, folder)
         self.rollouts = []
-        self.gradients = Gradients()
-        self.trainer = TreeGRPOTrainer(
-            self.writer.network,
-            self._collect,
-            grpo_config(self.spec, self.folder),
-            self.spec.train.exploration,
-            self.spec.train.batch_tokens,
-            processing_class=tokenizer,
-            callbacks=[self.gradients],
-        )
 
     def train(self):
-        self.loss = self.trainer.train().training_loss
+        self.sampler = TreeSampler(self.model, self.learner.activations)
+        for step in range(1, self.spec.train.steps + 1):
+            self.rows = self._rows(step)
+            self.metrics = self.learner.update(self.rows)
+            self.sampler.sync()
         return self
 
-    def _collect(self, step):
+    def _rows(self, step):
         starts = [
             Start(Task(), seed=100 * step + group, group=group, member=member, group_size=GROUP_SIZE)
             for group in range(len(self.rewards) // GROUP_SIZE)
@@ -152,17 +172,17 @@ class TreeRun:
                 Request(prompts[row] + completions[row], self.schema, (END,), Draws(starts[row], turn))
                 for row in playing
             ]
-            for row, reply in zip(playing, self.writer.write(requests, self.spec.train.temperature), strict=True):
+            for row, reply in zip(playing, self.sampler.sample(requests, self.spec.train.temperature), strict=True):
                 completions[row] += reply.ids
                 masks[row] += [1] * len(reply.ids)
                 choices[row] += reply.choices
-        self.writer.cache.clear()
         self.rollouts.append({"prompt_ids": prompts, "completion_ids": completions, "env_mask": masks})
-        rows = [
-            Row(prompt + completion, len(prompt), own)
-            for prompt, completion, own in zip(prompts, completions, choices, strict=True)
+        groups = [start.group for start in starts]
+        advantages = group_advantages(self.rewards, groups, advantage_scale(self.spec))
+        return [
+            Row(prompts[row] + ids, choices[row], advantages[row], groups[row], is_truncated=ids[-1] != END)
+            for row, ids in enumerate(completions)
         ]
-        return Batch(rows, self.rewards)
 
 
 def stock_gradients(model, tokenizer, folder, rollouts, rewards, group_size, **options):

@@ -230,7 +230,7 @@ class _Normaliser:
             return None
 
     def object(self, schema: Schema, path: str, open_refs: tuple[str, ...]) -> Schema:
-        required = list(dict.fromkeys(schema.get("required", [])))
+        required = list(dict.fromkeys(name for name in schema.get("required", []) if isinstance(name, str)))
         declared = schema.get("properties", {})
         extra = schema.get("additionalProperties", "properties" not in schema)
         fields = {}

@@ -11,12 +11,12 @@ from envs.core.records import Episode, Turn
 from envs.core.scoring import Floors, Rank, rank, set_scores
 from envs.core.spec import RewardSpec
 from envs.play.baselines import Script, best_of
-from tests.policies import Apologising, Rule, play_held_out
+from tests.policies import Apologising, Rule, play_held_out, training_rewards
 from tests.servers import standard
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import KINDS, best_action, wrong_action
 from training import make_spec
-from training.pipeline.rollouts import play_groups, training_rewards
+from training.pipeline.rollouts import play_groups
 
 turns = st.one_of(
     st.builds(Turn, observation=st.just({}), reward=st.none() | st.floats(-1e9, 1e9)),

@@ -135,5 +135,5 @@ def test_instructions_that_stand_beside_the_observation_are_pointed_to(serve):
     def shape(seen, reward=None, done=None):
         return {"observation": seen, "reward": reward, "done": bool(done), "info": {"task": rules}}
 
-    row, _ = prompt_row(serve, http(shape=shape))
+    row, _ = prompt_row(serve, http(shape=shape, documents=SCHEMA | {"/metadata": {"description": "Foo environment"}}))
     assert row.status == "warn" and f'`info.task` is not shown, and reads: "{rules}"' in row.detail

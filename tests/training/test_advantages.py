@@ -1,14 +1,13 @@
 """Advantages depend on how rewards compare, and not on their offset or their unit."""
 
-from types import SimpleNamespace
-
 import pytest
 import torch
 
-from tests.trainers import GROUP_SIZE, TreeRun
-from training.learning import grpo
-from training.learning.grpo import Batch, TreeGRPOTrainer
+from training import make_spec
+from training.learning.advantages import group_advantages
+from training.learning.config import advantage_scale
 
+GROUP_SIZE = 3
 # The groups: ordinary, with an unscored row, of a smaller spread, tied, with one score, and with none.
 REWARDS = [0, 1, 1, 1, None, 0, 0.25, 0.5, 0.5, 1, 1, 1, None, 1, None, None, None, None]
 
@@ -26,52 +25,37 @@ def expected_advantages(rewards, scale_rewards):
     return advantages.nan_to_num().flatten()
 
 
-@pytest.fixture
-def advantages(tokenizer, tmp_path):
-    def of(rewards, scale_rewards):
-        run = TreeRun(tokenizer, tmp_path, rewards, options={"scale_rewards": scale_rewards}).train()
-        return torch.tensor(run.trainer.batch.advantages, dtype=torch.float64)
-
-    return of
+def advantages(rewards, scale_rewards):
+    spec = make_spec({"env.source": "unused", "train.options.scale_rewards": scale_rewards})
+    groups = [row // GROUP_SIZE for row in range(len(rewards))]
+    return torch.tensor(group_advantages(rewards, groups, advantage_scale(spec)), dtype=torch.float64)
 
 
 @pytest.mark.parametrize("scale_rewards", ["group", "batch", "none"])
 @pytest.mark.parametrize(("shift", "scale"), [(0, 1e-6), (1e9, 1), (-3e14, 1e12)])
-def test_a_shift_or_a_scale_leaves_the_advantages(advantages, scale_rewards, shift, scale):
+def test_a_shift_or_a_scale_leaves_the_advantages(scale_rewards, shift, scale):
     moved = [None if reward is None else shift + scale * reward for reward in REWARDS]
     unit = scale if scale_rewards == "none" else 1
     found = advantages(moved, scale_rewards) / unit
     torch.testing.assert_close(found, expected_advantages(REWARDS, scale_rewards), rtol=3e-4, atol=1e-6)
 
 
-def test_each_group_may_have_its_own_offset_and_unit(advantages):
+def test_each_group_may_have_its_own_offset_and_unit():
     found = advantages([0, 1, 1, 0, 1e-6, 1e-6, 1e9, 1e9 + 1, 1e9 + 1], "group").view(3, GROUP_SIZE)
-    assert found[0].tolist() == found[1].tolist() == found[2].tolist()
+    torch.testing.assert_close(found[1:], found[0].expand(2, -1), rtol=1e-12, atol=0)
     assert found[0, 0] < -1
 
 
 @pytest.mark.parametrize("scale_rewards", ["group", "batch", "none"])
-def test_a_tie_up_to_rounding_has_no_advantage(advantages, scale_rewards):
+def test_a_tie_up_to_rounding_has_no_advantage(scale_rewards):
     found = advantages([0.1 + 0.2, 0.3, 0.3, 0.9, 0.9, 0.9, 0, 1, 1], scale_rewards)
     assert found[:6].tolist() == [0] * 6
     assert found[6] < -0.5
 
 
-def test_false_means_no_scaling_as_it_does_in_trl(advantages):
+def test_false_means_no_scaling_as_it_does_in_trl():
     assert advantages([0, 6, 6], False).tolist() == [-4, 2, 2]
 
 
-def test_processes_share_one_scale_for_the_batch(monkeypatch):
-    shares = [[10, 11, None], [12, 14, 14]]
-    monkeypatch.setattr(grpo, "gather_object", lambda own: shares[0] + shares[1])
-
-    def handed_to_trl(rank):
-        trainer = SimpleNamespace(
-            batch=Batch([], shares[rank]),
-            accelerator=SimpleNamespace(process_index=rank),
-            num_generations=GROUP_SIZE,
-            scale_rewards="batch",
-        )
-        return TreeGRPOTrainer._reward(trainer)
-
-    assert [handed_to_trl(0), handed_to_trl(1)] == [[0, 0.25, None], [0.5, 1, 1]]
+def test_groups_may_differ_in_size_and_need_not_be_adjacent():
+    assert group_advantages([1, 5, 3, 6, 7], [0, 1, 0, 1, 1], "none") == [-1, -1, 1, 0, 1]

@@ -2,12 +2,11 @@ import pytest
 import torch
 
 from envs.play.episode import Start, play
-from tests.models import random_model
+from tests.models import local_policy, random_model
 from tests.servers.chat import chat
 from training import EnvlabError, make_spec
 from training.models.loading import with_new_adapter
 from training.sampling.advisors import council
-from training.sampling.local_policy import LocalPolicy
 
 
 def test_an_endpoint_votes_in_each_role_once_and_the_policy_reads_the_votes(connected, serve, tokenizer):
@@ -16,7 +15,7 @@ def test_an_endpoint_votes_in_each_role_once_and_the_policy_reads_the_votes(conn
     environment = connected("trading", {"advisors.model": serve(app).url})
     starts = [Start(task, max_turns=2) for task in environment.tasks.held_out(1)] * 3
     for _ in range(2):
-        policy = LocalPolicy(random_model(), tokenizer, environment, environment.spec, 0)
+        policy = local_policy(random_model(), tokenizer, environment, 0)
         prompt = play(environment, policy, starts)[0].turns[1].prompt
         assert "trend sell, reversion hold, volatility hold, volume hold, news buy, fundamentals abstains" in prompt
         assert len(app.state.asked) == 7 * 2

@@ -4,7 +4,7 @@ import pytest
 
 from envs.core.spec import ActionSpec
 from envs.schema.space import ActionSpace
-from envs.sources.mcp import tools_schema
+from envs.sources.tools import tools_schema
 from training.prompts.formats import make_format
 
 ORDER = {"type": "string", "description": "As in A-1004"}

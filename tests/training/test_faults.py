@@ -66,7 +66,7 @@ PLACES = [
     ("teacher", "training.pipeline.worker", "successes", "True"),
     ("sft", "training.store.run_store", "RunStore.keep_adapter", "True"),
     ("train", "training.store.run_store", "RunStore.seal_checkpoint", "a[1] == 2"),
-    ("train", "training.pipeline.loop", "Session._batch", "a[1] == 4"),
+    ("train", "training.pipeline.loop", "StepLog.begin", "a[1] == 4"),
     ("train", "torch", "save", "'checkpoint-4' in str(a[1])"),
     ("train", "training.store.run_store", "RunStore.keep_adapter", "True"),
     ("after", "training.pipeline.worker", "Worker._log", "True"),
@@ -138,14 +138,14 @@ def test_a_disk_that_really_fills_is_named_and_the_run_resumes(quick, serve, tin
 
 
 def test_runs_come_back_from_storage_after_the_disk_is_lost(quick, home, tmp_path, monkeypatch):
-    from training.pipeline.loop import Session
+    from training.pipeline.loop import StepLog
 
     home.mkdir()
     (home / "issues.csv").write_text("title,label\n" + "".join(f"Issue {n},{n % 2}\n" for n in range(16)))
     settings = {"env.data": str(home / "issues.csv"), "train.steps": 4, "train.checkpoint_every": 1}
     unbroken = weights(quick("triage", settings).id)
     monkeypatch.setenv("ENVLAB_STORAGE", str(tmp_path / "bucket"))
-    play = Session._batch
+    play = StepLog.begin
 
     def interrupted(self, step):
         if step == 3:
@@ -154,7 +154,7 @@ def test_runs_come_back_from_storage_after_the_disk_is_lost(quick, home, tmp_pat
         return play(self, step)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Session, "_batch", interrupted)
+        patch.setattr(StepLog, "begin", interrupted)
         run = quick("triage", settings, "stopped")
     shutil.rmtree(home)
     monkeypatch.setenv("ENVLAB_STORAGE", str(shelf := tmp_path / "at the restart"))

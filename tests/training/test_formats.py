@@ -14,7 +14,7 @@ from envs.bundled.office.environment import OfficeAction
 from envs.core.errors import EnvlabError
 from envs.core.spec import ActionSpec
 from envs.schema.space import ActionSpace
-from tests.models import TOOL_TEMPLATE, random_model
+from tests.models import TOOL_TEMPLATE, local_policy, random_model
 from tests.policies import play_held_out
 from tests.schemas import Everything, Nested
 from tests.servers import standard
@@ -22,7 +22,6 @@ from tests.servers.handwritten import socket
 from tests.servers.quiz import best_action
 from training.prompts.formats import make_format
 from training.sampling.endpoint import EndpointPolicy
-from training.sampling.local_policy import LocalPolicy
 
 PATTERNS = {
     "```python\n{code}\n```": {"action_type": "run_python"},
@@ -140,7 +139,7 @@ def test_tool_calls_go_through_the_models_own_template(connected, calling, sourc
         "actions.string_tokens": 4,
     }
     environment = connected(standard.tools() if source == "mcp" else source, changes)
-    policy = LocalPolicy(random_model(), calling, environment, environment.spec, 1.0)
+    policy = local_policy(random_model(), calling, environment, 1.0)
     [episode] = play_held_out(environment, policy, 1)
     assert not any(turn.fault for turn in episode.turns)
     talk = policy.dialogue.prompter.conversation(episode.turns[:1], episode.final_observation)
@@ -161,14 +160,14 @@ def test_tool_calls_go_through_the_models_own_template(connected, calling, sourc
 def test_a_template_without_tool_calling_is_named(connected, tokenizer):
     environment = connected("triage", {"actions.format": "tools"})
     with pytest.raises(EnvlabError, match="has no tool calling"):
-        LocalPolicy(random_model(), tokenizer, environment, environment.spec, 0)
+        local_policy(random_model(), tokenizer, environment, 0)
 
 
 def test_without_a_grammar_every_end_token_ends_a_reply_and_the_model_is_told_why_it_failed(connected, tokenizer):
     environment, model = connected(socket(), {"actions.grammar": False}), random_model()
     model.generation_config.eos_token_id = [2, 7]
     model.lm_head.bias = torch.nn.Parameter(torch.zeros(49152).index_fill(0, torch.tensor(7), 50))
-    [episode] = play_held_out(environment, LocalPolicy(model, tokenizer, environment, environment.spec, 0), 1)
+    [episode] = play_held_out(environment, local_policy(model, tokenizer, environment, 0), 1)
     assert [(turn.sample.reply, turn.fault) for turn in episode.turns] == [([7], "empty")] * 3
     assert "Invalid action: The reply is empty." in episode.turns[1].prompt
 
@@ -208,5 +207,5 @@ def test_a_turn_records_that_its_budget_ended_it(connected, tokenizer, grammar):
     schema = {"properties": {"kind": {"type": "string"}}}
     settings = {"env.action_schema": schema, "actions.max_tokens": 8, "actions.grammar": grammar, "env.max_turns": 1}
     environment = connected(socket(), settings)
-    [episode] = play_held_out(environment, LocalPolicy(random_model(), tokenizer, environment, environment.spec, 0), 1)
+    [episode] = play_held_out(environment, local_policy(random_model(), tokenizer, environment, 0), 1)
     assert episode.turns[0].closed_by_budget

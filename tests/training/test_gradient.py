@@ -1,10 +1,13 @@
 """The update against two references: TRL's unmodified trainer, and formulas on plain padded logits."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from tests.trainers import END, GROUP_SIZE, TreeRun, flat, plain_log_probabilities, relative_error, stock_gradients
 from training.models.fast.activation_cache import ActivationCache
+from training.sampling.tree_sampler import TreeSampler
 
 # The second group is tied. The others span 0 to 1, so rescaling leaves them alone and TRL's epsilon acts alike.
 REWARDS = [0, 1, 1, 1, 1, 1, 0.25, 0, 1, 1, 0, 0]
@@ -23,13 +26,13 @@ CLOSED_AND_FREE = {
 
 @pytest.fixture
 def passes(monkeypatch):
-    """For each pass of the update while there is a tape, whether it was replayed from it."""
+    """For each pass of the update while there is an activation cache, whether it read from it."""
     replayed = []
     replaying = ActivationCache.replaying
 
-    def spy(tape, tree, device):
-        replayed.append(tape.places(tree) is not None)
-        return replaying(tape, tree, device)
+    def spy(cache, tree, device):
+        replayed.append(cache.places(tree) is not None)
+        return replaying(cache, tree, device)
 
     monkeypatch.setattr(ActivationCache, "replaying", spy)
     return replayed
@@ -46,23 +49,23 @@ def assert_equals_stock(run):
         temperature=run.spec.train.temperature,
         **run.options,
     )
-    errors = [relative_error(*pair) for pair in zip(run.gradients.steps, expected, strict=True)]
+    errors = [relative_error(*pair) for pair in zip(run.learner.gradients, expected, strict=True)]
     assert len(errors) == run.spec.train.steps
     assert all(error < TOLERANCE for error in errors), errors
 
 
 @pytest.mark.parametrize("turns", [1, 3])
 @pytest.mark.parametrize("is_split", [False, True])
-@pytest.mark.parametrize("has_tape", [False, True])
-def test_two_steps_have_the_gradients_of_stock_trl(tokenizer, tmp_path, passes, turns, is_split, has_tape):
+@pytest.mark.parametrize("is_cached", [False, True])
+def test_two_steps_have_the_gradients_of_stock_trl(tokenizer, tmp_path, passes, turns, is_split, is_cached):
     batch_tokens = (8 + 8 * turns) if is_split else 9999
     run = TreeRun(tokenizer, tmp_path, REWARDS, {"train.steps": 2, "train.batch_tokens": batch_tokens}, turns=turns)
-    if not has_tape:
-        run.trainer.tape = None
+    if not is_cached:
+        run.learner.activations = None
     passes.clear()
     run.train()
-    assert any(passes) == has_tape
-    backward_passes = run.trainer._step
+    assert any(passes) == is_cached
+    backward_passes = len(run.learner.batches)
     assert (backward_passes > 2) == is_split
     assert any(0 in mask for mask in run.rollouts[0]["env_mask"]) == (turns > 1)
     assert_equals_stock(run)
@@ -92,11 +95,11 @@ def test_an_option_has_the_gradient_that_it_has_in_stock_trl(tokenizer, tmp_path
 def test_a_masked_truncated_row_is_not_explored_and_has_no_entropy(tokenizer, tmp_path):
     settings = {"train.exploration": 0.3}
     options = {"mask_truncated_completions": True}
-    # These rows have no end token, and so TRL takes each for truncated.
+    # These rows have no end token, and so each is truncated.
     run = TreeRun(tokenizer, tmp_path, [0, 1, 1], settings, options, schema=CLOSED_AND_FREE).train()
-    assert all(row.choices[0].allowed.ids for row in run.trainer.batch.rows)
-    assert run.gradients.steps[0].abs().max() == 0
-    assert run.trainer.batch.entropy == 0
+    assert all(row.choices[0].allowed.ids for row in run.rows)
+    assert run.learner.gradients[0].abs().max() == 0
+    assert run.metrics.entropy == 0
 
 
 def loss_by_formula(run, weight):
@@ -104,9 +107,8 @@ def loss_by_formula(run, weight):
 
     (weight * sum over closed choices of KL(uniform || policy) - sum over choices of advantage * ratio) / N
     """
-    batch = run.trainer.batch
-    scores = plain_log_probabilities(run.initial_model, batch.rows, run.spec.train.temperature)
-    choices = [choice for row in batch.rows for choice in row.choices]
+    scores = plain_log_probabilities(run.initial_model, run.rows, run.spec.train.temperature)
+    choices = [choice for row in run.rows for choice in row.choices]
     assert {len(choice.allowed.ids) for choice in choices} >= {0, 2, 3}
     divergence = 0
     for choice, log_probabilities in zip(choices, scores.table, strict=True):
@@ -114,8 +116,8 @@ def loss_by_formula(run, weight):
             policy = log_probabilities[list(choice.allowed.ids)]
             uniform = torch.full_like(policy, 1 / len(policy))
             divergence += (uniform * (uniform.log() - policy)).sum()
-    counts = torch.tensor([len(row.choices) for row in batch.rows])
-    advantages = torch.tensor(batch.advantages).repeat_interleave(counts)
+    counts = torch.tensor([len(row.choices) for row in run.rows])
+    advantages = torch.tensor([row.advantage for row in run.rows]).repeat_interleave(counts)
     ratios = (scores.chosen - scores.chosen.detach()).exp()
     return (weight * divergence - (advantages * ratios).sum()) / len(choices)
 
@@ -127,7 +129,7 @@ def loss_by_formula(run, weight):
         ([1] * 6, SPLIT | {"model.gradient_checkpointing": True, "train.temperature": 0.7}),
         ([0, 1, 1, 1, 1, 1], SPLIT),
     ],
-    ids=["alone", "alone, split and without the tape", "with advantages"],
+    ids=["alone", "alone, split and uncached", "with advantages"],
 )
 def test_exploration_has_the_value_and_the_gradient_of_its_formula(tokenizer, tmp_path, rewards, settings):
     settings = settings | {"train.exploration": 0.3}
@@ -135,5 +137,16 @@ def test_exploration_has_the_value_and_the_gradient_of_its_formula(tokenizer, tm
     loss = loss_by_formula(run, 0.3)
     weights = [weight for weight in run.initial_model.parameters() if weight.requires_grad]
     expected = flat(torch.autograd.grad(loss, weights))
-    assert run.loss == pytest.approx(loss.item(), rel=1e-4)
-    assert relative_error(run.gradients.steps[0], expected) < TOLERANCE
+    assert run.metrics.loss == pytest.approx(loss.item(), rel=1e-4)
+    assert relative_error(run.learner.gradients[0], expected) < TOLERANCE
+
+
+def test_a_step_may_have_any_number_of_rows_each_with_its_own_advantage(tokenizer, tmp_path):
+    run = TreeRun(tokenizer, tmp_path, [0] * 9, SPLIT, turns=2, schema=CLOSED_AND_FREE)
+    run.sampler = TreeSampler(run.model, run.learner.activations)
+    advantages = [2.0, -0.5, 0.0, 0.25, 1.5, -3.0, 0.75]
+    run.rows = [replace(row, advantage=each) for row, each in zip(run._rows(1), advantages, strict=False)]
+    run.learner.update(run.rows)
+    weights = [weight for weight in run.initial_model.parameters() if weight.requires_grad]
+    expected = flat(torch.autograd.grad(loss_by_formula(run, 0), weights))
+    assert relative_error(run.learner.gradients[0], expected) < TOLERANCE

@@ -10,7 +10,7 @@ import training
 from tests.policies import Rule
 from tests.servers.handwritten import ABOUT, SCHEMA, socket
 from tests.servers.quiz import wrong_action
-from training.pipeline.loop import Session
+from training.pipeline.loop import StepLog
 from training.store import inputs
 from training.store.home import open_run
 from training.store.monitor import Stopped
@@ -24,7 +24,7 @@ def stopped(quick, monkeypatch):
     """A run that is stopped after its first step, or in which `meanwhile` happens there."""
 
     def run(source, settings=None, meanwhile=None, status="stopped"):
-        play = Session._batch
+        play = StepLog.begin
 
         def interrupted(self, step):
             if step == 2 and meanwhile is None:
@@ -34,7 +34,7 @@ def stopped(quick, monkeypatch):
             return play(self, step)
 
         with monkeypatch.context() as patch:
-            patch.setattr(Session, "_batch", interrupted)
+            patch.setattr(StepLog, "begin", interrupted)
             return quick(source, settings, status)
 
     return run

@@ -6,21 +6,23 @@ import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from training.learning.scoring import Row, micro_batches, score_rows
 
 from envs.core.records import Task
 from envs.play.episode import Start
 from tests.models import random_model
+from training.learning.learner import Row
+from training.learning.log_probs import Scorer
+from training.learning.micro_batches import micro_batches
 from training.models.fast import attention
 from training.models.network import Network
 from training.models.prefix_tree import PrefixTree
 from training.prompts.grammar import Allowed
 from training.sampling import prefix_cache as cache_module
 from training.sampling.draws import Draws
-from training.sampling.local_policy import Choice
 from training.sampling.prefix_cache import PrefixCache
+from training.sampling.sampler import Choice
 
-VOCABULARY, PROMPT, WIDTH, TEMPERATURE = 512, 6, 14, 0.7
+VOCABULARY, PROMPT, TEMPERATURE = 512, 6, 0.7
 EVEN = Allowed(bits=np.packbits(np.arange(VOCABULARY) % 2 == 0, bitorder="little").tobytes())
 MODELS = {
     "llama": {},
@@ -52,11 +54,7 @@ def branching_rows():
         for _ in range(4):
             ids = [10, 12, 14, 16, 20 + 2 * group, 18, *(rng.choice([30, 32]) for _ in range(rng.randint(8, WIDTH)))]
             rows.append(
-                Row(
-                    ids,
-                    PROMPT,
-                    [Choice(p, EVEN if p % 4 else Allowed((30, 32, 34)), 0) for p in range(PROMPT, len(ids), 2)],
-                )
+                Row(ids, [Choice(p, EVEN if p % 4 else Allowed((30, 32, 34)), 0) for p in range(PROMPT, len(ids), 2)])
             )
     return rows
 
@@ -67,23 +65,23 @@ def plain_scores(model, rows):
     ids = torch.tensor([[0] * (longest - len(row.ids)) + row.ids for row in rows])
     mask = (ids != 0).long()
     logits = model(input_ids=ids, attention_mask=mask, position_ids=(mask.cumsum(1) - 1).clamp(min=0)).logits
-    table = torch.zeros(2, len(rows), WIDTH)
+    table = torch.zeros(2, len(rows), max(len(row.choices) for row in rows))
     for number, row in enumerate(rows):
-        for choice in row.choices:
+        for column, choice in enumerate(row.choices):
             allowed = list(choice.allowed.ids or range(0, VOCABULARY, 2))
             own = logits[number, longest - len(row.ids) + choice.position - 1, allowed] / TEMPERATURE
-            table[0, number, choice.position - PROMPT] = own.log_softmax(-1)[allowed.index(row.ids[choice.position])]
-            table[1, number, choice.position - PROMPT] = torch.distributions.Categorical(logits=own).entropy()
+            table[0, number, column] = own.log_softmax(-1)[allowed.index(row.ids[choice.position])]
+            table[1, number, column] = torch.distributions.Categorical(logits=own).entropy()
     return table
 
 
-def our_scores(net, rows):
-    scores = score_rows(net, rows, WIDTH, TEMPERATURE, pay_entropy=True)
-    return torch.stack([scores.log_probabilities, scores.entropies])
+def our_scores(net, rows, activations=None):
+    scores = Scorer(net, TEMPERATURE, differentiate_entropy=True)(rows, activations)
+    return torch.stack([scores.log_probs, scores.entropies])
 
 
 def assert_equal_to_plain(net, rows, ours):
-    weights, plain = torch.randn(2, len(rows), WIDTH), plain_scores(net.model, rows)
+    weights, plain = torch.randn_like(ours), plain_scores(net.model, rows)
     torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
     gradients = [gradient_of(net, (table * weights).sum()) for table in (ours, plain)]
     assert all(gradient.abs().max() > 0 for gradient in gradients[1])
@@ -138,16 +136,16 @@ def test_an_update_from_the_tape_equals_the_plain_computation(monkeypatch, kind,
     )
     net, rows = Network(model.eval()), branching_rows()
     last, counts, forward = net.causal.model.layers[-1].self_attn.o_proj, [], torch.nn.Linear.forward
-    with net.taped(net.new_tape(batch_tokens)):
-        with torch.no_grad():
-            cache = PrefixCache(net)
-            for end in (PROMPT, PROMPT + 3, None):
-                cache.last_hidden([row.needed[:end] for row in reversed(rows[:sampled])])
-        with monkeypatch.context() as patch:
-            patch.setattr(torch.nn.Linear, "forward", lambda m, x: counts.append((m, x.shape[-2])) or forward(m, x))
-            gradient_of(net, our_scores(net, rows).sum())
-        ours = our_scores(net, rows)
-    nodes = len({tuple(row.needed[:end]) for row in rows for end in range(1, len(row.needed) + 1)})
+    activations = net.new_activation_cache(batch_tokens)
+    with torch.no_grad():
+        cache = PrefixCache(net, activations)
+        for end in (PROMPT, PROMPT + 3, None):
+            cache.last_hidden([row.inputs[:end] for row in reversed(rows[:sampled])])
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.nn.Linear, "forward", lambda m, x: counts.append((m, x.shape[-2])) or forward(m, x))
+        gradient_of(net, our_scores(net, rows, activations).sum())
+    ours = our_scores(net, rows, activations)
+    nodes = len({tuple(row.inputs[:end]) for row in rows for end in range(1, len(row.inputs) + 1)})
     assert sum(n for m, n in counts if m is last) == {"none": 0, "some": nodes - 30, "all": nodes}[multiplied]
     assert_equal_to_plain(net, rows, ours)
 
@@ -157,7 +155,7 @@ def test_there_is_no_tape_for_layers_that_pass_on_more_than_their_output():
     first, second = net.causal.model.layers
     first.mlp.register_forward_hook(lambda module, inputs, output: side.update(state=output))
     second.mlp.register_forward_hook(lambda module, inputs, output: output + side["state"].cos().flip(-1))
-    assert net.new_tape(100) is None and network().new_tape(100)
+    assert net.new_activation_cache(100) is None and network().new_activation_cache(100)
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral"])
@@ -184,16 +182,17 @@ def test_each_distinct_prefix_is_computed_once():
         cache.last_hidden(sequences)
     assert computed == [4, 1]
     rows = branching_rows()
-    score_rows(net, rows, WIDTH, 1.0)
-    assert computed[2:] == [len({tuple(row.needed[:end]) for row in rows for end in range(1, len(row.needed) + 1)})]
+    Scorer(net, 1.0)(rows)
+    assert computed[2:] == [len({tuple(row.inputs[:end]) for row in rows for end in range(1, len(row.inputs) + 1)})]
 
 
 def test_micro_batches_keep_groups_whole_unless_one_alone_is_too_large():
-    net, rows, groups = network(), branching_rows(), [range(4), range(4, 8)]
-    assert micro_batches(net, rows, groups, 1000) == [list(range(8))]
-    assert micro_batches(net, rows, groups, 50) == [[0, 1, 2, 3], [4, 5, 6, 7]]
-    split = micro_batches(net, rows, groups, 20)
-    assert len(split) > 2 and sorted(row for batch in split for row in batch) == list(range(8))
+    net, rows = network(), branching_rows()
+    groups = [rows[:4], rows[4:]]
+    assert micro_batches(net, groups, 1000) == [rows]
+    assert micro_batches(net, groups, 50) == groups
+    split = micro_batches(net, groups, 20)
+    assert len(split) > 2 and sorted(id(row) for batch in split for row in batch) == sorted(map(id, rows))
 
 
 @pytest.mark.parametrize("last", [2, 1000])

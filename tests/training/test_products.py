@@ -76,10 +76,10 @@ def test_logits_and_gradients_equal_those_of_plain_fp32(stored, monkeypatch, eac
 def test_a_narrow_update_from_the_tape_equals_plain_fp32(stored, each_kernel):
     spec, folder = stored()
     net, plain = Network(load_trainable(spec, 0, folder, narrow=True)), as_peft_loads_it(spec, folder)
-    with net.taped(tape := net.new_tape(30)):
-        with torch.no_grad():
-            PrefixCache(net).last_hidden(IDS.tolist())
-        ours = net.logits(net.hidden(IDS.tolist(), [range(12)] * 2)).view(2, 12, -1)
+    tape = net.new_activation_cache(30)
+    with torch.no_grad():
+        PrefixCache(net, tape).last_hidden(IDS.tolist())
+    ours = net.logits(net.hidden(IDS.tolist(), [range(12)] * 2, tape)).view(2, 12, -1)
     assert tape.unread and len(tape.tree) == 24
     expected = with_gradient(plain, plain(IDS).logits)
     torch.testing.assert_close(with_gradient(net.model, ours), expected, atol=2e-3, rtol=1e-4)

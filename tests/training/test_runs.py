@@ -15,7 +15,7 @@ from tests.servers import standard
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import ACTION_SCHEMA
 from training.pipeline import launch
-from training.pipeline.loop import Session
+from training.pipeline.loop import StepLog
 from training.store.home import open_run
 
 
@@ -38,14 +38,14 @@ def test_a_run_that_is_stopped_and_loses_its_environment_ends_with_the_unbroken_
         "env.patience": 1,
         "eval.every": 5,
     }
-    unbroken, play = quick(server.url, settings).id, Session._batch
+    unbroken, play = quick(server.url, settings).id, StepLog.begin
     mishaps = {3: lambda store: store.update(stop_requested=True), 10: lambda store: server.stop()}
 
     def interrupted(self, step):
         mishaps.pop(step, lambda store: None)(self.store)
         return play(self, step)
 
-    monkeypatch.setattr(Session, "_batch", interrupted)
+    monkeypatch.setattr(StepLog, "begin", interrupted)
     broken = quick(server.url, settings, "stopped").id
     assert open_run(broken).checkpoint_steps() == [2]
     away = training.resume(broken)

@@ -5,21 +5,23 @@ import dataclasses
 
 import pytest
 import torch
-from training.learning.scoring import Row
-from transformers import TrainerCallback
 
 from envs.core.records import Episode, Turn
 from envs.play.baselines import Oracle
-from tests.models import random_model
-from tests.policies import Rule, play_held_out
+from tests.models import local_policy, random_model
+from tests.policies import Rule, play_held_out, training_rewards
 from tests.servers.handwritten import socket
-from tests.trainers import flat, plain_log_probabilities, relative_error, stock_gradients
+from tests.trainers import WatchedLearner, plain_log_probabilities, relative_error, stock_gradients
 from training import make_spec
-from training.learning.config import grpo_config
-from training.learning.grpo import Batch, TreeGRPOTrainer
+from training.learning.advantages import group_advantages
+from training.learning.config import advantage_scale
+from training.learning.credit import credit
+from training.learning.grpo import GrpoLearner
 from training.models.loading import with_new_adapter
-from training.pipeline.rollouts import play_groups, training_rewards
+from training.pipeline.rollouts import play_groups, play_step
+from training.sampling.local_model import LocalModel
 from training.sampling.local_policy import LocalPolicy
+from training.sampling.tree_sampler import TreeSampler
 
 SMALL = {"train.steps": 1, "train.tasks_per_step": 2, "train.group_size": 4, "actions.string_tokens": 4}
 NO_GRAMMAR = {"actions.grammar": False, "actions.max_tokens": 8}
@@ -34,42 +36,28 @@ def no_watch(ended):
     pass
 
 
-class Step(TrainerCallback):
-    """One real TRL step, keeping what TRL was given and the gradients that came of it."""
+class Step:
+    """One real training step, keeping what the learner was given and the gradient that came of it."""
 
     def __init__(self, environment, tokenizer, tmp_path, edit=None):
-        """`edit` changes the batch between sampling and the update."""
+        """`edit` changes the rows between sampling and the update."""
         spec = environment.spec
-        model = with_new_adapter(random_model(), spec.model, 0)
-        for name, weight in model.named_parameters():
+        weights = with_new_adapter(random_model(), spec.model, 0)
+        for name, weight in weights.named_parameters():
             if "lora_B" in name:
                 torch.nn.init.normal_(weight, std=0.05)
-        self.initial_model = copy.deepcopy(model)
-        self.policy = LocalPolicy(model, tokenizer, environment, spec, spec.train.temperature)
-
-        def collect(step):
-            self.episodes = play_groups(environment, self.policy, spec, step, 2, no_watch)
-            rows = [Row.of(episode, self.policy.template.end_of_turn) for episode in self.episodes]
-            batch = Batch(rows, training_rewards(self.episodes, spec))
-            return edit(batch) if edit else batch
-
-        config, train = grpo_config(spec, str(tmp_path)), spec.train
-        config.max_grad_norm = 0  # Clipping would hide a gradient of the wrong size.
-        self.trainer = TreeGRPOTrainer(
-            self.policy.own.network,
-            collect,
-            config,
-            train.exploration,
-            train.batch_tokens,
-            processing_class=tokenizer,
-            callbacks=[self],
-        )
-        self.inputs, compute = [], self.trainer._compute_loss
-        self.trainer._compute_loss = lambda model, inputs: self.inputs.append(inputs) or compute(model, inputs)
-        self.trainer.train()
-
-    def on_pre_optimizer_step(self, args, state, control, model, **kwargs):
-        self.gradients = [weight.grad.clone() for weight in model.parameters() if weight.requires_grad]
+        self.initial_model = copy.deepcopy(weights)
+        model = LocalModel(weights, tokenizer, spec.actions)
+        self.learner = WatchedLearner(model, spec, tmp_path)
+        sampler = TreeSampler(model, self.learner.activations)
+        policy = LocalPolicy(model, environment, spec, spec.train.temperature, sampler)
+        self.episodes = play_step(environment, policy, spec, 1, 2, no_watch).episodes
+        self.rows = credit(self.episodes, advantage_scale(spec))
+        if edit:
+            self.rows = edit(self.rows)
+        self.metrics = self.learner.update(self.rows)
+        [self.gradient] = self.learner.gradients
+        self.batches = self.learner.batches
 
 
 @pytest.fixture
@@ -80,7 +68,7 @@ def step(connected, tokenizer, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("settings", "has_tape"),
+    ("settings", "is_cached"),
     [
         ({}, True),
         ({}, False),
@@ -91,29 +79,28 @@ def step(connected, tokenizer, tmp_path):
         ({"train.credit": "step", "prompt.history": 1}, False),
     ],
 )
-def test_sampler_and_trainer_agree_with_each_other_and_with_a_plain_forward_pass(step, settings, has_tape):
-    """With the tape, the trainer reads the sampler's own activations. Without it, it computes everything anew."""
-    settings = settings | {"env.action_schema": WITH_TEXT, "model.gradient_checkpointing": not has_tape}
+def test_sampler_and_trainer_agree_with_each_other_and_with_a_plain_forward_pass(step, settings, is_cached):
+    """With the activation cache, the learner reads the sampler's own activations. Without it, it computes everything anew."""
+    settings = settings | {"env.action_schema": WITH_TEXT, "model.gradient_checkpointing": not is_cached}
     done = step(socket(turns=3), settings)
-    batch = done.trainer.batch
-    sampled = torch.tensor([choice.log_prob for row in batch.rows for choice in row.choices])
+    sampled = torch.tensor([choice.log_prob for row in done.rows for choice in row.choices])
     with torch.no_grad():
-        plain = plain_log_probabilities(done.initial_model, batch.rows, settings.get("train.temperature", 1))
-    assert (done.trainer.tape is not None) == has_tape
+        plain = plain_log_probabilities(done.initial_model, done.rows, settings.get("train.temperature", 1))
+    assert (done.learner.activations is not None) == is_cached
     assert len(sampled) > 16 and sampled.min() < -5
-    assert batch.logprob_gap < 1e-4
+    assert done.metrics.logprob_gap < 1e-4
     torch.testing.assert_close(sampled, plain.chosen, atol=1e-4, rtol=0)
 
 
 def test_the_gap_shows_one_token_on_which_sampler_and_trainer_differ(step):
-    def misreport(batch):
-        choices = batch.rows[2].choices
+    def misreport(rows):
+        choices = rows[2].choices
         choices[0] = dataclasses.replace(choices[0], log_prob=choices[0].log_prob + 0.25)
-        return batch
+        return rows
 
     done = step(socket(), {"train.batch_tokens": 50}, misreport)
-    assert len(done.inputs) > 1
-    assert done.trainer.batch.logprob_gap == pytest.approx(0.25, abs=1e-4)
+    assert len(done.batches) > 1
+    assert done.metrics.logprob_gap == pytest.approx(0.25, abs=1e-4)
 
 
 def as_rollout(episodes):
@@ -133,24 +120,24 @@ def as_rollout(episodes):
 def test_episodes_from_a_server_have_the_gradient_of_stock_trl(step, tokenizer, tmp_path):
     rewards = [0, 1, 1, 1]  # A random model never writes a valid action, and so its own rewards all tie.
     settings = NO_GRAMMAR | {"train.exploration": 0, "train.group_size": 2}
-    done = step(socket(turns=3), settings, lambda batch: Batch(batch.rows, rewards))
+    advantages = group_advantages(rewards, [0, 0, 1, 1])
+
+    def paid(rows):
+        return [dataclasses.replace(row, advantage=each) for row, each in zip(rows, advantages, strict=True)]
+
+    done = step(socket(turns=3), settings, paid)
     assert all(len(episode.turns) > 1 for episode in done.episodes)
     [expected] = stock_gradients(done.initial_model, tokenizer, tmp_path, [as_rollout(done.episodes)], rewards, 2)
-    assert relative_error(flat(done.gradients), expected) < 2e-5
+    assert relative_error(done.gradient, expected) < 2e-5
 
 
 def test_only_chosen_tokens_carry_loss_in_a_multi_turn_episode(step, tokenizer):
     done = step(socket(turns=3))
-    [inputs] = done.inputs
-    for episode, ids, present, mask in zip(
-        done.episodes, inputs["completion_ids"], inputs["completion_mask"], inputs["tool_mask"], strict=True
-    ):
-        assert all(turn.observation["word"] in tokenizer.decode(ids) for turn in episode.turns[1:])
-        assert [tokenizer.decode(token) for token in ids[(present * mask).bool()]] == [
-            a["kind"] for a in episode.actions
-        ]
-    assert inputs["num_items_in_batch"] == 8 * 3
-    assert done.trainer.state.log_history[0]["completions/clipped_ratio"] == 0
+    for episode, row in zip(done.episodes, done.rows, strict=True):
+        assert all(turn.observation["word"] in tokenizer.decode(row.ids) for turn in episode.turns)
+        chosen = [tokenizer.decode(row.ids[choice.position]) for choice in row.choices]
+        assert chosen == [action["kind"] for action in episode.actions]
+        assert len(chosen) == 3 and not row.is_truncated
 
 
 @pytest.mark.parametrize(
@@ -160,9 +147,9 @@ def test_only_chosen_tokens_carry_loss_in_a_multi_turn_episode(step, tokenizer):
 def test_micro_batches_do_not_change_the_gradient(step, options):
     settings = {"env.action_schema": WITH_TEXT, "train.options": options}
     whole, parts = (step(socket(turns=3), settings | {"train.batch_tokens": n}) for n in (9999, 50))
-    assert (len(whole.inputs), len(parts.inputs) > 2) == (1, True)
-    assert max(gradient.abs().max() for gradient in whole.gradients) > 1e-3
-    torch.testing.assert_close(whole.gradients, parts.gradients, atol=1e-5, rtol=1e-3)
+    assert (len(whole.batches), len(parts.batches) > 2) == (1, True)
+    assert whole.gradient.abs().max() > 1e-3
+    torch.testing.assert_close(whole.gradient, parts.gradient, atol=1e-5, rtol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -176,9 +163,7 @@ def test_micro_batches_do_not_change_the_gradient(step, options):
 )
 def test_an_option_reaches_the_gradient_and_checkpointing_does_not(step, settings, changes):
     plain, other = step(socket()), step(socket(), settings)
-    assert changes != all(
-        torch.allclose(a, b, atol=1e-6) for a, b in zip(plain.gradients, other.gradients, strict=True)
-    )
+    assert changes != torch.allclose(plain.gradient, other.gradient, atol=1e-6)
 
 
 @pytest.mark.parametrize("loss_type", ["dapo", "grpo", "bnpo"])
@@ -189,12 +174,12 @@ def test_tied_groups_skip_the_backward_pass_and_the_gradient_stays(step, monkeyp
         return socket(pay=lambda quiz, action, right: float(right and quiz.seed % 2))
 
     skipping = step(app(), settings)
-    monkeypatch.setattr(TreeGRPOTrainer, "_without_gradient", lambda self, advantages: set())
+    monkeypatch.setattr(GrpoLearner, "_has_gradient", lambda self, group: True)
     plain = step(app(), settings)
-    idle, active = skipping.inputs
-    assert idle["advantages"].abs().sum() == 0 < active["advantages"].abs().sum() and len(plain.inputs) == 1
-    assert skipping.trainer.batch.entropy == pytest.approx(plain.trainer.batch.entropy, rel=1e-4)
-    torch.testing.assert_close(skipping.gradients, plain.gradients, atol=1e-5, rtol=1e-3)
+    [active], [everything] = skipping.batches, plain.batches
+    assert 0 < len(active) < len(everything)
+    assert skipping.metrics.entropy == pytest.approx(plain.metrics.entropy, rel=1e-4)
+    torch.testing.assert_close(skipping.gradient, plain.gradient, atol=1e-5, rtol=1e-3)
 
 
 def test_an_unscored_episode_has_no_advantage_and_no_loss(step):
@@ -202,21 +187,19 @@ def test_an_unscored_episode_has_no_advantage_and_no_loss(step):
         socket(turns=1, pay=lambda quiz, action, right: {"animal": "?", "fruit": 1.0}.get(action["kind"], 0.0)),
         {"train.group_size": 16},
     )
-    [inputs] = done.inputs
-    unscored = torch.tensor([episode.score is None for episode in done.episodes])
-    assert 0 < unscored.sum() < len(unscored)
-    assert inputs["advantages"][unscored].abs().sum() == 0 < inputs["advantages"].abs().sum()
-    assert (inputs["tool_mask"] * inputs["completion_mask"])[unscored].sum() == 0
+    unscored = [row for row, episode in zip(done.rows, done.episodes, strict=True) if episode.score is None]
+    assert unscored and any(row.advantage for row in done.rows)
+    assert not any(row.advantage or row.choices for row in unscored)
 
 
 def test_a_batch_of_forced_tokens_alone_is_a_step_of_nothing(step):
     done = step(socket(), {"actions.fix.kind": "fruit"})
-    assert all(gradient.abs().max() == 0 for gradient in done.gradients)
+    assert done.gradient.abs().max() == 0
 
 
 def test_a_context_is_the_sampled_ids_with_more_appended(connected, tokenizer):
     environment = connected(socket(turns=3, show=lambda quiz: {"note": "<|im_end|>"}), {"env.action_schema": WITH_TEXT})
-    policy = LocalPolicy(random_model(), tokenizer, environment, environment.spec, 1.0)
+    policy = local_policy(random_model(), tokenizer, environment, 1.0)
     [episode] = play_held_out(environment, policy, 1)
     first, second, third = (turn.sample for turn in episode.turns)
     assert third.context[: len(second.context + second.reply)] == second.context + second.reply
@@ -229,7 +212,7 @@ def test_a_context_is_the_sampled_ids_with_more_appended(connected, tokenizer):
 def test_one_long_observation_ends_only_its_own_episode(connected, tokenizer):
     app = socket(show=lambda quiz: {"page": "word " * 300 * (quiz.seed == 1_000_000 and quiz.turn)})
     environment = connected(app, {"prompt.max_tokens": 250})
-    episodes = play_held_out(environment, LocalPolicy(random_model(), tokenizer, environment, environment.spec, 0), 3)
+    episodes = play_held_out(environment, local_policy(random_model(), tokenizer, environment, 0), 3)
     assert [episode.end_reason for episode in episodes] == ["context_full", "done", "done"]
 
 

@@ -7,11 +7,10 @@ import pytest
 import torch
 
 import training
-from tests.models import random_model
+from tests.models import local_policy, random_model
 from tests.policies import play_held_out
 from tests.servers.handwritten import socket
 from tests.training.test_trainer import WITH_TEXT
-from training.sampling.local_policy import LocalPolicy
 from training.sampling.vllm_sampler import VllmSampler
 
 
@@ -35,8 +34,8 @@ def test_through_a_server_no_rollout_continues_anothers_history(connected, token
     )
     app = socket(turns=3, show=lambda quiz: {"code": f"w{quiz.seed}t{quiz.turn}"})
     environment = connected(app, {"env.action_schema": WITH_TEXT})
-    policy = LocalPolicy(random_model(), tokenizer, environment, environment.spec, 1.0)
-    policy.writer = VllmSampler(generation, policy.own.grammars)
+    policy = local_policy(random_model(), tokenizer, environment, 1.0)
+    policy.sampler = VllmSampler(generation, policy.model.grammars)
     turns = [turn for episode in play_held_out(environment, policy, 8) for turn in episode.turns]
     assert len(turns) == 24 and all(turn.action["why"] == turn.observation["code"] for turn in turns)
 

@@ -18,7 +18,7 @@ SCHEMA, _ = normalise({"properties": {"user_id": {"type": "string"}, "code": {"t
 def test_each_string_has_its_own_bound(tokenizer, user_id, is_closed):
     ids = tokenizer(json.dumps({"user_id": user_id, "code": "x = 1; " * 30}))["input_ids"]
     generation = SimpleNamespace(generate=lambda *_: (None, [ids], [[[-1.0]] * len(ids)]))
-    writer = VllmSampler(generation, Grammars(tokenizer, len(tokenizer), ActionSpec()))
-    [written] = writer.write([Request([1], SCHEMA)], 1.0)
-    assert (written.cut_off, written.closed_by_budget) == (False, is_closed)
+    sampler = VllmSampler(generation, Grammars(tokenizer, len(tokenizer), ActionSpec()))
+    [completion] = sampler.sample([Request([1], SCHEMA)], 1.0)
+    assert (completion.cut_off, completion.closed_by_budget) == (False, is_closed)
     assert generation.max_completion_length > 512

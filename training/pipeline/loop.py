@@ -33,7 +33,7 @@ def train(environment: Environment, store: RunStore, monitor: Monitor, replica: 
     horizon = store.state().horizon or 1
 
     with Trackers(spec, store, learner.step) as trackers:
-        log = _Log(environment, store, monitor, trackers, replica)
+        log = StepLog(environment, store, monitor, trackers, replica)
         try:
             for step in range(learner.step + 1, spec.train.steps + 1):
                 log.begin(step)
@@ -51,7 +51,7 @@ def train(environment: Environment, store: RunStore, monitor: Monitor, replica: 
             raise
 
 
-class _Log:
+class StepLog:
     """All that goes into the run's folder around a step: its episodes and figures, evaluations, and checkpoints."""
 
     def __init__(
