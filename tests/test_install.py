@@ -8,7 +8,7 @@ from training.hub.distribution import PACKAGES, own_files
 
 
 def test_the_wheel_is_whole_and_works_from_a_project_with_packages_of_the_same_names(tmp_path, tiny):
-    for name in ("envs", "training", "ui", "envlab_command.py", "pyproject.toml", "requirements.txt", "README.md"):
+    for name in ("envlab", "envs", "training", "ui", "pyproject.toml", "requirements.txt", "README.md"):
         (tmp_path / "source").mkdir(exist_ok=True)
         (shutil.copytree if (PACKAGES / name).is_dir() else shutil.copy)(PACKAGES / name, tmp_path / "source" / name)
     pip = [sys.executable, "-m", "pip", "--quiet"]

@@ -1,16 +1,17 @@
 """envlab for Python: the operations behind every tab and command. These names are the public surface."""
 
 from envs.core.errors import EnvlabError
+from training.evaluation.runs import get_run, list_runs
 from training.evaluation.stored import compare
 from training.hub.deploy import deploy
-from training.hub.publish import publish
 from training.pipeline.factory import environment_factory
 from training.pipeline.launch import evaluate, resume, stop, train, wait
 from training.pipeline.probe import check
+from training.pipeline.publishing import publish
 from training.reports.export import export
 from training.spec.run_spec import RunSpec
 from training.spec.settings import make_spec
-from training.store.home import episodes, get_run, list_runs
+from training.store.home import episodes
 
 __all__ = [
     "EnvlabError",

@@ -1,1 +1,1 @@
-"""Records, errors and the rules for observations, tasks and scores. Nothing here opens a connection to an environment."""
+"""Records, errors and the rules for observations, tasks and scores. Nothing here connects to an environment."""

@@ -5,13 +5,14 @@ import os
 import time
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 
 from envs.core.errors import EnvlabError
 from envs.core.observation import lookup
-from envs.sources.address import Address
-from envs.sources.replies import clean, error_text
+from envs.core.payloads import clean, error_text
+from envs.core.ports import LOOPBACK
 
 KEY_VARIABLE = "ENVLAB_API_KEY"
 REQUESTS_AT_ONCE = 8
@@ -75,7 +76,7 @@ class Endpoint:
                     json=body,
                     headers=self.headers,
                     timeout=300 if body else 15,
-                    trust_env=not Address(self.base).is_loopback,
+                    trust_env=urlsplit(self.base).hostname not in LOOPBACK,
                 )
             except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
                 raise EnvlabError(f"The endpoint {self.base} does not answer ({error}).") from error

@@ -1,5 +1,7 @@
 import socket
 
+LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "::")
+
 
 def free_port() -> int:
     """A port on loopback that nothing listens on just now."""

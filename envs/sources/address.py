@@ -10,12 +10,12 @@ from urllib.parse import urlsplit
 
 from envs import bundled
 from envs.core.errors import Asleep, EnvlabError, Unreachable
+from envs.core.ports import LOOPBACK
 from envs.core.spec import TABLE_ENDINGS
 
 SPACE_PAGE = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface\.co|hf\.co)/spaces/([\w.-]+/[\w.-]+)(?:[/?#].*)?")
 SPACE_ID = re.compile(r"[\w-]+/[\w.-]+")
 PAGES = re.compile(r"/(web(/.*)?|docs|redoc|ws|mcp|health|schema|metadata|reset|step|state|openapi\.json)$")
-LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "::")
 STOPPED_STAGES = ("PAUSED", "RUNTIME_ERROR", "BUILD_ERROR", "CONFIG_ERROR", "NO_APP_FILE")
 DATA_ENDINGS = (*TABLE_ENDINGS, ".txt", ".xlsx", ".xls")
 CODE_ENDINGS = (".py", ".ipynb")

@@ -10,10 +10,11 @@ import httpx
 
 from envs.core.errors import Asleep, Dropped, EnvlabError, Full, Garbled, Lost, Rejected, TimedOut, Unreachable
 from envs.core.observation import lookup
+from envs.core.payloads import error_text
 from envs.core.records import Action, Reply
 from envs.core.session import Session
 from envs.sources.address import Address
-from envs.sources.replies import MAX_REPLY_BYTES, SESSION_GONE, error_text, parse_json, read_reply, too_large
+from envs.sources.replies import MAX_REPLY_BYTES, SESSION_GONE, parse_json, read_reply, too_large
 
 WAKING_PAGE = re.compile(r"sleep|waking|starting|building|preparing", re.IGNORECASE)
 AT_CAPACITY = re.compile(r"capacity|too many|max\w* .{0,20}sessions|no free", re.IGNORECASE)

@@ -6,9 +6,10 @@ from typing import Any
 
 from envs.core.errors import Rejected
 from envs.core.observation import lookup
+from envs.core.payloads import error_text
 from envs.core.records import Action, Reply
 from envs.sources.address import Address
-from envs.sources.replies import error_text, read_reply
+from envs.sources.replies import read_reply
 from envs.sources.websocket import WebSocketSession
 
 

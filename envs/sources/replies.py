@@ -6,11 +6,11 @@ from typing import Any
 
 from envs.core.errors import Garbled
 from envs.core.observation import leaves
+from envs.core.payloads import MAX_LEVELS, clean
 from envs.core.records import Reply
 from envs.core.visibility import PARTS_KEY, REWARD_KEY, SIDE_KEYS, divide
 
 MAX_REPLY_BYTES = 16 * 2**20
-MAX_LEVELS = 100
 MAX_REWARD = 1e15  # Beyond this, a float no longer holds every whole number.
 TOTAL_KEYS = ("value", "score", "total", "reward", "total_reward")
 GYM_DONE_KEYS = ("terminated", "truncated")
@@ -53,17 +53,6 @@ def read_reply(payload: Any) -> Reply:
     return Reply(observation, reward, done, parts, fault, note, payload, withheld)
 
 
-def clean(value: Any, depth: int = 0) -> Any:
-    """Parsed JSON without lone surrogates, which no tokenizer, database or page would take."""
-    if depth > MAX_LEVELS:
-        raise RecursionError(f"it is nested over {MAX_LEVELS} levels deep")
-    if isinstance(value, str):
-        return value if value.isascii() else value.encode(errors="replace").decode()
-    if isinstance(value, dict):
-        return {clean(key): clean(item, depth + 1) for key, item in value.items()}
-    return [clean(item, depth + 1) for item in value] if isinstance(value, list) else value
-
-
 def too_large(address: str) -> Garbled:
     return Garbled(f"{address} sent a reply of over {MAX_REPLY_BYTES // 2**20} MB. Make the observation smaller.")
 
@@ -75,18 +64,6 @@ def parse_json(address: str, text: str | bytes) -> Any:
         raise Garbled(f"{address} answered with JSON that is nested over {MAX_LEVELS} levels deep.") from None
     except ValueError:
         raise Garbled(f"{address} answered with something that is not JSON: {text[:80]!r}.") from None
-
-
-def error_text(body: Any) -> str:
-    """The reason in an error's body, whether it is OpenEnv's, FastAPI's or hand-written."""
-    if isinstance(body, list):
-        return "; ".join(map(error_text, body[:2]))
-    if isinstance(body, dict):
-        if "msg" in body:
-            return f"{'.'.join(map(str, body.get('loc', [])))}: {body['msg']}".lstrip(": ")[:300]
-        key = next((key for key in ("errors", "detail", "message", "error") if body.get(key)), None)
-        return error_text(body[key]) if key else str(body)[:300]
-    return str(body)[:300]
 
 
 def _is_number(value: Any) -> bool:

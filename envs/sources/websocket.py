@@ -13,10 +13,11 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketExce
 from websockets.sync.client import ClientConnection, connect
 
 from envs.core.errors import Dropped, Fatal, Full, Garbled, Lost, NoSocket, Rejected, TimedOut, Unreachable
+from envs.core.payloads import error_text
 from envs.core.records import Action, Reply
 from envs.core.session import Session
 from envs.sources.address import Address
-from envs.sources.replies import MAX_REPLY_BYTES, SESSION_GONE, error_text, parse_json, read_reply, too_large
+from envs.sources.replies import MAX_REPLY_BYTES, SESSION_GONE, parse_json, read_reply, too_large
 
 MESSAGE_TOO_BIG, TRY_AGAIN_LATER = 1009, 1013
 # OpenEnv fails to serialise a validator's exception, so /ws closes the session and /step answers a bare 500.

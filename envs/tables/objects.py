@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from envs.sources.replies import clean
+from envs.core.payloads import clean
 from envs.tables.class_labels import in_parquet, with_names
 from envs.tables.records import DataError, ReadOptions, Row, Sheet, collect, tidy
 

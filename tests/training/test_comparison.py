@@ -1,10 +1,10 @@
 import pytest
 
 from envs.core.records import Episode, Turn
+from training import get_run
 from training.evaluation.comparison import Evaluation, Ground, compare_evaluations
 from training.evaluation.diagnoses import diagnose
-from training.evaluation.steps import Step
-from training.store.home import get_run
+from training.store.records import Step
 from ui.panels import render
 
 

@@ -1,5 +1,5 @@
-from training.evaluation.steps import Step
 from training.reports import charts, words
+from training.store.records import Step
 
 
 def test_held_out_scores_get_their_own_axis_only_where_they_would_flatten_the_reward():

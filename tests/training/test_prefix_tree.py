@@ -52,7 +52,7 @@ def branching_rows():
     rng, rows = random.Random(0), []
     for group in range(2):
         for _ in range(4):
-            ids = [10, 12, 14, 16, 20 + 2 * group, 18, *(rng.choice([30, 32]) for _ in range(rng.randint(8, WIDTH)))]
+            ids = [10, 12, 14, 16, 20 + 2 * group, 18, *(rng.choice([30, 32]) for _ in range(rng.randint(8, 14)))]
             rows.append(
                 Row(ids, [Choice(p, EVEN if p % 4 else Allowed((30, 32, 34)), 0) for p in range(PROMPT, len(ids), 2)])
             )

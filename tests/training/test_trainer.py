@@ -80,7 +80,7 @@ def step(connected, tokenizer, tmp_path):
     ],
 )
 def test_sampler_and_trainer_agree_with_each_other_and_with_a_plain_forward_pass(step, settings, is_cached):
-    """With the activation cache, the learner reads the sampler's own activations. Without it, it computes everything anew."""
+    """With the activation cache, the learner reads the sampler's activations. Without it, it computes them anew."""
     settings = settings | {"env.action_schema": WITH_TEXT, "model.gradient_checkpointing": not is_cached}
     done = step(socket(turns=3), settings)
     sampled = torch.tensor([choice.log_prob for row in done.rows for choice in row.choices])

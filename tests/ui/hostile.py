@@ -4,9 +4,8 @@ import uuid
 
 from envs.core.records import Episode, Token, Turn
 from training import make_spec
-from training.evaluation.steps import Step
 from training.evaluation.stored import final_report
-from training.store.records import Provenance
+from training.store.records import Provenance, Step
 from training.store.run_store import RunStore
 
 HOSTILE = (

@@ -37,7 +37,7 @@ def read_only(home):
 
 def test_the_command_lists_compares_and_exports(read_only, tmp_path):
     def envlab(*arguments):
-        command = [*read_only, sys.executable, "-c", "import envlab_command; envlab_command.main()"]
+        command = [*read_only, sys.executable, "-m", "envlab"]
         result = subprocess.run([*command, *arguments, "--json"], cwd=ROOT, capture_output=True, text=True)
         assert "Traceback" not in result.stderr
         return json.loads(result.stdout)

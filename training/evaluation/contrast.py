@@ -9,8 +9,8 @@ from envs.core.identity import TaskIdentity, arguments_of
 from envs.core.records import Episode
 from envs.core.scoring import was_paid
 from training.evaluation import statistics
-from training.evaluation.statistics import ALPHA, Delta
-from training.store.report import Verdict
+from training.evaluation.statistics import ALPHA
+from training.store.report import Delta, Verdict
 
 Pair = tuple[Episode, Episode]
 TaskKey = tuple[str, int]

@@ -4,20 +4,11 @@ import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from pydantic import BaseModel
-
-from training.evaluation.steps import Step
+from training.store.records import Diagnosis, Step
 
 WINDOW = 10
 MIN_STEPS = 3
 MAX_GAP = 0.25  # bf16 rounding alone reaches about a tenth
-
-
-class Diagnosis(BaseModel):
-    id: str
-    title: str
-    evidence: str
-    fix: str
 
 
 def diagnose(steps: Sequence[Step]) -> list[Diagnosis]:

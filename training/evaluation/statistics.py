@@ -11,8 +11,9 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from pydantic import BaseModel
 from scipy.special import stdtrit
+
+from training.store.report import Delta
 
 ALPHA = 0.05
 PERMUTATIONS = 3999
@@ -20,13 +21,6 @@ CELLS_AT_ONCE = 2_000_000
 TIE = 1e-9
 
 Clusters = Sequence[Sequence[float]]
-
-
-class Delta(BaseModel):
-    mean: float
-    low: float
-    high: float
-    p: float
 
 
 def paired(differences: Clusters, scale: float = 1.0) -> Delta:

@@ -3,41 +3,11 @@
 import statistics
 from collections import Counter, defaultdict
 
-from pydantic import BaseModel
-
 from envs.core.feedback import complaints
 from envs.core.records import Episode, mean_score, valid_rate
 from envs.schema.space import ActionSpace
 from training.learning.advantages import is_tied
-
-
-class Step(BaseModel):
-    """`reward` is the task's alone. `shaping` is what training added to it, such as penalties."""
-
-    step: int
-    reward: float | None = None
-    reward_std: float | None = None
-    best_reward: float | None = None
-    shaping: float = 0.0
-    valid_rate: float | None = None
-    tied_share: float | None = None
-    tied_reward: float | None = None
-    cut_off_share: float = 0.0
-    closed_share: float = 0.0  # turns in which a budget of tokens closed a string or the action
-    unparsed_share: float = 0.0
-    complaint_share: float = 0.0  # turns that the environment took, but complained of in its observation
-    lost_share: float = 0.0
-    finished_share: float | None = None
-    unscored: int = 0
-    entropy: float | None = None
-    logprob_gap: float | None = None
-    loss: float | None = None
-    seconds: float = 0.0
-    faults: dict[str, int] = {}  # replies that were not sent, by why
-    parts: dict[str, float] = {}
-    shaping_parts: dict[str, float] = {}
-    actions: dict[str, float] = {}
-
+from training.store.records import Step
 
 MAX_ACTION_KINDS = 12
 

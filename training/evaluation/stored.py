@@ -8,9 +8,11 @@ from envs.core.errors import EnvlabError
 from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise, measure_ids, measure_noise
 from envs.core.records import Episode, mean_score
+from envs.core.rendering import field_texts
 from envs.core.scoring import FULL_MARKS
 from training.evaluation import sameness
 from training.evaluation.comparison import Evaluation, Ground, compare_evaluations, not_comparable
+from training.spec.run_spec import PromptSpec
 from training.spec.settings import differences
 from training.store.database import EpisodeFilter
 from training.store.home import open_run
@@ -185,5 +187,16 @@ def _cautions_between(stores: list[RunStore], sides: list[Evaluation], is_seeded
         (store.state().policy or "").startswith("http") for store in stores
     )
     reworded = same_input and same_reader and first.model.name == second.model.name and prompts[0] != prompts[1]
-    if all(prompts) and (reworded or first.prompt != second.prompt):
+    if all(prompts) and (reworded or _prompt_settings_differ(first.prompt, second.prompt, _episodes(sides))):
         yield "The two were given different prompts, so a change may be the prompt's and not the model's."
+
+
+def _prompt_settings_differ(first: PromptSpec, second: PromptSpec, episodes: list[Episode]) -> bool:
+    """Two values of `prompt.field_chars` differ only if a field is long enough for the smaller one to clip it."""
+    if first.model_copy(update={"field_chars": second.field_chars}) != second:
+        return True
+    limit = min(first.field_chars, second.field_chars)
+    observations = (turn.observation for episode in episodes for turn in episode.turns)
+    return first.field_chars != second.field_chars and any(
+        len(text) > limit for observation in observations for text in field_texts(observation, first.paths).values()
+    )

@@ -8,7 +8,6 @@ from typing import Any
 from envs.core import reward_functions
 from envs.sources.address import read_source
 from training.hub.distribution import own_files, requirements
-from training.pipeline.teacher import is_file
 from training.store import inputs
 from training.store.mirror import closed_files
 from training.store.run_store import RunStore
@@ -39,7 +38,7 @@ def pack(store: RunStore, scratch: Path) -> Path:
         named = {
             "env.source": read_source(spec.env.source).kind == "folder" and spec.env.source,
             "model.name": Path(spec.model.name).is_dir() and spec.model.name,
-            "sft.teacher": spec.sft.teacher and is_file(spec.sft.teacher) and spec.sft.teacher,
+            "sft.teacher": spec.sft.teacher if spec.sft.teacher_is_file else None,
             "train.accelerate_config": spec.train.accelerate_config,
         }
         paths |= {key: Path(path) for key, path in named.items() if path}

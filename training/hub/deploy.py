@@ -24,7 +24,7 @@ from training.store.inputs import visible_files
 
 FEATURED = "featured"
 BARE = {".gitattributes", "README.md", "index.html", "style.css"}  # what a new Space may have
-OWN_FOLDERS = ("envs/", "training/", "ui/", "environment/", f"{FEATURED}/")
+OWN_FOLDERS = ("envlab/", "envs/", "training/", "ui/", "environment/", f"{FEATURED}/")
 APP = 'from ui.dashboard import launch\n\nif __name__ == "__main__":\n    launch()\n'
 SHORT_DESCRIPTION = "Check, play and train OpenEnv environments with GRPO"
 Files = dict[str, Path | bytes]

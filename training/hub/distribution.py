@@ -5,14 +5,14 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-PACKAGES = Path(__file__).resolve().parents[1]
+PACKAGES = Path(__file__).resolve().parents[2]
 ENDINGS = (".py", ".toml", ".html", ".css", ".js", ".json", ".jsonl", ".txt")
 # Kept here, and not only in the package's metadata, since a Space runs envlab without installing it.
 GPU_REQUIREMENTS = ["bitsandbytes==0.50.2", "vllm==0.29.0"]
 
 
 def own_files() -> dict[str, Path]:
-    paths = (path for package in ("envs", "training", "ui") for path in (PACKAGES / package).rglob("*"))
+    paths = (path for package in ("envlab", "envs", "training", "ui") for path in (PACKAGES / package).rglob("*"))
     return {path.relative_to(PACKAGES).as_posix(): path for path in sorted(paths) if path.suffix in ENDINGS}
 
 
@@ -21,4 +21,6 @@ def requirements(gpu: bool) -> str:
         lines = listed.read_text("utf-8").splitlines()
     else:
         lines = [line for line in metadata.requires("envlab") or [] if Requirement(line).marker is None]
-    return "".join(f"{line}\n" for line in dict.fromkeys([*lines, *GPU_REQUIREMENTS * gpu]))
+    if gpu:
+        lines += GPU_REQUIREMENTS
+    return "".join(f"{line}\n" for line in dict.fromkeys(lines))

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,12 @@ from envs.core.errors import EnvlabError
 from envs.schema.space import ActionSpace
 from training.models.adapters import FILES
 from training.models.hub_client import create_repository, hub
-from training.pipeline import launch
 from training.prompts.formats import make_format
 from training.prompts.prompt import Prompter
 from training.reports.export import export
 from training.reports.words import figures, headings, percent
 from training.spec.settings import command
 from training.store.database import EpisodeFilter
-from training.store.home import open_run
 from training.store.report import Report
 from training.store.run_store import RunStore
 
@@ -37,14 +36,18 @@ print(act(json.load(open(f"{{folder}}/play.json"))["example"]))
 ```"""
 
 
-def publish(run_id: str, repo: str, public: bool = False) -> str:
-    """Returns the repository's address. One commit holds everything, so a failed upload can simply be repeated."""
-    store = open_run(run_id)
+def upload_adapter(store: RunStore, repo: str, public: bool, measure: Callable[[RunStore], None]) -> str:
+    """Returns the repository's address. One commit holds everything, so a failed upload can simply be repeated.
+
+    `measure` stores the valid rate without the grammar. It is slow, so it is called once the Hub has given access.
+    """
+    run_id = store.id
     report = store.report()
     if report is None or not store.adapter.exists():
         raise EnvlabError(f"The run {run_id} has no evaluated adapter to publish. It is {store.state().status}.")
     with hub(f"create {repo}") as api:
         address = create_repository(api, repo, private=not public)
+    measure(store)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for name in FILES:
@@ -90,14 +93,7 @@ def _how_to_play(store: RunStore) -> dict[str, Any]:
 
 
 def _without_grammar(store: RunStore) -> str:
-    """Measured once, by an evaluation that stays among the runs."""
     episodes = min(UNGRAMMARED_EPISODES, store.spec().eval.episodes)
-    if store.state().valid_without_grammar is None:
-        try:
-            run = launch.wait(launch.evaluate(store.id, {"actions.grammar": False, "eval.episodes": episodes}).id)
-            store.update(valid_without_grammar=run.report and run.report.after.valid_rate)
-        except EnvlabError:
-            pass
     rate = store.state().valid_without_grammar
     if rate is None:
         return "Its valid rate without the grammar could not be measured: the environment or the model was not at hand."

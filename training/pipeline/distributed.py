@@ -5,6 +5,7 @@ however many processes there are. It broadcasts each call of its sampler and lea
 """
 
 import hashlib
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -15,7 +16,9 @@ from training.learning.processes import Processes, from_leader
 from training.pipeline.replica import Replica
 from training.sampling.sampler import Completion, Request
 from training.sampling.vllm_sampler import VllmSampler
-from training.store.monitor import Stopped, say
+from training.store.monitor import Stopped
+
+logger = logging.getLogger(__name__)
 
 
 class _Calls:
@@ -96,7 +99,7 @@ def lead(replica: Replica, processes: Processes) -> Iterator[Replica]:
     from_leader(None)
     if len(set(digests)) > 1:
         raise EnvlabError(f"The processes ended with different adapters: {', '.join(digests)}. Report this.")
-    say(f"The adapters of the {processes.count} processes have the digests {', '.join(digests)}.")
+    logger.info(f"The adapters of the {processes.count} processes have the digests {', '.join(digests)}.")
 
 
 def follow(replica: Replica, processes: Processes) -> None:

@@ -16,6 +16,7 @@ import psutil
 from filelock import FileLock
 
 from envs.core.errors import EnvlabError
+from training.evaluation.runs import read_run
 from training.hub import relay
 from training.hub.distribution import PACKAGES
 from training.hub.quote import confirmed
@@ -85,7 +86,7 @@ def _start(spec: RunSpec, policy: str | None) -> Run:
         if spec.model.adapter and policy is None:
             store.keep_adapter(adapter_folder(spec.model.adapter), store.start)  # Its source may change, or go.
         spawn(store)
-    return store.run()
+    return read_run(store)
 
 
 def _owner(pid: int) -> dict[str, Any]:
@@ -134,7 +135,7 @@ def resume(run_id: str, settings: Mapping[str, Any] | None = None) -> Run:
         if store.state().status in ("stopped", "failed"):
             store.save_spec(confirmed(spec) if spec.job.flavor else spec, store.provenance())
             spawn(store)
-    return store.run()
+    return read_run(store)
 
 
 def stop(run_id: str) -> Run:
@@ -144,14 +145,14 @@ def stop(run_id: str) -> Run:
         store.update(stop_requested=True)
     else:
         relay.cancel(store)  # A job goes on when the process that watched it has died.
-    return store.run()
+    return read_run(store)
 
 
 def wait(run_id: str) -> Run:
     store = open_run(run_id)
     while store.state().is_live:
         time.sleep(0.2)
-    return store.run()
+    return read_run(store)
 
 
 def rename(run_id: str, name: str) -> None:

@@ -1,5 +1,6 @@
 """The training loop: play, credit, update, sync, log."""
 
+import logging
 import statistics
 import time
 from collections import deque
@@ -17,9 +18,11 @@ from training.pipeline.replica import Replica, load_replica
 from training.pipeline.rollouts import Rollouts, play_step
 from training.sampling.local_policy import LocalPolicy
 from training.store.database import EpisodeFilter
-from training.store.monitor import Monitor, Stopped, keep_safe, say
+from training.store.monitor import Monitor, Stopped, keep_safe
 from training.store.run_store import RunStore
 from training.store.trackers import Trackers
+
+logger = logging.getLogger(__name__)
 
 STEPS_IN_ESTIMATE = 20
 
@@ -71,7 +74,7 @@ class StepLog:
         monitor.show(done=self.last_step, total=self.spec.train.steps, note="")
 
     def begin(self, step: int) -> None:
-        """Raises `Stopped` if the user has asked for that. An evaluation that is due comes here, so a resume makes it."""
+        """Raises `Stopped` if the user has asked for that. Makes an evaluation that is due, so a resume does too."""
         self.monitor.poll(now=True)
         done, every = step - 1, self.spec.eval.every
         if every and done and done % every == 0 and done not in self.store.state().held_out:
@@ -97,7 +100,9 @@ class StepLog:
         seconds_left = statistics.fmean(self.recent_seconds) * (train.steps - step) + self.evaluation_seconds
         self.monitor.show(done=step, note="", seconds_left=seconds_left)
         reward = "none" if summary.reward is None else f"{summary.reward:.3f}"
-        say(f"Step {step}/{train.steps}: reward {reward}, tied {summary.tied_share or 0:.0%}, {summary.seconds:.1f} s")
+        logger.info(
+            f"Step {step}/{train.steps}: reward {reward}, tied {summary.tied_share or 0:.0%}, {summary.seconds:.1f} s"
+        )
 
     def checkpoint(self) -> None:
         """Saves the weights, if they are those of the last logged step and are not saved yet."""

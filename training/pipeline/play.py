@@ -11,6 +11,7 @@ from collections.abc import Callable
 from envs.core.errors import EnvlabError, Full, Lost, Unreachable
 from envs.core.noise import Noise
 from envs.core.observation import lookup
+from envs.core.payloads import clean
 from envs.core.records import Decision, Episode, Task, Turn
 from envs.core.seeds import derive
 from envs.core.session import Session
@@ -18,7 +19,6 @@ from envs.health.prompt import misspelt_field
 from envs.play.environment import Environment
 from envs.play.episode import MAX_REPLAYS, LiveEpisode, Policy, Start, scored
 from envs.sources.connect import LATE_SLOT_SECONDS, connect
-from envs.sources.replies import clean
 from training.pipeline.policies import PolicyName, make_policy, policy_spec
 from training.pipeline.probe import workload
 from training.prompts.dialogue import Dialogue

@@ -15,14 +15,17 @@ import psutil
 from envs.core.errors import EnvlabError
 from training.models.memory import keep_freed
 from training.pipeline.connection import connect_run
+from training.pipeline.failures import failure
 from training.pipeline.processes import GC_THRESHOLD, STARTER, WAIT_SECONDS
-from training.store.monitor import Monitor, Stopped, failure
+from training.pipeline.worker_log import logging_to_stdout
+from training.store.monitor import Monitor, Stopped
 from training.store.records import Progress
 from training.store.run_store import RunStore
 
 Files = dict[str, bytes]
 
 
+@logging_to_stdout()
 def main(folder: str) -> None:
     """Only process 0 reads the run's folder, which other machines do not have."""
     gc.set_threshold(*GC_THRESHOLD)

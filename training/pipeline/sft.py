@@ -1,5 +1,6 @@
 """The warm start: TRL's SFT on the policy's tokens of a teacher's successful episodes."""
 
+import logging
 import tempfile
 import time
 from pathlib import Path
@@ -18,8 +19,10 @@ from training.models.loading import load_tokenizer, load_trainable
 from training.prompts.dialogue import Dialogue
 from training.sampling.advisors import council
 from training.spec.run_spec import RunSpec
-from training.store.monitor import Monitor, say
+from training.store.monitor import Monitor
 from training.store.run_store import RunStore
+
+logger = logging.getLogger(__name__)
 
 NO_LOSS = -100
 
@@ -47,7 +50,7 @@ class _Progress(TrainerCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: dict[str, float], **kwargs: Any) -> None:
         if "loss" in logs:
             done, total = state.global_step, state.max_steps
-            say(f"SFT step {done}/{total}: loss {logs['loss']:.3f}")
+            logger.info(f"SFT step {done}/{total}: loss {logs['loss']:.3f}")
             left = (time.monotonic() - self.began) / done * (total - done)
             self.monitor.show(done=done, total=total, note="", seconds_left=left)
             self.monitor.poll(now=True)

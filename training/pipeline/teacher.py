@@ -11,7 +11,7 @@ from envs.core.scoring import FULL_MARKS, is_success
 from envs.core.seeds import FIRST_HELD_OUT_SEED, derive
 from envs.play.environment import Environment
 from envs.play.episode import Start, play
-from training.pipeline.policies import PolicyName, make_policy
+from training.pipeline.policies import make_policy
 from training.spec.run_spec import RunSpec
 from training.store.home import home
 
@@ -32,10 +32,6 @@ def save_demonstration(source: str, episode: Episode) -> int:
     )
     path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
     return len(lines)
-
-
-def is_file(teacher: str) -> bool:
-    return teacher != "oracle" and not PolicyName(teacher).is_endpoint
 
 
 def read_episodes(path: Path) -> list[Episode]:
@@ -59,7 +55,7 @@ def read_episodes(path: Path) -> list[Episode]:
 
 def teach(environment: Environment, spec: RunSpec, watch: Callable[[int], None]) -> list[Episode]:
     teacher, tasks = spec.sft.teacher or "", environment.tasks
-    if not is_file(teacher):
+    if not spec.sft.teacher_is_file:
         starts = [Start(tasks.training(f"teacher {spec.seed}", n), seed=n, group=n) for n in range(spec.sft.episodes)]
         return play(environment, make_policy(teacher, environment, spec, TEACHER_TEMPERATURE), starts, watch)
     own_rows = set(map(canonical, tasks.test_rows)) - set(map(canonical, tasks.train_rows))

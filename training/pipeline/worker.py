@@ -1,5 +1,6 @@
 """The detached process that takes a run through its phases. It speaks only through the run's folder."""
 
+import logging
 import math
 import signal
 import subprocess
@@ -22,23 +23,28 @@ from training.evaluation.stored import final_report
 from training.hub.relay import relay
 from training.models import memory
 from training.pipeline.connection import connect_run
+from training.pipeline.failures import failure
 from training.pipeline.policies import PolicyName, local_policy, make_policy
 from training.pipeline.probe import workload
 from training.pipeline.processes import start_processes
 from training.pipeline.prompt_drift import prompt_change
 from training.pipeline.teacher import successes, teach
+from training.pipeline.worker_log import logging_to_stdout
 from training.prompts.formats import make_format
 from training.spec.presets import gpu_bytes
 from training.spec.settings import changed
 from training.store.database import DamagedRun, EpisodeFilter
 from training.store.home import stores
-from training.store.monitor import Ended, Monitor, Stopped, failure, keep_safe, say
+from training.store.monitor import Ended, Monitor, Stopped, keep_safe
 from training.store.records import Progress
 from training.store.run_store import RunStore
+
+logger = logging.getLogger(__name__)
 
 STOP_SECONDS = 90
 
 
+@logging_to_stdout()
 def main(folder: str) -> None:
     memory.keep_freed()
     store = RunStore(Path(folder))
@@ -94,7 +100,7 @@ class Worker:
                         self._evaluate(self._model(self.store.adapter), "after", "trained", self.spec.train.steps)
         report = final_report(self.store)
         self.store.save_report(report)
-        say(report.sentence)
+        logger.info(report.sentence)
 
     def _is_due(self, phase: str) -> bool:
         return phase not in self.state.finished
@@ -145,10 +151,10 @@ class Worker:
             store.update(tasks_digest=sameness.tasks_digest(environment))
             environment.floors = Floors().including(health.probes, spec.reward)
         for assumption in health.assumptions:
-            say(f"assumed: {assumption.detail}")
+            logger.info(f"assumed: {assumption.detail}")
         for check in health.checks:
             if check.status in ("warn", "fail"):
-                say(f"{check.status}: {check.detail}")
+                logger.warning(f"{check.status}: {check.detail}")
         if self.state.policy is not None:
             if health.blocker and health.blocker.id == "envlab.prompt":
                 raise EnvlabError(health.blocker.detail)
@@ -199,7 +205,7 @@ class Worker:
         if self._is_due("before"):
             with monitor.phase("before"):
                 monitor.note(f"Loading {spec.model.name}. The first time, it is downloaded.")
-                say(str(memory.estimate(spec) or "The memory that this model needs cannot be estimated."))
+                logger.info(str(memory.estimate(spec) or "The memory that this model needs cannot be estimated."))
                 if spec.train.options:
                     from training.learning.config import grpo_config
 
@@ -228,7 +234,7 @@ class Worker:
             with monitor.phase("teacher"):
                 episodes = teach(self.environment, spec, monitor.counter(spec.sft.episodes))
                 self._log(episodes, "teacher", "teacher")
-                say(f"{len(successes(episodes, spec))} of the teacher's {len(episodes)} episodes are kept.")
+                logger.info(f"{len(successes(episodes, spec))} of the teacher's {len(episodes)} episodes are kept.")
         if self._is_due("sft"):
             with monitor.phase("sft"):
                 from training.pipeline.sft import imitate
@@ -270,7 +276,7 @@ class Worker:
         mean = mean_score(episodes)
         if phase in ("before", "after"):
             self.store.log_held_out(step, mean)
-        say(f"Held-out mean score of {name}: {'none' if mean is None else f'{mean:.3f}'}")
+        logger.info(f"Held-out mean score of {name}: {'none' if mean is None else f'{mean:.3f}'}")
 
     def _log(self, episodes: list[Episode], phase: Phase, policy: str, step: int = 0) -> None:
         labelled = [episode.model_copy(update={"phase": phase, "policy": policy, "step": step}) for episode in episodes]

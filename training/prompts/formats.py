@@ -10,11 +10,11 @@ from typing import Any
 
 from envs.core.errors import EnvlabError
 from envs.core.observation import lookup
+from envs.core.payloads import clean
 from envs.core.records import Action, Decision, Fault
 from envs.schema.guess import nodes_by_path
 from envs.schema.normalise import Schema, accepts
 from envs.schema.space import ActionSpace
-from envs.sources.replies import clean
 from training.prompts.describe import describe_actions
 from training.prompts.prompt import PLACEHOLDER
 from training.prompts.tools import Toolbox

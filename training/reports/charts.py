@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from training.evaluation.steps import Step
+from training.store.records import Step
 from training.store.report import Report
 
 Figure = dict[str, Any]

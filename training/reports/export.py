@@ -8,12 +8,13 @@ from typing import Any
 
 from envs.core.errors import EnvlabError
 from envs.core.records import Turn
-from training.evaluation.steps import Step
+from training.evaluation.runs import read_run
 from training.reports import charts, pages
 from training.reports.script import script
 from training.spec.settings import as_text, command, flatten, to_toml
 from training.store.example import is_temporary
 from training.store.home import home, open_run
+from training.store.records import Step
 from training.store.run_store import RunStore
 
 MAX_REPLAYS = 64
@@ -23,7 +24,7 @@ TURN_COLUMNS = ("observation", "completion", "action", "reward", "parts", "error
 
 
 def _report(store: RunStore, path: Path) -> None:
-    run, spec = store.run(), store.spec()
+    run, spec = read_run(store), store.spec()
     listed = pages.listed_tasks(run.report, MAX_REPLAYS) if run.report else []
     provenance = store.provenance()
     page = (

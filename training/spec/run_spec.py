@@ -134,6 +134,10 @@ class SftSpec(Section):
     learning_rate: float = Field(default=1e-3, gt=0, description="The peak learning rate of SFT.")
     batch_size: int = Field(default=2, ge=1, description="Sequences in one step of SFT.")
 
+    @property
+    def teacher_is_file(self) -> bool:
+        return self.teacher not in (None, "", "oracle") and not str(self.teacher).startswith(("http://", "https://"))
+
 
 class VllmSpec(Section):
     server_url: str | None = Field(default=None, description="A running `trl vllm-serve`. Unset: colocated.")

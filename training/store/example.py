@@ -12,9 +12,8 @@ from filelock import FileLock
 
 from envs.core.records import Episode
 from envs.core.seeds import derive
-from training.evaluation.steps import Step
 from training.spec.run_spec import RunSpec
-from training.store.records import Provenance
+from training.store.records import Provenance, Step
 from training.store.report import Report
 from training.store.run_store import RunStore
 

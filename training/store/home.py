@@ -7,9 +7,8 @@ from pathlib import Path
 
 from envs.core.errors import EnvlabError
 from envs.core.records import Episode
-from training.store.database import DamagedRun, EpisodeFilter
+from training.store.database import EpisodeFilter
 from training.store.example import EXAMPLE_ID, open_example
-from training.store.records import Run
 from training.store.run_store import RunStore
 
 RUN_ID = re.compile(r"\w[\w.-]{0,120}")
@@ -37,21 +36,6 @@ def open_run(run_id: str) -> RunStore:
     return RunStore(home() / run_id)
 
 
-def get_run(run_id: str) -> Run:
-    return open_run(run_id).run()
-
-
 def episodes(run_id: str, phase: str | None = None, step: int | None = None) -> Iterator[Episode]:
     """A run's logged episodes, in order."""
     return open_run(run_id).episodes(EpisodeFilter(phase=phase, step=step))
-
-
-def list_runs() -> list[Run]:
-    """Newest first. A damaged run is listed as failed, and hides no other."""
-    runs = []
-    for store in stores():
-        try:
-            runs.append(store.run())
-        except DamagedRun as error:
-            runs.append(Run(id=store.id, status="failed", error=str(error)))
-    return runs

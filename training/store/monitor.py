@@ -1,29 +1,21 @@
 """The worker's side of the run folder: progress out, and the request to stop in."""
 
-import shutil
+import logging
 import time
-import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
-from envs.core.errors import EnvlabError, Outage
-from envs.core.secrets import redact
-from training.models.memory import SMALLER, WAYS_OUT, is_out_of_memory
 from training.store import storage
 from training.store.records import Ending, Progress
-from training.store.run_store import RESERVE_BYTES, RunStore
+from training.store.run_store import RunStore
+
+logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.25
-DISK_FULL = ("No space left", "disk is full", "quota exceeded")
 
 
 class Stopped(Exception):
     """The user asked the run to stop."""
-
-
-def say(message: str) -> None:
-    with suppress(OSError):  # On a full disk, there is more to save than the log.
-        print(f"{time.strftime('%H:%M:%S')}  {redact(message)}", flush=True)
 
 
 def keep_safe(store: RunStore) -> None:
@@ -31,7 +23,7 @@ def keep_safe(store: RunStore) -> None:
     try:
         storage.save(store)
     except OSError as error:
-        say(f"Cannot copy the run to ENVLAB_STORAGE: {error}")
+        logger.warning(f"Cannot copy the run to ENVLAB_STORAGE: {error}")
 
 
 class Ended(Exception):
@@ -39,32 +31,6 @@ class Ended(Exception):
 
     def __init__(self, ending: Ending) -> None:
         self.ending = ending
-
-
-def failure(error: Exception, store: RunStore) -> Ending:
-    """Logs the error, and returns what it means for the run."""
-    is_full = shutil.disk_usage(store.folder).free < RESERVE_BYTES or any(words in str(error) for words in DISK_FULL)
-    store.free_room()
-    if isinstance(error, Ended):
-        return error.ending
-    if isinstance(error, Stopped):
-        say(f"Stopped. To go on: envlab resume {store.id}")
-        return Ending(status="stopped")
-    if is_full:
-        return Ending(status="failed", error="The disk is full. The checkpoints are kept: free some space, and resume.")
-    if isinstance(error, EnvlabError):
-        say(str(error))
-        # A server that was never sound is not merely away.
-        health = store.health()
-        resumable = isinstance(error, Outage) and "check" in store.state().finished and health and health.trainable
-        return Ending(status="stopped" if resumable else "failed", error=redact(str(error)))
-    say("".join(traceback.format_exception(error)))
-    if is_out_of_memory(error):
-        return Ending(
-            status="failed",
-            error=f"Out of memory; the checkpoints are kept. {WAYS_OUT}, and resume. Or {SMALLER}, in a new run.",
-        )
-    return Ending(status="failed", error=redact(f"The worker failed with {error!r}. See worker.log."))
 
 
 class Monitor:
@@ -89,7 +55,7 @@ class Monitor:
 
     def note(self, message: str) -> None:
         if message != self.progress.note:
-            say(message)
+            logger.info(message)
         self.show(note=message)
         self.poll()
 
@@ -109,7 +75,7 @@ class Monitor:
     def phase(self, name: str) -> Iterator[None]:
         """Times the phase, across resumes, and marks it finished if it ends well."""
         self.poll(now=True)
-        say(f"Phase: {name}")
+        logger.info(f"Phase: {name}")
         self.show(**dict(Progress(phase=name)))
         began = time.monotonic()
         try:

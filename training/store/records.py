@@ -7,12 +7,45 @@ from pydantic import BaseModel
 from envs.core.noise import Noise
 from envs.health.report import Health
 from envs.schema.guess import Guess
-from training.evaluation.diagnoses import Diagnosis
-from training.evaluation.steps import Step
 from training.spec.run_spec import RunSpec
 from training.store.report import Report
 
 Status = Literal["queued", "running", "stopped", "failed", "done"]
+
+
+class Step(BaseModel):
+    """`reward` is the task's alone. `shaping` is what training added to it, such as penalties."""
+
+    step: int
+    reward: float | None = None
+    reward_std: float | None = None
+    best_reward: float | None = None
+    shaping: float = 0.0
+    valid_rate: float | None = None
+    tied_share: float | None = None
+    tied_reward: float | None = None
+    cut_off_share: float = 0.0
+    closed_share: float = 0.0  # turns in which a budget of tokens closed a string or the action
+    unparsed_share: float = 0.0
+    complaint_share: float = 0.0  # turns that the environment took, but complained of in its observation
+    lost_share: float = 0.0
+    finished_share: float | None = None
+    unscored: int = 0
+    entropy: float | None = None
+    logprob_gap: float | None = None
+    loss: float | None = None
+    seconds: float = 0.0
+    faults: dict[str, int] = {}  # replies that were not sent, by why
+    parts: dict[str, float] = {}
+    shaping_parts: dict[str, float] = {}
+    actions: dict[str, float] = {}
+
+
+class Diagnosis(BaseModel):
+    id: str
+    title: str
+    evidence: str
+    fix: str
 
 
 class Progress(BaseModel):

@@ -7,9 +7,15 @@ from pydantic import BaseModel
 
 from envs.core.records import Episode, mean_score, valid_rate
 from envs.core.scoring import is_success
-from training.evaluation.statistics import Delta
 
 Verdict = Literal["improved", "no_detectable_change", "worse"]
+
+
+class Delta(BaseModel):
+    mean: float
+    low: float
+    high: float
+    p: float
 
 
 class Summary(BaseModel):

@@ -19,12 +19,10 @@ from envs.core.noise import Noise
 from envs.core.records import Episode
 from envs.core.secrets import redact
 from envs.health.report import Health
-from training.evaluation.diagnoses import diagnose
-from training.evaluation.steps import Step
 from training.spec.run_spec import RunSpec
 from training.store import database
 from training.store.database import ORDERS, DamagedRun, EpisodeFilter, Listed
-from training.store.records import Ending, Provenance, Run, State
+from training.store.records import Ending, Provenance, Run, State, Step
 from training.store.report import Report
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -152,15 +150,15 @@ class RunStore:
         return self._value("action_schema")
 
     def run(self) -> Run:
-        state, steps = self.state(), self.steps()
+        """Without diagnoses, which are not stored. `training.get_run` adds them."""
+        state = self.state()
         return Run(
             id=self.id,
             **{key: value for key, value in state if key in Run.model_fields},
             spec=self.spec(),
             health=self.health(),
             report=self.report(),
-            steps=steps,
-            diagnoses=diagnose(steps),
+            steps=self.steps(),
         )
 
     def log_tail(self, size: int = 4000) -> str:

@@ -1,15 +1,17 @@
 """Copies a run's metrics to Trackio and TensorBoard. A tracker that fails is dropped, and the run goes on."""
 
 import contextlib
+import logging
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from envs.core.observation import leaves
-from training.evaluation.steps import Step
 from training.spec.run_spec import RunSpec
-from training.store.monitor import say
+from training.store.records import Step
 from training.store.run_store import RunStore
+
+logger = logging.getLogger(__name__)
 
 PROJECT = "envlab"
 Log = Callable[[int, dict[str, float]], None]
@@ -66,4 +68,4 @@ class Trackers(contextlib.ExitStack):
             yield
         except Exception as error:
             self.logs.pop(name, None)
-            say(f"The tracker {name} failed, and is left out: {error}")
+            logger.warning(f"The tracker {name} failed, and is left out: {error}")

@@ -5,7 +5,11 @@ from pathlib import Path
 
 
 def main() -> None:
-    sys.path.insert(0, str(Path(__file__).resolve().parent))
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
     from ui.cli import main as run
 
     run()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,28 @@
+"""The lines of `worker.log`, which is the standard output of a run's processes."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from envs.core.secrets import redact
+
+
+class _RedactingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(super().format(record))
+
+
+@contextmanager
+def logging_to_stdout() -> Iterator[None]:
+    """Writes the messages of envlab's own loggers to standard output, each with the time and without secrets."""
+    handler = logging.StreamHandler(sys.stdout)
+    handler.setFormatter(_RedactingFormatter("%(asctime)s  %(message)s", "%H:%M:%S"))
+    logger = logging.getLogger("training")
+    logger.setLevel(logging.INFO)
+    logger.propagate = False  # A library may give the root logger a handler, which would repeat every line.
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
