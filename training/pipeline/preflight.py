@@ -68,7 +68,7 @@ def _base_of_adapter(spec: RunSpec) -> dict[str, Any]:
 def _teacher(spec: RunSpec) -> dict[str, Any]:
     if (name := spec.sft.teacher) in (None, "oracle"):
         return {}
-    if not teacher.is_file(name or ""):
+    if not spec.sft.teacher_is_file:
         Endpoint(name or "")
         return {}
     path = teacher.demonstrations(spec.env.source) if name == "play" else Path(name or "").expanduser().resolve()
