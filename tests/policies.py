@@ -1,7 +1,8 @@
 """Policies that follow a rule."""
 
+from envs.core.policy import Start
 from envs.core.records import Decision
-from envs.play.episode import Start, play
+from envs.play.episode import play
 from tests.servers.quiz import best_action
 from training.learning.credit import add_shaping
 
@@ -17,6 +18,7 @@ class Rule:
 
 
 def play_held_out(environment, policy=None, count=6):
+    """Plays `count` held-out tasks, by default with the quiz's right answers."""
     starts = [Start(task, seed=number, group=number) for number, task in enumerate(environment.tasks.held_out(count))]
     return play(environment, policy or Rule(), starts)
 
@@ -30,9 +32,11 @@ class Apologising(Rule):
 
     def act(self, episodes):
         sorry = Decision(completion="I am sorry.", error="The reply holds no JSON object.", fault="unparsed")
-        return [Decision.of(action) if (action := self.choose(each.observation)) else sorry for each in episodes]
+        actions = [self.choose(episode.observation) for episode in episodes]
+        return [Decision.of(action) if action else sorry for action in actions]
 
 
 def training_rewards(episodes, spec):
+    """The scores with the shaping that training adds."""
     add_shaping(episodes, spec.reward)
     return [episode.training_reward for episode in episodes]

@@ -1,4 +1,11 @@
-"""Errors, classed by the part that failed. Each message is written for the user."""
+"""Errors, classed by the part that failed. Each message is written for the user.
+
+The episode loop acts on three families:
+
+    Rejected      the server refused a request        the turn is invalid, and the episode goes on
+    Lost          the session is gone or in doubt     the episode is replayed on another, and in the end left unscored
+    Unreachable   no episode can start now            the loop waits, and raises `Outage` after `env.patience`
+"""
 
 
 class EnvlabError(Exception):
@@ -6,7 +13,7 @@ class EnvlabError(Exception):
 
 
 class SchemaError(EnvlabError):
-    """The action schema is missing, or no action can satisfy it."""
+    """The action schema is missing, or no action can satisfy it. `dialect` is the server's, if known."""
 
     def __init__(self, message: str, dialect: str | None = None) -> None:
         super().__init__(message)
@@ -18,7 +25,7 @@ class Unreachable(EnvlabError):
 
 
 class Full(Unreachable):
-    """Every session of the server is taken."""
+    """Every session of the server is taken. `sessions` is how many it has, if it says so."""
 
     def __init__(self, message: str, sessions: int | None = None) -> None:
         super().__init__(message)
@@ -50,7 +57,7 @@ class Garbled(Lost):
 
 
 class Dropped(Lost):
-    """The server closed the session in answer to a step, which the action may have caused."""
+    """The server closed the session in answer to an action, which may have caused that."""
 
 
 class Failed(Lost):

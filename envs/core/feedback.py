@@ -3,16 +3,25 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from envs.core.complaints import is_complaint
 from envs.core.observation import texts_by_path
-from envs.core.records import Episode, Observation
+from envs.core.records import Action, Episode, Observation
 
 GIST_WORDS = 3
+MAX_FIELD_CHARS = 10_000
+
+
+class UsualComplaint(NamedTuple):
+    line: str
+    turns: int  # how many turns drew it
+    episode: Episode  # the first in which it was made
 
 
 def complaints(episode: Episode) -> list[str | None]:
     """For each turn, the line in which the environment complained of its action, if it did."""
+    # The rules in the first observation may read like a complaint, and may be repeated later.
     opening = "\n".join(_fields(episode.first_observation).values())
     found: list[str | None] = []
     for turn, after in zip(episode.turns, episode.observations[1:], strict=True):
@@ -21,20 +30,28 @@ def complaints(episode: Episode) -> list[str | None]:
     return found
 
 
-def usual_complaint(episodes: Iterable[Episode]) -> tuple[str, int, Episode] | None:
-    """The complaint that most turns drew, how many drew it, and an episode with it. Echoes of the action aside."""
+def usual_complaint(episodes: Iterable[Episode]) -> UsualComplaint | None:
+    """The complaint that most turns drew. Two complaints count as one if they have the same gist."""
     counts: Counter[str] = Counter()
     examples: dict[str, tuple[str, Episode]] = {}
     for episode in episodes:
         for turn, line in zip(episode.turns, complaints(episode), strict=True):
             if line is not None:
-                echoed = set(re.findall(r"\w+", " ".join(_fields(turn.action or {}).values())))
-                gist = " ".join([word for word in re.findall(r"[^\W\d]+", line) if word not in echoed][:GIST_WORDS])
+                gist = _gist(line, turn.action or {})
                 counts[gist] += 1
                 examples.setdefault(gist, (line, episode))
-    for gist, count in counts.most_common(1):
-        return examples[gist][0], count, examples[gist][1]
-    return None
+    if not counts:
+        return None
+    [(gist, count)] = counts.most_common(1)
+    line, episode = examples[gist]
+    return UsualComplaint(line, count, episode)
+
+
+def _gist(line: str, action: Action) -> str:
+    """The line's first words, without numbers and without words that only echo the action."""
+    echoed = set(re.findall(r"\w+", " ".join(_fields(action).values())))
+    words = [word for word in re.findall(r"[^\W\d]+", line) if word not in echoed]
+    return " ".join(words[:GIST_WORDS])
 
 
 def _fields(observation: Observation) -> dict[str, str]:
@@ -42,10 +59,10 @@ def _fields(observation: Observation) -> dict[str, str]:
 
 
 def _new_lines(before: Observation, after: Observation) -> list[str]:
-    """A field that has grown is a history, of which only the end answers this turn."""
+    """The lines that answer a turn. A field that has grown is a history, of which only the new end counts."""
     old = _fields(before)
     lines = []
     for path, text in _fields(after).items():
         new = text.removeprefix(old.get(path, "")) or text
-        lines += [line.strip() for line in new[:10_000].splitlines()]
+        lines += [line.strip() for line in new[:MAX_FIELD_CHARS].splitlines()]
     return lines

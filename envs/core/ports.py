@@ -1,3 +1,5 @@
+"""Addresses and ports of this machine."""
+
 import socket
 
 LOOPBACK = ("localhost", "127.0.0.1", "0.0.0.0", "::1", "::")

@@ -1,7 +1,12 @@
-"""An observation as text for a model. Every token costs time, so what the last turn showed is not shown again."""
+"""An observation as text for a model: one `name: value` line for each field.
+
+Every token costs time, so long text that the previous turn showed is not shown again. A long field that is unchanged
+is left out, and one that has grown, as a history does, is shown as "[as before]" and its new end.
+"""
 
 import difflib
 import json
+import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,40 +14,48 @@ from typing import Any
 from envs.core.observation import image_address, lookup, paths_in, readable
 from envs.core.records import Observation
 
-LONG_CHARS = 80
+MAX_REPEATED_CHARS = 80  # text up to this long is simply shown again
 MAX_CLOSING_CHARS = 200  # of a text's last words, such as "Your move:", before which its history grows
 MIN_MESSAGE_CHARS = 8  # a shorter message may occur in another field by chance
+MIN_SIMILARITY = 0.75  # of a misspelt path to the one that is suggested for it
 AS_BEFORE = "[as before] "
 
 
 def render(observation: Observation, fields: list[str], max_chars: int, earlier: Observation | None = None) -> str:
-    """One line a field. `fields` picks dotted paths, and `earlier` is the observation that the model saw last."""
+    """The observation as text, with each field clipped to about `max_chars`.
+
+    `fields` picks dotted paths, or all if it is empty. `earlier` is the observation that the model saw last.
+    """
     if not _selected(observation, fields):
         return "(no observation)"
     texts = field_texts(observation, fields, earlier)
-    return "\n".join(f"{name}: {clip(text, max_chars)}" for name, text in texts.items()) or "(no change)"
+    if not texts:
+        return "(no change)"
+    return "\n".join(f"{name}: {clip(text, max_chars)}" for name, text in texts.items())
 
 
 def field_texts(observation: Observation, fields: list[str], earlier: Observation | None = None) -> dict[str, str]:
-    """What is new in each field, before any clipping."""
+    """The text to show for each field, before any clipping."""
     before = _selected(earlier or {}, fields)
-    new = {
-        name: _new_part(value, before.get(name))
-        for name, value in _selected(observation, fields).items()
-        if value != before.get(name) or len(f"{name}: {as_text(value)}") <= LONG_CHARS
-    }
-    elsewhere = [value for value in new.values() if isinstance(value, str)]
+    new_values = {}
+    for name, value in _selected(observation, fields).items():
+        if value != before.get(name) or len(f"{name}: {as_text(value)}") <= MAX_REPEATED_CHARS:
+            new_values[name] = _new_part(value, before.get(name))
+
+    plain_texts = [value for value in new_values.values() if isinstance(value, str)]
     texts: dict[str, str] = {}
-    for name, value in new.items():
-        text = _conversation(value, elsewhere) if _is_conversation(value) else as_text(value)
-        twin = next((other for other, shown in texts.items() if shown == text and len(text) > LONG_CHARS), None)
-        if text:
-            texts[name] = f"(the same as {twin})" if twin else text
+    for name, value in new_values.items():
+        text = _conversation_text(value, plain_texts) if _is_conversation(value) else as_text(value)
+        same_as = next((other for other, shown in texts.items() if shown == text), None)
+        if same_as and len(text) > MAX_REPEATED_CHARS:
+            texts[name] = f"(the same as {same_as})"
+        elif text:
+            texts[name] = text
     return texts
 
 
 def value_at(observation: Observation, path: str) -> Any:
-    """A field that the user has named is shown even if it looks like encoded bytes, unless it is an image."""
+    """The value of a field that the user has named. It is shown even if it looks like encoded bytes, but no image is."""
     value = lookup(observation, path)
     if isinstance(value, dict):
         return readable(value)
@@ -50,28 +63,36 @@ def value_at(observation: Observation, path: str) -> Any:
 
 
 def as_text(value: Any) -> str:
+    """Text as it is, an object of single words as "name word, name word", and anything else as JSON."""
+    if isinstance(value, str):
+        return value.strip()
     if isinstance(value, dict) and all(isinstance(item, str) and item.isalnum() for item in value.values()):
         return ", ".join(f"{name} {item}" for name, item in value.items())  # Half the tokens of JSON.
-    return value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return json.dumps(value, ensure_ascii=False)
 
 
 def clip(value: Any, max_chars: int) -> str:
+    """The value as text, without its middle if it is longer than `max_chars`."""
     text = as_text(value)
-    extra, half = len(text) - max_chars, max_chars // 2
-    return text if extra <= 0 else f"{text[:half]} [{extra} characters clipped] {text[-half:]}"
+    if len(text) <= max_chars:
+        return text
+    half = max_chars // 2
+    return f"{text[:half]} [{len(text) - max_chars} characters clipped] {text[-half:]}"
 
 
 def unknown_paths(paths: Sequence[str], observations: Iterable[Observation], known: Iterable[str]) -> dict[str, str]:
     """The paths that no observation has, each with the one that it may be a misspelling of, or else with ""."""
     seen = {path for observation in observations for path in paths_in(observation)} | set(known)
-    return {
-        path: next(iter(difflib.get_close_matches(path, sorted(seen), 1, cutoff=0.75)), "")
-        for path in paths
-        if path not in seen
-    }
+    suggestions = {}
+    for path in paths:
+        if path not in seen:
+            similar = difflib.get_close_matches(path, sorted(seen), n=1, cutoff=MIN_SIMILARITY)
+            suggestions[path] = similar[0] if similar else ""
+    return suggestions
 
 
 def _selected(observation: Observation, fields: list[str]) -> dict[str, Any]:
+    """The chosen fields that are not empty."""
     chosen = {path: value_at(observation, path) for path in fields} if fields else readable(observation)
     return {name: value for name, value in chosen.items() if value not in (None, "", [], {})}
 
@@ -79,22 +100,23 @@ def _selected(observation: Observation, fields: list[str]) -> dict[str, Any]:
 def _new_part(value: Any, old: Any) -> Any:
     """The value without a long start that it shares with the `old` one, as a growing history does."""
     if isinstance(value, str) and isinstance(old, str):
-        start = _start_of_new_text(value.strip(), old.strip())
-        new = re.sub(r"\A\s*\n", "", value.strip()[start:])  # Its first line keeps its indent.
-        return AS_BEFORE + new if start > LONG_CHARS else value
-    if isinstance(value, list) and isinstance(old, list) and len(as_text(old)) > LONG_CHARS:
-        kept = len(old)
-        if value[:kept] == old:
-            return value[kept:] if _is_conversation(value) else AS_BEFORE + as_text(value[kept:])
-        if _is_conversation(value) and _is_conversation(old) and len(value) >= kept and value[: kept - 1] == old[:-1]:
-            grown = value[kept - 1]
-            return [grown | {"content": _new_part(grown["content"], old[-1]["content"])}, *value[kept:]]
+        return _new_text(value, old)
+    if isinstance(value, list) and isinstance(old, list) and len(as_text(old)) > MAX_REPEATED_CHARS:
+        return _new_items(value, old)
     return value
 
 
+def _new_text(text: str, old: str) -> str:
+    start = _start_of_new_text(text.strip(), old.strip())
+    if start <= MAX_REPEATED_CHARS:
+        return text
+    # Only blank lines are dropped, so that the first line keeps its indent.
+    return AS_BEFORE + re.sub(r"\A\s*\n", "", text.strip()[start:])
+
+
 def _start_of_new_text(text: str, old: str) -> int:
-    """Cuts only between paragraphs unless the text has grown, so that a board is never shown in part."""
-    shared = next((n for n, (a, b) in enumerate(zip(text, old, strict=False)) if a != b), min(len(text), len(old)))
+    """Where the part to show begins. Unless the text has only grown, that is a paragraph's start: no board is cut."""
+    shared = len(os.path.commonprefix([text, old]))  # noqa: RUF071 (these are texts, not paths)
     if shared == len(old):
         return shared if text[shared:].strip() else 0
     line_start = old.rfind("\n", 0, shared) + 1
@@ -104,19 +126,32 @@ def _start_of_new_text(text: str, old: str) -> int:
     return old.rfind("\n\n", 0, shared) + 1
 
 
+def _new_items(items: list[Any], old: list[Any]) -> Any:
+    if items[: len(old)] == old:
+        added = items[len(old) :]
+        return added if _is_conversation(items) else AS_BEFORE + as_text(added)
+    # In a conversation, the last message may have grown too.
+    last = len(old) - 1
+    if _is_conversation(items) and _is_conversation(old) and len(items) > last and items[:last] == old[:last]:
+        grown = items[last] | {"content": _new_text(items[last]["content"], old[last]["content"])}
+        return [grown, *items[last + 1 :]]
+    return items
+
+
 def _is_conversation(value: Any) -> bool:
+    """Whether the value is a list of chat messages."""
     if not (isinstance(value, list) and value):
         return False
     return all(isinstance(item, dict) and isinstance(item.get("content"), str) for item in value)
 
 
-def _conversation(messages: list[dict[str, Any]], elsewhere: list[str]) -> str:
+def _conversation_text(messages: list[dict[str, Any]], other_fields: list[str]) -> str:
     """Messages as text and not as JSON, so that lines stay lines. Those that another field shows are left out."""
     lines = []
     for message in messages:
         content = message["content"].strip()
         said = content.removeprefix(AS_BEFORE)
-        if len(said) >= MIN_MESSAGE_CHARS and any(said in text for text in elsewhere):
+        if len(said) >= MIN_MESSAGE_CHARS and any(said in text for text in other_fields):
             continue
         about = ", ".join(f"{key} {as_text(value)}" for key, value in message.items() if key != "content")
         lines.append(f"({about}) {content}" if about else content)

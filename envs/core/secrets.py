@@ -1,19 +1,20 @@
-"""The secrets in this process's variables, which must reach no environment and no log."""
+"""Keeps the tokens and passwords in this process's environment variables out of servers and logs."""
 
 import os
 import re
 
 SECRET = re.compile(r"HF_TOKEN|HUGGING_?FACE\w*_TOKEN|ENVLAB_API_KEY|ENVLAB_PASSWORD|OAUTH_\w+")
-SHORTEST = 6
+MIN_SECRET_CHARS = 6  # Replacing a shorter value would garble ordinary text.
 
 
 def without_secrets() -> dict[str, str]:
-    """The variables for a process that runs someone else's code."""
+    """The environment variables without the secrets, for a process that runs someone else's code."""
     return {name: value for name, value in os.environ.items() if not SECRET.fullmatch(name)}
 
 
 def redact(text: str) -> str:
+    """The text with each secret's value replaced by its name, as in "[HF_TOKEN]"."""
     for name, value in os.environ.items():
-        if SECRET.fullmatch(name) and len(value) >= SHORTEST and name != "OAUTH_SCOPES":
+        if SECRET.fullmatch(name) and len(value) >= MIN_SECRET_CHARS and name != "OAUTH_SCOPES":
             text = text.replace(value, f"[{name}]")
     return text

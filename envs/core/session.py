@@ -1,4 +1,4 @@
-"""A session plays one episode at a time, over whatever transport."""
+"""What envlab needs of an environment, whatever its transport."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -8,27 +8,37 @@ from envs.core.records import Action, Reply
 
 
 class Session(ABC):
+    """One instance of an environment, which plays one episode at a time and can be reset for the next.
+
+    Its methods raise `Rejected`, `Lost` or `Unreachable` (see errors.py). The last three are optional.
+    """
+
     closed = False
 
     @abstractmethod
-    def reset(self, arguments: dict[str, Any]) -> Reply: ...
+    def reset(self, arguments: dict[str, Any]) -> Reply:
+        """Starts an episode, and returns its first observation."""
 
     @abstractmethod
-    def step(self, action: Action) -> Reply: ...
+    def step(self, action: Action) -> Reply:
+        """Plays one turn. The name is OpenEnv's."""
 
     @abstractmethod
     def state(self) -> dict[str, Any] | None:
         """OpenEnv's state of the episode, where the server gives one."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Frees the session's slot on the server."""
 
     def snapshot(self) -> Any:
-        """Something that `restore` takes, or None where the state can only be replayed."""
+        """A copy of the current state for `restore`, or None if a state can only be reached by replay."""
         return None
 
     def restore(self, snapshot: Any) -> None:
+        """Returns to a state that `snapshot` copied, in this session or another."""
         raise EnvlabError("This environment offers no snapshots.")
 
     def oracle_action(self) -> Action:
+        """The best action in the current state."""
         raise EnvlabError("Only a bundled environment, named directly, has an oracle.")

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 Reduce = Literal["sum", "mean", "last"]
 Dialect = Literal["websocket", "mcp", "http_session", "http_global"]
-TaskRow = dict[str, Any] | int | str
+TaskRow = dict[str, Any] | int | str  # reset arguments, or a task's id
 
 # In the order of preference, where a dataset has several.
 TABLE_ENDINGS = (".parquet", ".jsonl", ".ndjson", ".csv", ".tsv", ".json")
@@ -19,15 +19,21 @@ BASIC: dict[str, Any] = {"basic": True}
 
 def names_a_table(text: str) -> bool:
     """Whether text given for tasks is a file or a dataset, and not a list of ids."""
+    if "\n" in text:
+        return False
     is_path = text.startswith(("/", "./", "../", "~/")) or text.lower().endswith((*TABLE_ENDINGS, ".txt", ".xlsx"))
-    return "\n" not in text and (is_path or bool(HUB_DATASET.fullmatch(text)))
+    return is_path or bool(HUB_DATASET.fullmatch(text))
 
 
 class Section(BaseModel):
+    """A group of settings. It is immutable, and refuses unknown keys. Descriptions show in the form and the docs."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
 
 class EnvSpec(Section):
+    """`env.*`: which environment, which tasks, and how to connect."""
+
     source: str = Field(
         default="triage", min_length=1, description="A bundled name, a URL, a Space, or a folder with a server."
     )
@@ -79,6 +85,8 @@ class EnvSpec(Section):
 
 
 class ActionSpec(Section):
+    """`actions.*`: which actions a policy may take, and how a model writes them."""
+
     format: Literal["json", "tools", "text"] = Field(
         default="json", description="How a model writes an action: JSON, its template's tool calls, or patterns."
     )
@@ -112,6 +120,8 @@ class ActionSpec(Section):
 
 
 class RewardSpec(Section):
+    """`reward.*`: how rewards become a score, and what training adds to it."""
+
     reduce: Reduce = Field(default="sum", description="How the turns' rewards become the episode's score.")
     cut_short: Literal["capped", "earned"] = Field(
         default="capped",
@@ -129,6 +139,8 @@ class RewardSpec(Section):
 
 
 class PlaySpec(Section):
+    """All that `envs` needs of a run's settings."""
+
     env: EnvSpec = Field(default_factory=EnvSpec)
     actions: ActionSpec = Field(default_factory=ActionSpec)
     reward: RewardSpec = Field(default_factory=RewardSpec)

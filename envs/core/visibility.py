@@ -1,7 +1,10 @@
-"""Which parts of a reply a policy sees.
+"""Which fields of a reply a policy sees.
 
-Withheld are only the protocol's own fields, and accounts of the reward: a model must not read its score, and will not
-have one after training. Check lists each, and naming one in `prompt.fields` shows it.
+Only two kinds are withheld: the protocol's own fields, and those that report the reward. A model must not read its
+score, and will not have one after training. Check lists each withheld field.
+
+A withheld field is shown after all if the user names it in `prompt.fields`, or if it has a value at the reset. Nothing
+has been earned by then, so a field such as `target_reward` is part of the task.
 """
 
 import copy
@@ -12,60 +15,63 @@ from typing import Any
 from envs.core.observation import leaves
 from envs.core.records import Observation, Reply
 
+# Names of an object that holds the reward's parts, and of a number that is one part.
 PARTS_KEY = re.compile(r"(reward|score)s?_?(parts|breakdown|components|details|signals|info)|rewards|breakdown")
 REWARD_KEY = re.compile(r"\w+_reward|reward_\w+")
 PROTOCOL_KEYS = ("session_id", "episode_id")
-SIDE_KEYS = ("info", "metadata")
+SIDE_KEYS = ("info", "metadata")  # where servers put extras beside the observation
 
 
-def is_account_of_reward(key: str, value: Any) -> bool:
+def _reports_reward(key: str, value: Any) -> bool:
     if PARTS_KEY.fullmatch(key):
         return value is None or isinstance(value, dict)
     return bool(REWARD_KEY.fullmatch(key)) and (value is None or isinstance(value, int | float))
 
 
 def divide(fields: dict[str, Any]) -> tuple[Observation, dict[str, Any]]:
-    """What a policy sees, and what is withheld, by dotted path."""
+    """Splits a reply's fields into the observation, and the withheld values by dotted path."""
     shown: Observation = {}
     withheld: dict[str, Any] = {}
     for key, value in fields.items():
-        if key in PROTOCOL_KEYS or is_account_of_reward(key, value):
+        if key in PROTOCOL_KEYS or _reports_reward(key, value):
             withheld[key] = value
         elif key == "metadata" and not isinstance(value, str):
             withheld[key] = value  # OpenEnv's place for what is not the observation, often the answer.
         elif key == "info" and isinstance(value, dict):
             inner, hidden = divide(value)
             withheld |= {f"info.{path}": item for path, item in hidden.items()}
-            shown |= {"info": inner} if inner else {}
+            if inner:
+                shown["info"] = inner
         else:
             shown[key] = value
     return shown, withheld
 
 
-def stated_at_reset(reset: Reply) -> dict[str, Any]:
-    """Fields named like a reward that have a value before anything is earned. They are the task's, as a target is."""
-    return {path: value for path, value in reset.withheld.items() if _is_the_tasks(path.rpartition(".")[2], value)}
+def _task_constants(reset: Reply) -> list[str]:
+    """The paths of fields that are named like a reward, but have a value at the reset."""
+    return [path for path, value in reset.withheld.items() if _is_task_constant(path.rpartition(".")[2], value)]
 
 
-def _is_the_tasks(key: str, value: Any) -> bool:
+def _is_task_constant(key: str, value: Any) -> bool:
     if isinstance(value, dict):
         return key in ("rewards", "breakdown") and any(item for _, item in leaves(value))
     return bool(REWARD_KEY.fullmatch(key) and value)
 
 
-def restored_paths(reply: Reply, reset: Reply, named: Sequence[str]) -> list[str]:
+def _restored_paths(reply: Reply, reset: Reply, named: Sequence[str]) -> list[str]:
     """Those of the reply's withheld fields that the policy sees after all."""
-    stated = stated_at_reset(reset)
-    return [
-        path
-        for path in reply.withheld
-        if path in stated or any(f"{name}.".startswith(f"{path}.") or path.startswith(f"{name}.") for name in named)
-    ]
+    constants = _task_constants(reset)
+    return [path for path in reply.withheld if path in constants or any(_overlap(path, name) for name in named)]
+
+
+def _overlap(path: str, other: str) -> bool:
+    """Whether two dotted paths are equal, or one lies inside the other."""
+    return path == other or path.startswith(f"{other}.") or other.startswith(f"{path}.")
 
 
 def hidden_values(reply: Reply, reset: Reply, named: Sequence[str]) -> dict[str, Any]:
     """The filled fields of a reply that the policy does not see. Those of `info` and `metadata` are named singly."""
-    restored = restored_paths(reply, reset, named)
+    restored = _restored_paths(reply, reset, named)
     hidden: dict[str, Any] = {}
     for path, value in reply.withheld.items():
         if path in restored:
@@ -78,19 +84,21 @@ def hidden_values(reply: Reply, reset: Reply, named: Sequence[str]) -> dict[str,
 
 
 def observed(reply: Reply, reset: Reply, named: Sequence[str]) -> Observation:
-    """The observation of a reply, in the episode that `reset` began."""
-    paths = restored_paths(reply, reset, named)
-    observation = copy.deepcopy(reply.observation) if paths else reply.observation
+    """What the policy sees of a reply. `reset` began its episode, and `named` are the paths that the user asked for."""
+    paths = _restored_paths(reply, reset, named)
+    if not paths:
+        return reply.observation
+    observation = copy.deepcopy(reply.observation)
     for path in paths:
         *parents, name = path.split(".")
-        place = observation
+        container = observation
         for parent in parents:
-            place = place.setdefault(parent, {})
-        place[name] = reply.withheld[path]
+            container = container.setdefault(parent, {})
+        container[name] = reply.withheld[path]
     return observation
 
 
 def reward_parts(reply: Reply, reset: Reply) -> dict[str, float]:
     """The reply's parts of the reward, without the task's own constants."""
-    constant = {path.rpartition(".")[2] for path in stated_at_reset(reset)}
+    constant = {path.rpartition(".")[2] for path in _task_constants(reset)}
     return {name: value for name, value in reply.parts.items() if name not in constant}

@@ -1,15 +1,21 @@
-"""Policies that need no model: random, scripted, the oracle, and the search for the best blind one."""
+"""Policies that need no model: random, scripted, the oracle, and the search for the best blind one.
+
+A blind policy ignores what it observes. The best one is the baseline that a trained model has to beat, before anyone
+can say that it learnt the task.
+"""
 
 import random
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from envs.core.policy import Policy, Start
 from envs.core.records import Action, Decision, Episode, Task, canonical, mean_score
 from envs.core.scoring import set_scores
 from envs.core.seeds import derive
 from envs.play.environment import Environment
-from envs.play.episode import LiveEpisode, Policy, Start, play
+from envs.play.episode import LiveEpisode, play
+from envs.play.lockstep import Watch
 from envs.schema.normalise import Schema
 from envs.schema.sample import fit_text, listed_values
 from envs.schema.space import words_in
@@ -17,9 +23,15 @@ from envs.schema.space import words_in
 MAX_CONSTANTS = 48
 MAX_SEQUENCES = 4
 FINALISTS = 3
+MAX_STUFFED_NUMBER = 1000
+MAX_STUFFED_WORD_CHARS = 4000
+MAX_ACTION_CHARS_IN_NAME = 90
+MAX_ACTIONS_IN_NAME = 4
 
 
 class RandomPolicy:
+    """Draws valid actions at random. The same start and turn give the same draw."""
+
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
         return [self._decide(episode) for episode in episodes]
 
@@ -32,37 +44,56 @@ class RandomPolicy:
 
 
 class Oracle:
+    """Plays the action that a bundled environment itself says is best."""
+
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
         return [Decision.of(episode.session.oracle_action()) for episode in episodes if episode.session]
 
 
 @dataclass(frozen=True)
 class Script:
-    """Plays these actions in turn, whatever it sees. Then it starts over; one with a name repeats its last."""
+    """Plays these actions in order, whatever it sees. Then it starts over; one with a name repeats its last."""
 
     actions: tuple[Action, ...]
     name: str = ""
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
-        turns, count = [len(episode.history) for episode in episodes], len(self.actions)
-        return [Decision.of(self.actions[min(turn, count - 1) if self.name else turn % count]) for turn in turns]
+        return [Decision.of(self._action_at(len(episode.history))) for episode in episodes]
+
+    def _action_at(self, turn: int) -> Action:
+        if self.name:
+            return self.actions[min(turn, len(self.actions) - 1)]
+        return self.actions[turn % len(self.actions)]
 
     def __str__(self) -> str:
         if self.name:
             return self.name
-        shown = [text if len(text := canonical(action)) <= 90 else f"{text[:87]}..." for action in self.actions]
-        return f"always {shown[0]}" if len(set(shown)) == 1 else f"the fixed sequence {', '.join(shown[:4])}"
+        shown = [_shortened(canonical(action)) for action in self.actions]
+        if len(set(shown)) == 1:
+            return f"always {shown[0]}"
+        return f"the fixed sequence {', '.join(shown[:MAX_ACTIONS_IN_NAME])}"
+
+
+def _shortened(text: str) -> str:
+    if len(text) <= MAX_ACTION_CHARS_IN_NAME:
+        return text
+    return text[: MAX_ACTION_CHARS_IN_NAME - len("...")] + "..."
 
 
 @dataclass(frozen=True)
 class Listed:
-    """A script that keeps to the legal moves. Without it, blind play could never name a file that exists."""
+    """A script that keeps to the legal moves which the observation lists.
+
+    Without it, blind play could never name a file that exists.
+    """
 
     script: Script
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
-        decisions = zip(episodes, self.script.act(episodes), strict=True)
-        return [Decision.of(e.environment.actions.listed(d.action, e.observation)) for e, d in decisions]
+        return [
+            Decision.of(episode.environment.actions.listed(scripted.action, episode.observation))
+            for episode, scripted in zip(episodes, self.script.act(episodes), strict=True)
+        ]
 
     def __str__(self) -> str:
         return f"{self.script}, or else the first legal move"
@@ -70,7 +101,7 @@ class Listed:
 
 @dataclass(frozen=True)
 class _ByGroup:
-    """Lets many policies play in one lockstep, each in the group of its number."""
+    """Lets many policies play in one batch: policy number n plays the episodes of group n."""
 
     policies: Sequence[Policy]
 
@@ -82,30 +113,37 @@ def play_each(
     environment: Environment,
     policies: Sequence[Policy],
     tasks: Sequence[Task],
-    watch: Callable[[int], None] = lambda ended: None,
+    watch: Watch = lambda ended: None,
     max_turns: int | None = None,
 ) -> list[list[Episode]]:
-    """For each policy, its episodes on all the tasks."""
+    """Plays every policy on every task, and returns the episodes of each policy."""
     starts = [Start(task, group=number, max_turns=max_turns) for number in range(len(policies)) for task in tasks]
     episodes = play(environment, _ByGroup(policies), starts, watch)
     return [episodes[number * len(tasks) : (number + 1) * len(tasks)] for number in range(len(policies))]
 
 
 def blind_candidates(environment: Environment, seen: Sequence[Episode]) -> list[Script]:
-    """Constant actions, with extreme values and stuffed text, and the best sequences among `seen`."""
-    observed = [word for episode in seen for word in words_in(episode.first_observation)]
-    about = re.findall(r"\w+", f"{environment.goal} {canonical(environment.actions.schema)}")
-    numbers, words = " ".join(map(str, range(1001))), " ".join(dict.fromkeys([*observed, *about]))
+    """The blind policies worth trying: constant actions, and the action sequences that scored best among `seen`."""
+    scripts = [Script((action,)) for action in _constant_actions(environment, seen)]
+    scored = [episode for episode in seen if episode.score is not None and episode.actions]
+    best_first = sorted(scored, key=lambda episode: -(episode.score or 0))
+    scripts += [Script(tuple(episode.actions)) for episode in best_first[:MAX_SEQUENCES]]
+    return list({canonical(script.actions): script for script in scripts}.values())
 
-    def texts(node: Schema) -> list[str]:
-        stuffed = (f"{words[:4000]} {numbers}", numbers, "yes")
+
+def _constant_actions(environment: Environment, seen: Sequence[Episode]) -> list[Action]:
+    """Valid actions with extreme values, and with text that is stuffed to fool a grader which looks for keywords."""
+    observed = [word for episode in seen for word in words_in(episode.first_observation)]
+    described = re.findall(r"\w+", f"{environment.goal} {canonical(environment.actions.schema)}")
+    words = " ".join(dict.fromkeys([*observed, *described]))
+    numbers = " ".join(map(str, range(MAX_STUFFED_NUMBER + 1)))
+    stuffed = (f"{words[:MAX_STUFFED_WORD_CHARS]} {numbers}", numbers, "yes")
+
+    def texts_for(node: Schema) -> list[str]:
         return list(dict.fromkeys(fit_text(node, text, random.Random(0)) for text in stuffed))
 
-    constants = listed_values(environment.actions.schema, texts, MAX_CONSTANTS)
-    best = sorted((e for e in seen if e.score is not None and e.actions), key=lambda e: -(e.score or 0))
-    scripts = [Script(tuple(episode.actions)) for episode in best[:MAX_SEQUENCES]]
-    scripts = [*(Script((action,)) for action in constants if not environment.actions.problem(action)), *scripts]
-    return list({canonical(script.actions): script for script in scripts}.values())
+    actions = listed_values(environment.actions.schema, texts_for, MAX_CONSTANTS)
+    return [action for action in actions if not environment.actions.problem(action)]
 
 
 def best_of(
@@ -113,35 +151,49 @@ def best_of(
     candidates: Sequence[Policy],
     tasks: Sequence[Task],
     episodes: int,
-    watch: Callable[[int], None] = lambda ended: None,
+    watch: Watch = lambda ended: None,
     finish: bool = True,
 ) -> tuple[int, list[list[Episode]]]:
-    """The number of the best candidate, and what each played, in about `episodes` episodes.
+    """Finds the best candidate in about `episodes` episodes. Returns its index, and the episodes of each candidate.
 
-    All play the first tasks; then the better half goes on, so that the budget goes to the contenders.
-    With `finish`, the winner then plays the remaining tasks.
+    This is successive halving: all play the first tasks, and then the better half goes on, so that the budget goes to
+    the contenders. With `finish`, the winner then plays the remaining tasks.
     """
     played: list[list[Episode]] = [[] for _ in candidates]
-    racing, done = list(range(min(len(candidates), max(FINALISTS, episodes // 2)))), 0
-    while done < len(tasks) and (finish or len(racing) > 1):
-        last = len(racing) <= FINALISTS
-        count = max(1, episodes // len(racing) // (1 if last else 2))
-        if len(racing) * (len(tasks) - done) <= episodes:
-            count = len(tasks)
-        round_tasks = tasks[done : done + count]
-        results = play_each(environment, [candidates[number] for number in racing], round_tasks, watch)
-        for number, result in zip(racing, results, strict=True):
-            played[number] += result
-        done, episodes = done + len(round_tasks), episodes - len(racing) * len(round_tasks)
-        set_scores([e for episodes in played for e in episodes], environment.spec.reward, environment.floors)
-        racing.sort(key=lambda number: _rank(played[number]))
-        racing = racing[: max(FINALISTS, len(racing) // 2)] if episodes > 0 and not last else racing[:1]
-        if len(racing) == 1:
-            episodes = len(tasks)
-    return racing[0], played
+    budget = episodes
+    contenders = list(range(min(len(candidates), max(FINALISTS, budget // 2))))
+    tasks_done = 0
+    while tasks_done < len(tasks) and (finish or len(contenders) > 1):
+        is_final = len(contenders) <= FINALISTS
+        remaining = tasks[tasks_done:]
+        round_tasks = remaining[: _tasks_in_round(len(contenders), len(remaining), budget, is_final)]
+        results = play_each(environment, [candidates[index] for index in contenders], round_tasks, watch)
+        for index, result in zip(contenders, results, strict=True):
+            played[index] += result
+        tasks_done += len(round_tasks)
+        budget -= len(contenders) * len(round_tasks)
+
+        everything = [episode for result in played for episode in result]
+        set_scores(everything, environment.spec.reward, environment.floors)
+        contenders.sort(key=lambda index: _best_first(played[index]))
+        if is_final or budget <= 0:
+            contenders = contenders[:1]
+            budget = len(tasks)
+        else:
+            contenders = contenders[: max(FINALISTS, len(contenders) // 2)]
+    return contenders[0], played
 
 
-def _rank(episodes: list[Episode]) -> tuple[bool, float]:
-    """A policy whose episodes mostly go unscored comes last: its mean speaks only of the rest."""
+def _tasks_in_round(contenders: int, remaining_tasks: int, budget: int, is_final: bool) -> int:
+    """All remaining tasks if the budget allows. Else a round spends half of the budget, and the final all of it."""
+    if contenders * remaining_tasks <= budget:
+        return remaining_tasks
+    affordable = budget // contenders
+    return max(1, affordable if is_final else affordable // 2)
+
+
+def _best_first(episodes: list[Episode]) -> tuple[bool, float]:
+    """A sort key by mean score. A policy whose episodes mostly go unscored comes last: its mean says little."""
     scored = sum(episode.score is not None for episode in episodes)
-    return 2 * scored <= len(episodes), -(mean_score(episodes) or 0)
+    is_mostly_unscored = 2 * scored <= len(episodes)
+    return is_mostly_unscored, -(mean_score(episodes) or 0)

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from envs.core.assumptions import Assumption
-from envs.core.errors import EnvlabError, Fatal, Rejected
-from envs.core.records import Action, Task
+from envs.core.records import Action
 from envs.core.scoring import Floors
 from envs.core.spec import PlaySpec
 from envs.core.tasks import Tasks
@@ -16,49 +15,40 @@ from envs.play.pool import Pool
 from envs.schema.normalise import Schema
 from envs.schema.space import ActionSpace
 
+MAX_ACCEPTED_ACTIONS = 64
+
 
 @dataclass
 class Environment:
+    """What `connect` returns. Close it, or use it in a `with`, to free its sessions.
+
+    `dataclasses.replace` gives a copy with other settings that shares the sessions. Close only the original.
+    """
+
     spec: PlaySpec
     name: str
-    goal: str
-    dialect: str
+    goal: str  # the environment's description of itself
+    dialect: str  # the protocol that it speaks, or "in_process"
     actions: ActionSpace
-    schema_origin: str
+    schema_origin: str  # where the action schema came from, in words for the user
     tasks: Tasks
     pool: Pool
     observation_schema: Schema | None = None
     has_oracle: bool = False
-    runs_code: bool = False
-    copies: int = 1
+    runs_code: bool = False  # whether an action is code that runs on this machine
+    copies: int = 1  # the server processes that were started for it
     assumptions: list[Assumption] = field(default_factory=list)
-    floors: Floors = field(default_factory=Floors)  # what the check's random play has shown
-    accepted: deque[Action] = field(default_factory=lambda: deque(maxlen=64))  # the latest actions that got through
-    resources: ExitStack = field(default_factory=ExitStack)
+    floors: Floors = field(default_factory=Floors)  # the worst rewards that the check's random play has shown
+    # The latest actions that the server accepted, which blame.py tries in place of a refused one.
+    accepted: deque[Action] = field(default_factory=lambda: deque(maxlen=MAX_ACCEPTED_ACTIONS))
+    resources: ExitStack = field(default_factory=ExitStack)  # closed with it
 
     @property
     def parallelism(self) -> int:
-        """Steps that can be under way at once. In process they share this machine's cores."""
-        return min(self.pool.capacity, os.cpu_count() or 1) if self.dialect == "in_process" else self.pool.capacity
-
-    def survives(self, task: Task, actions: list[Action]) -> bool:
-        """Whether a new session lives through these actions, refused or not."""
-        try:
-            session, _ = self.pool.reset(task.reset)
-        except EnvlabError:
-            return False
-        try:
-            for action in actions:
-                try:
-                    session.step(action)
-                except Rejected as rejection:
-                    if isinstance(rejection, Fatal):
-                        raise
-        except EnvlabError:
-            self.pool.release(session, broken=True)
-            return False
-        self.pool.release(session)
-        return True
+        """How many requests can be under way at once. In process they share this machine's cores."""
+        if self.dialect == "in_process":
+            return min(self.pool.capacity, os.cpu_count() or 1)
+        return self.pool.capacity
 
     def close(self) -> None:
         self.pool.close()

@@ -1,5 +1,6 @@
 """Open sessions, reused between episodes and kept within the server's capacity."""
 
+import contextlib
 import threading
 import time
 from collections import deque
@@ -13,55 +14,70 @@ from envs.core.session import Session
 
 Item = TypeVar("Item")
 MAX_SESSIONS = 64
-NARROWED_SECONDS = 2.0
+MAX_THREADS = 256
+MAX_TIMINGS = 1000
+BACK_OFF_SECONDS = 2.0  # how long no further session is opened, after the server has refused one
 
 
 class Pool:
-    """`threaded` is for sessions that wait on a network; in-process ones are quicker in turn."""
+    """Lends sessions, and keeps those that come back open for the next episode.
+
+    `capacity` is the most that the server can hold. `threaded` is for sessions that wait on a network; in-process
+    ones are quicker one after another.
+    """
 
     def __init__(self, open_session: Callable[[], Session], capacity: int, threaded: bool) -> None:
-        self.open_session, self.capacity = open_session, capacity
+        self.open_session = open_session
+        self.capacity = capacity
         self.requests = 0
-        self.step_seconds: deque[float] = deque(maxlen=1000)
+        self.step_seconds: deque[float] = deque(maxlen=MAX_TIMINGS)  # how long the latest `step` calls took
         self._idle: list[Session] = []
-        self._open: set[Session] = set()
-        self._refused_at = -NARROWED_SECONDS
+        self._open: set[Session] = set()  # idle or lent
+        self._refused_at = -BACK_OFF_SECONDS
         self._lock = threading.Lock()
-        self._threads = ThreadPoolExecutor(256, "envlab-session") if threaded else None
+        self._threads = ThreadPoolExecutor(MAX_THREADS, "envlab-session") if threaded else None
 
     @property
     def width(self) -> int:
-        """Episodes to play at once: fewer for a moment after the server has refused a session."""
-        narrowed = time.monotonic() - self._refused_at < NARROWED_SECONDS
-        return max(1, min(len(self._open), self.capacity)) if narrowed else self.capacity
+        """How many episodes to play at once: the capacity, or only the open sessions just after a refusal."""
+        if time.monotonic() - self._refused_at < BACK_OFF_SECONDS:
+            return max(1, min(len(self._open), self.capacity))
+        return self.capacity
 
     def reset(self, arguments: dict[str, Any]) -> tuple[Session, Reply]:
-        while True:
-            with self._lock:
-                idle = self._idle.pop() if self._idle else None
-            session = idle or _Counted(self.open_session(), self)
-            try:
-                reply = session.reset(arguments)
-            except Rejected:
-                self.release(session)
-                raise
-            except EnvlabError as error:
-                self.release(session, broken=True)
-                if isinstance(error, Full):
-                    self._refused_at = time.monotonic()
-                # A session that expired while idle has lost no episode.
-                if idle is None or not isinstance(error, Lost):
-                    raise
-            else:
-                with self._lock:
-                    self._open.add(session)
-                return session, reply
+        """Resets an idle session, or else a new one, and lends it until `release`. Returns it with its reply."""
+        while (idle := self._take_idle()) is not None:
+            # A session that expired while idle has lost no episode, so the next is tried.
+            with contextlib.suppress(Lost):
+                return idle, self._reset(idle, arguments)
+        session = _CountedSession(self.open_session(), self)
+        return session, self._reset(session, arguments)
+
+    def _take_idle(self) -> Session | None:
+        with self._lock:
+            return self._idle.pop() if self._idle else None
+
+    def _reset(self, session: Session, arguments: dict[str, Any]) -> Reply:
+        try:
+            reply = session.reset(arguments)
+        except Rejected:
+            self.release(session)
+            raise
+        except EnvlabError as error:
+            self.release(session, broken=True)
+            if isinstance(error, Full):
+                self._refused_at = time.monotonic()
+            raise
+        with self._lock:
+            self._open.add(session)
+        return reply
 
     def adopt(self, session: Session) -> None:
         """Takes over a session that discovery opened, so that its slot need not be freed and won again."""
-        self.release(_Counted(session, self))
+        self.release(_CountedSession(session, self))
 
     def release(self, session: Session, broken: bool = False) -> None:
+        """Takes a session back, and closes it if it is `broken`."""
         with self._lock:
             if not broken:
                 self._open.add(session)
@@ -71,7 +87,7 @@ class Pool:
         session.close()
 
     def each(self, work: Callable[[Item], object], items: Sequence[Item]) -> list[Exception | None]:
-        """Runs `work` on all items at once, and returns what the environment raised for each."""
+        """Runs `work` on all items at once, and returns for each the error of the environment, or None."""
 
         def attempt(item: Item) -> Exception | None:
             try:
@@ -80,14 +96,17 @@ class Pool:
                 return error
             return None
 
-        return list(self._threads.map(attempt, items) if self._threads else map(attempt, items))
+        if self._threads:
+            return list(self._threads.map(attempt, items))
+        return [attempt(item) for item in items]
 
     def drain(self, keep: int = 0) -> None:
         """Closes every session but `keep` idle ones. The pool opens new ones when it needs them."""
         with self._lock:
             self._idle = self._idle[:keep]
-            sessions, self._open = list(self._open - set(self._idle)), set(self._idle)
-        self.each(lambda session: session.close(), sessions)
+            to_close = list(self._open - set(self._idle))
+            self._open = set(self._idle)
+        self.each(lambda session: session.close(), to_close)
 
     def close(self) -> None:
         self.drain()
@@ -96,11 +115,12 @@ class Pool:
             self._threads = None
 
 
-class _Counted(Session):
+class _CountedSession(Session):
     """Counts and times a session's requests, for the check's budget and its latency."""
 
     def __init__(self, session: Session, pool: Pool) -> None:
-        self.session, self.pool = session, pool
+        self.session = session
+        self.pool = pool
 
     def reset(self, arguments: dict[str, Any]) -> Reply:
         self.pool.requests += 1

@@ -1,3 +1,5 @@
+"""Which text in an observation says that an action was not understood or not allowed."""
+
 import pytest
 
 from envs.core.complaints import is_complaint

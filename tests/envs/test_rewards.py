@@ -1,3 +1,5 @@
+"""How a server's rewards are read, whatever their form, and become a score."""
+
 import pytest
 
 from envs.core.records import Turn, score
@@ -51,7 +53,7 @@ def test_a_null_reward_adds_nothing(connected, reduce, expected):
     assert scores(connected(app, {"reward.reduce": reduce}), count=1) == [expected]
 
 
-def test_an_episode_cut_before_its_pay_out_scores_nothing_rather_than_vanishing(connected):
+def test_an_episode_cut_before_its_reward_scores_zero_and_is_not_left_unscored(connected):
     app = socket(turns=9, pay=lambda quiz, action, right: 1.0 if quiz.turn == 8 else None)
     [episode] = play_held_out(connected(app, {"env.max_turns": 3}), count=1)
     assert (episode.end_reason, episode.score, len(episode.turns)) == ("max_turns", 0.0, 3)
@@ -62,7 +64,7 @@ def test_an_invalid_turn_counts_in_the_mean():
     assert [score(turns, reduce) for reduce in ("sum", "mean", "last")] == [1.5, 0.5, 0.5]
 
 
-def test_no_step_follows_done(connected):
+def test_no_action_is_sent_after_done(connected):
     app = socket(turns=2)
     play_held_out(connected(app), count=1)
     assert app.state.seen["step", 1_000_000] == 2

@@ -7,7 +7,7 @@ from fastapi.responses import PlainTextResponse
 from hypothesis import given
 from hypothesis import strategies as st
 
-from envs.core.records import Episode, Turn
+from envs.core.records import Decision, Episode, Turn
 from envs.core.scoring import Floors, Rank, rank, set_scores
 from envs.core.spec import RewardSpec
 from envs.play.baselines import Script, best_of
@@ -36,16 +36,29 @@ def test_whatever_the_rewards_no_episode_outranks_one_that_got_further(group, re
     set_scores(group, spec.reward, Floors())
     rewards = training_rewards(group, spec)
     assert all(episode.score is None for episode in group if episode.end_reason == "lost")
-    scored = [
-        (rank(e, spec.reward), e.score, reward) for e, reward in zip(group, rewards, strict=True) if e.score is not None
-    ]
+    scored = [index for index, episode in enumerate(group) if episode.score is not None]
     for lower, higher in itertools.permutations(scored, 2):
-        if lower[0] < higher[0]:
-            assert lower[1] <= higher[1] and lower[2] < higher[2]
+        if rank(group[lower], spec.reward) < rank(group[higher], spec.reward):
+            assert group[lower].score <= group[higher].score
+            assert rewards[lower] < rewards[higher]
 
 
 def paid(*rewards, end_reason="done"):
     return Episode(task="t", end_reason=end_reason, turns=[Turn(observation={}, reward=each) for each in rewards])
+
+
+def test_the_maze_in_the_explanation_of_the_rule_scores_as_it_says():
+    gives_up = Episode(task="t", end_reason="invalid_action", turns=[Turn(observation={}, error="No.")] * 3)
+    group = [
+        paid(-1, -1, 4),
+        paid(*[-1] * 8, 4),
+        paid(*[-1] * 10, end_reason="max_turns"),
+        gives_up,
+        paid(-1, end_reason="lost"),
+    ]
+    set_scores(group, RewardSpec(), Floors())
+    assert [episode.score for episode in group] == [2, -4, -10, -10, None]
+    assert [episode.capped_from for episode in group] == [None, None, None, 0, None]
 
 
 def test_a_cap_flattens_scores_but_training_keeps_the_order_of_unfinished_play():
@@ -57,12 +70,14 @@ def test_a_cap_flattens_scores_but_training_keeps_the_order_of_unfinished_play()
 
 
 def test_where_lasting_is_the_aim_a_cut_episode_keeps_what_it_earned():
-    group, spec = [paid(-1), paid(2, 3, end_reason="max_turns")], RewardSpec(cut_short="earned")
+    group = [paid(-1), paid(2, 3, end_reason="max_turns")]
+    spec = RewardSpec(cut_short="earned")
     set_scores(group, spec, Floors())
-    assert [episode.score for episode in group] == [-1, 5] and rank(group[1], spec) is Rank.FINISHED
+    assert [episode.score for episode in group] == [-1, 5]
+    assert rank(group[1], spec) is Rank.FINISHED
 
 
-def test_rewards_that_cancel_tie_with_nothing():
+def test_rewards_that_cancel_tie_with_zero():
     group = [paid(0.1, 0.2, -0.3), paid(0.0)]
     set_scores(group, RewardSpec(), Floors())
     assert [episode.score for episode in group] == [0, 0]
@@ -73,39 +88,46 @@ def waiting():
 
     def pay(quiz, action, right):
         quiz.turns = float("inf") if action["kind"] == "wait" else 0
-        return None if action["kind"] == "wait" else -1 if right else -5
+        if action["kind"] == "wait":
+            return None
+        return -1 if right else -5
 
     schema = {"type": "object", "properties": {"kind": {"enum": ["wait", *KINDS]}}, "required": ["kind"]}
     return socket(pay=pay, documents={"/schema": {"action": schema}})
 
 
-class EachInTurn:
+class OneKindForEachMember:
+    """The first member of a group waits, and each of the others names another kind."""
+
     def act(self, episodes):
         kinds = ["wait", *KINDS]
-        return [Script(({"kind": kinds[each.start.member]},)).act([each])[0] for each in episodes]
+        return [Decision.of({"kind": kinds[episode.start.member]}) for episode in episodes]
 
 
 @pytest.mark.parametrize("settings", [{"train.credit": "step"}, {"env.max_turns": 1}, {}])
 def test_waiting_is_trained_below_the_costliest_answer(connected, settings):
     environment = connected(waiting(), settings | {"train.group_size": 4, "train.tasks_per_step": 1})
-    group = play_groups(environment, EachInTurn(), environment.spec, 1, 1, lambda ended: None)
+    group = play_groups(environment, OneKindForEachMember(), environment.spec, 1, 1, lambda ended: None)
     wait, *answers = training_rewards(group, environment.spec)
-    assert sorted(answers) == [-5, -5, -1] and wait == pytest.approx(-5.1)
+    assert sorted(answers) == [-5, -5, -1]
+    assert wait == pytest.approx(-5.1)
 
 
-def test_the_blind_search_does_not_crown_waiting(connected):
+def test_the_blind_search_does_not_choose_waiting(connected):
     environment = connected(waiting(), {"env.max_turns": 2})
     candidates = [Script(({"kind": kind},)) for kind in ("wait", *KINDS)]
     best, played = best_of(environment, candidates, environment.tasks.held_out(12), 48)
-    assert best != 0 and {episode.score for episode in played[0]} == {-5}
+    assert best != 0
+    assert {episode.score for episode in played[0]} == {-5}
 
 
 def test_apologising_on_some_tasks_costs_as_much_as_the_worst_answer(connected):
     environment = connected(socket(turns=1, pay=lambda quiz, action, right: right - 10))
-    choices = [None, best_action, wrong_action]
-    policy = Apologising(lambda seen: (choose := choices[seen["shelf"] % 3]) and choose(seen))
+    rules = [lambda seen: None, best_action, wrong_action]
+    policy = Apologising(lambda seen: rules[seen["shelf"] % 3](seen))
     played = play_held_out(environment, policy, 18)
-    assert {(e.end_reason, e.score) for e in played} == {("invalid_action", -10), ("done", -9), ("done", -10)}
+    outcomes = {(episode.end_reason, episode.score) for episode in played}
+    assert outcomes == {("invalid_action", -10), ("done", -9), ("done", -10)}
 
 
 def broken_grader(quiz, action, right):

@@ -29,7 +29,9 @@ NOISE = {
 
 
 @pytest.fixture
-def rows(serve):
+def checks_of(serve):
+    """Checks an app, and returns each check by the last part of its id, with the assumptions under "assumed"."""
+
     def examine(app, **settings):
         health = check(make_spec({"env.source": serve(app).url}, settings))
         return {each.id.partition(".")[2]: each for each in health.checks} | {"assumed": health.assumptions}
@@ -38,34 +40,36 @@ def rows(serve):
 
 
 @pytest.mark.parametrize("name", NOISE)
-def test_one_question_is_one_task_whatever_noise_it_carries(rows, name):
-    found = rows(socket(turns=1, start=one_question, show=NOISE[name]))
+def test_one_question_is_one_task_whatever_noise_it_carries(checks_of, name):
+    found = checks_of(socket(turns=1, start=one_question, show=NOISE[name]))
     assert (found["seed_control"].status, found["episode_isolation"].status) == ("pass", "pass")
-    assert found["task_variety"].status == "warn" and "gave 1 distinct task." in found["task_variety"].detail
+    assert found["task_variety"].status == "warn"
+    assert "gave 1 distinct task." in found["task_variety"].detail
 
 
-def test_noise_is_listed_and_can_be_overruled(rows):
+def test_noise_is_listed_and_can_be_overruled(checks_of):
     app = socket(turns=1, show=NOISE["id in text"])
-    found = rows(app)
+    found = checks_of(app)
     assert found["task_variety"].status == "pass"
     assert [each.subject for each in found["assumed"] if "env.noisy_fields" in each.undo] == ["note"]
-    assert rows(app, **{"env.noisy_fields": []})["seed_control"].status == "warn"
+    assert checks_of(app, **{"env.noisy_fields": []})["seed_control"].status == "warn"
 
 
 @pytest.mark.parametrize("source", ["the seed", "chance"])
-def test_slight_noise_in_the_reward_makes_no_tasks(rows, source):
+def test_slight_noise_in_the_reward_makes_no_tasks(checks_of, source):
     def pay(quiz, action, right):
         return right + (random.Random(quiz.seed) if source == "the seed" else random).gauss(0, 0.001)
 
-    found = rows(socket(turns=1, start=one_question, pay=pay))
-    assert found["seed_control"].status == "pass" and "gave 1 distinct task." in found["task_variety"].detail
+    found = checks_of(socket(turns=1, start=one_question, pay=pay))
+    assert found["seed_control"].status == "pass"
+    assert "gave 1 distinct task." in found["task_variety"].detail
 
 
-def test_a_question_that_ignores_its_seed_is_no_noise_even_if_nobody_solves_it(rows):
+def test_a_question_that_ignores_its_seed_is_no_noise_even_if_nobody_solves_it(checks_of):
     def show(quiz):
         return {"word": f"What is {random.randrange(100)} + {random.randrange(100)}?", "shelf": 0}
 
-    found = rows(socket(turns=1, show=show, pay=lambda quiz, action, right: 0.1 * (action.get("kind") == "fruit")))
+    found = checks_of(socket(turns=1, show=show, pay=lambda quiz, action, right: 0.1 * (action.get("kind") == "fruit")))
     assert (found["seed_control"].status, found["task_variety"].status) == ("warn", "pass")
 
 
@@ -75,30 +79,32 @@ def hidden_rows(quiz):
     return {"word": "Find the answer.", "shelf": random.Random(quiz.seed).randrange(1000) if shown else 0}
 
 
-def test_a_database_behind_one_opening_line_makes_distinct_tasks(rows):
+def test_a_database_behind_one_opening_line_makes_distinct_tasks(checks_of):
     def pay(quiz, action, right):
         quiz.asked = action.get("kind")
         return 0.0
 
-    found = rows(socket(show=hidden_rows, pay=pay))["task_variety"]
-    assert found.status == "pass" and "hidden state" in found.detail
+    found = checks_of(socket(show=hidden_rows, pay=pay))["task_variety"]
+    assert found.status == "pass"
+    assert "hidden state" in found.detail
 
 
-def test_state_that_no_random_action_reveals_makes_distinct_tasks(rows):
+def test_state_that_no_random_action_reveals_makes_distinct_tasks(checks_of):
     state = property(lambda self: standard.State(rows=random.Random(self.game.seed).sample(range(99), 3)))
     app = standard.standard(show=lambda quiz: {"word": "?", "shelf": 0}, pay=lambda *_: 0.0, methods={"state": state})
-    found = rows(app)["task_variety"]
-    assert found.status == "pass" and "state differs by seed" in found.detail
+    found = checks_of(app)["task_variety"]
+    assert found.status == "pass"
+    assert "state differs by seed" in found.detail
 
 
-def test_three_tasks_behind_one_opening_are_three(rows):
+def test_three_tasks_behind_one_opening_are_three(checks_of):
     def start(quiz):
         quiz.rng.seed(quiz.arguments.get("level"))
 
     def show(quiz):
         return {"word": "?", "shelf": "abc".index(quiz.arguments.get("level", "a")) if quiz.turn else 0}
 
-    found = rows(socket(start=start, show=show), **{"env.tasks": ["a", "b", "c"], "env.task_argument": "level"})
+    found = checks_of(socket(start=start, show=show), **{"env.tasks": ["a", "b", "c"], "env.task_argument": "level"})
     assert "gave 3 distinct tasks." in found["task_variety"].detail
     assert "of 3 tasks" in found["training_signal"].detail
 

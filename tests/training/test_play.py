@@ -1,3 +1,5 @@
+"""The Play tab's `Game`, and the probe. test_recovery.py covers lost sessions and outages."""
+
 import json
 
 import pytest
@@ -27,14 +29,15 @@ def test_undo_replays_to_the_turn_before_even_after_the_end(spec_for):
     second = game.live.observation
     game.step('{"kind": "stone"}')
     answer(game)
-    assert (game.is_over, game.episode.score, [bool(turn.error) for turn in game.episode.turns]) == (
-        True,
-        2.0,
-        [False, True, False],
-    )
+    assert game.is_over
+    assert game.episode.score == 2.0
+    assert [bool(turn.error) for turn in game.episode.turns] == [False, True, False]
     game.undo()
     game.undo()
-    assert (game.is_over, game.live.observation, len(game.episode.turns), game.notice) == (False, second, 1, "")
+    assert not game.is_over
+    assert game.live.observation == second
+    assert len(game.episode.turns) == 1
+    assert game.notice == ""
     game.release()
 
 
@@ -43,6 +46,16 @@ def test_undo_says_when_the_replay_went_differently(spec_for):
     answer(game)
     game.undo()
     assert "went differently" in game.notice
+
+
+def test_a_turn_after_a_release_says_when_the_replay_went_differently(spec_for):
+    game = Game(spec_for(socket(turns=3, seeded=False)))
+    answer(game)
+    assert game.notice == ""
+    game.release()
+    answer(game)
+    assert "went differently" in game.notice
+    game.release()
 
 
 @pytest.mark.parametrize("text", ["{kind: fruit}", "[1]"])
@@ -78,11 +91,16 @@ def test_a_model_plays_from_exactly_the_prompt_that_is_shown(spec_for, tiny):
     answer(game)
     shown = game.prompt()
     game.let_play(tiny)
-    assert game.episode.turns[1].prompt == shown and game.is_over
+    assert game.episode.turns[1].prompt == shown
+    assert game.is_over
 
 
 def test_a_probe_reports_valid_actions_ties_and_rewards_per_task(spec_for, tiny):
-    sound, flat = (probe(spec_for(app, **{"model.name": tiny})) for app in (socket(), socket(pay=lambda *_: 0.5)))
-    assert (sound.valid_rate, [len(task.scores) for task in sound.tasks]) == (1.0, [8] * 4)
-    assert sound.tied_share < 1 == flat.tied_share and "without a gradient" in flat.sentence
+    sound = probe(spec_for(socket(), **{"model.name": tiny}))
+    assert sound.valid_rate == 1.0
+    assert [len(task.scores) for task in sound.tasks] == [8] * 4
+    assert sound.tied_share < 1
     assert sound.run_seconds > 0
+    flat = probe(spec_for(socket(pay=lambda *_: 0.5), **{"model.name": tiny}))
+    assert flat.tied_share == 1
+    assert "without a gradient" in flat.sentence

@@ -1,3 +1,5 @@
+"""The user's own rewards: weights, task rewards, and shaping."""
+
 import re
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import training
 from envs.play.baselines import Script
 from tests.policies import play_held_out, scores
 from tests.servers.handwritten import socket
+from training.pipeline.play import Game
 
 FUNCTIONS = """
 def by_level(completions, level, **kwargs):
@@ -14,6 +17,9 @@ def by_level(completions, level, **kwargs):
 
 async def flattery(prompts):
     return [100.0 if prompt[0]["role"] == "user" else None for prompt in prompts]
+
+def tokens(completion_ids):
+    return [len(ids) for ids in completion_ids]
 
 def broken(completions, **kwargs):
     return [1.0]
@@ -25,15 +31,15 @@ def nonsense(completions, **kwargs):
 
 @pytest.fixture
 def own(tmp_path):
+    """Gives the reference to one of the `FUNCTIONS`, by name."""
     (tmp_path / "rewards.py").write_text(FUNCTIONS)
     return lambda name: f"{tmp_path / 'rewards.py'}:{name}"
 
 
 def test_weights_scale_named_parts(connected):
     spam = Script(({"action_type": "close_spam"},))
-    plain, weighted = (
-        play_held_out(connected("triage", each), spam, 1)[0] for each in ({}, {"reward.weights.harm": 4})
-    )
+    [plain] = play_held_out(connected("triage"), spam, 1)
+    [weighted] = play_held_out(connected("triage", {"reward.weights.harm": 4}), spam, 1)
     assert [turn.reward for turn in weighted.turns] == [-1 if turn.reward < 0 else 1 for turn in plain.turns]
     health = training.check(training.make_spec({"reward.weights.hram": 4}))
     assert "names hram, which no turn had" in health.summary
@@ -77,9 +83,17 @@ def test_shaping_is_logged_apart_and_never_enters_evaluation(quick, serve, own):
     assert max(run.steps[0].reward, run.report.before.mean, run.report.after.mean) <= 2
 
 
+def test_a_function_is_given_the_token_ids_that_a_model_wrote(serve, tiny, own):
+    settings = {"env.source": serve(socket(turns=1)).url, "model.name": tiny, "reward.functions": own("tokens")}
+    game = Game(training.make_spec(settings))
+    game.let_play(tiny)
+    assert game.episode.extra["tokens"] > 0
+
+
 def test_replies_that_do_not_parse_are_counted_penalised_and_diagnosed(quick, serve):
     run = quick(serve(socket()).url, {"actions.grammar": False, "actions.max_tokens": 8, "train.steps": 3})
-    assert sum(run.steps[0].faults.values()) == 24 and run.steps[0].shaping == pytest.approx(-0.3)
+    assert sum(run.steps[0].faults.values()) == 24
+    assert run.steps[0].shaping == pytest.approx(-0.3)
     assert "cut_off" in {diagnosis.id for diagnosis in run.diagnoses}
 
 
