@@ -1,6 +1,7 @@
-"""Starts and stops the OpenEnv server in a folder, on loopback."""
+"""Finds the OpenEnv server in a folder, and runs it on loopback in a process of its own."""
 
 import atexit
+import inspect
 import os
 import re
 import socket
@@ -14,19 +15,24 @@ from envs.core.errors import Unreachable
 from envs.core.ports import free_port
 from envs.core.secrets import without_secrets
 from envs.core.seeds import derive
-from envs.sources.address import Address
-from envs.sources.lease import scratch_folder
-from envs.sources.manifest import folder_manifest
+from envs.sources.servers import folder_main
+from envs.sources.servers.lease import scratch_folder
+from envs.sources.servers.manifest import read_manifest
+from envs.sources.transports.address import Address
 
 APP_FILES = ("server/app.py", "app.py", "server/main.py", "main.py", "server.py")
-PACKAGE_DEPTHS = ("src", "src/*", "src/*/*")
-START_SECONDS = 120
-_shared: dict[tuple[Path, str | None], "FolderServer"] = {}
+SRC_PACKAGES = ("src", "src/*", "src/*/*")
+MAX_START_SECONDS = 120
+MAX_STOP_SECONDS = 3
+POLL_SECONDS = 0.05
+LOG_TAIL_CHARS = 6000
+
+_shared_servers: dict[tuple[Path, str | None], "FolderServer"] = {}
 
 
 def find_app(folder: Path) -> str:
     """The server as `module:attribute`: the one that `openenv.yaml` names, else one in a usual place."""
-    named = folder_manifest(folder).get("app")
+    named = read_manifest(folder).get("app")
     if isinstance(named, str) and re.fullmatch(r"[\w.]+:\w+", named):
         module, attribute = named.split(":")
         file = module.replace(".", "/") + ".py"
@@ -47,8 +53,8 @@ def find_app(folder: Path) -> str:
 
 def _module_in_src(folder: Path, file: str) -> str | None:
     """The import name of the shallowest such file under `src/`."""
-    for depth in PACKAGE_DEPTHS:
-        paths = sorted(path.relative_to(folder) for path in folder.glob(f"{depth}/{file}"))
+    for package in SRC_PACKAGES:
+        paths = sorted(path.relative_to(folder) for path in folder.glob(f"{package}/{file}"))
         if len(paths) > 1:
             raise Unreachable(
                 f"{folder} holds several servers: {', '.join(map(str, paths))}. "
@@ -65,14 +71,24 @@ def _module_name(path: Path) -> str:
 
 
 def interpreter(name: str) -> str:
-    """A path is made absolute, but not resolved: a venv's Python is a link, and must stay one."""
+    """`env.python` in a form that works from any folder.
+
+    A path is made absolute, but not resolved: a venv's Python is a link, and must stay one.
+    """
     return str(Path(name).expanduser().absolute()) if os.sep in name else name
 
 
+def _default_python(folder: Path) -> str:
+    own_python = folder / ".venv" / "bin" / "python"
+    return str(own_python) if own_python.exists() else sys.executable
+
+
 class FolderServer:
+    """One process of a folder's server. It keeps its port when it is restarted."""
+
     def __init__(self, folder: Path, python: str | None) -> None:
-        own = folder / ".venv" / "bin" / "python"
-        self.folder, self.python = folder, python or (str(own) if own.exists() else sys.executable)
+        self.folder = folder
+        self.python = python or _default_python(folder)
         self.port = free_port()
         self.address = Address(f"http://127.0.0.1:{self.port}")
         self.log_path = scratch_folder() / f"server-{derive(str(folder)):x}-{self.port}.log"
@@ -81,47 +97,58 @@ class FolderServer:
 
     @classmethod
     def shared(cls, folder: Path, python: str | None) -> "FolderServer":
-        """The copy that Check and Play of this process use. It runs until the process ends."""
-        if (folder, python) not in _shared:
-            atexit.register(_shared.setdefault((folder, python), cls(folder, python)).remove)
-        return _shared[folder, python]
+        """The copy that every connection of this process uses. Once started, it runs until the process ends."""
+        key = (folder, python)
+        if key not in _shared_servers:
+            # `setdefault`, since two threads may get here at once.
+            server = _shared_servers.setdefault(key, cls(folder, python))
+            atexit.register(server.remove)
+        return _shared_servers[key]
 
     def ensure(self) -> Address:
-        """Starts the server unless it is running; so one that has crashed comes back."""
+        """Starts the server unless it is running, so one that has crashed comes back."""
         with self._lock:
             if self.process is None or self.process.poll() is not None:
                 self.stop()
                 self.process = self._spawn()
-                self._await(self.process)
+                self._wait_until_listening(self.process)
         return self.address
 
     def stop(self) -> None:
         with self._lock:
-            if self.process is not None:
-                self.process.terminate()
-                try:
-                    self.process.communicate(timeout=3)
-                except subprocess.TimeoutExpired:
-                    self.process.kill()
-                    self.process.wait()
-                self.process = None
+            if self.process is None:
+                return
+            self.process.terminate()
+            try:
+                self.process.communicate(timeout=MAX_STOP_SECONDS)
+            except subprocess.TimeoutExpired:
+                self.process.kill()
+                self.process.wait()
+            self.process = None
 
     def remove(self) -> None:
+        """Stops the server and deletes its log."""
         self.stop()
         self.log_path.unlink(missing_ok=True)
 
-    def log(self, chars: int = 6000) -> str:
-        return self.log_path.read_text("utf-8", "replace")[-chars:] if self.log_path.exists() else ""
+    def log(self) -> str:
+        """The end of what the server has printed since it last started."""
+        if not self.log_path.exists():
+            return ""
+        return self.log_path.read_text("utf-8", "replace")[-LOG_TAIL_CHARS:]
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
-        starter = Path(__file__).with_name("folder_main.py").read_text("utf-8")
+        # Passed as text: running it as a file would put envlab's modules on the server's import path.
+        program = inspect.getsource(folder_main)
+        command = [interpreter(self.python), "-B", "-u", "-c", program, find_app(self.folder), str(self.port)]
+        # Servers often seed from `hash(task)`, which must not change between copies or on a resume.
+        variables = {"PYTHONHASHSEED": "0"} | without_secrets()
         try:
             with self.log_path.open("wb") as log:
                 return subprocess.Popen(
-                    [interpreter(self.python), "-B", "-u", "-c", starter, find_app(self.folder), str(self.port)],
+                    command,
                     cwd=self.folder,
-                    # Servers often seed from `hash(task)`, which must not change between copies or on a resume.
-                    env={"PYTHONHASHSEED": "0"} | without_secrets(),
+                    env=variables,
                     stdin=subprocess.PIPE,
                     stdout=log,
                     stderr=subprocess.STDOUT,
@@ -130,16 +157,23 @@ class FolderServer:
         except OSError as error:
             raise Unreachable(f"Cannot run {self.python}: {error.strerror}. Check `env.python`.") from error
 
-    def _await(self, process: "subprocess.Popen[bytes]") -> None:
-        deadline = time.monotonic() + START_SECONDS
+    def _wait_until_listening(self, process: "subprocess.Popen[bytes]") -> None:
+        deadline = time.monotonic() + MAX_START_SECONDS
         while process.poll() is None and time.monotonic() < deadline:
-            try:
-                return socket.create_connection(("127.0.0.1", self.port), timeout=1).close()
-            except OSError:
-                time.sleep(0.05)
+            if self._is_listening():
+                return
+            time.sleep(POLL_SECONDS)
         self.stop()
-        last = (self.log().strip().splitlines() or ["it printed nothing"])[-1]
+        lines = self.log().strip().splitlines()
+        last_line = lines[-1] if lines else "it printed nothing"
         raise Unreachable(
-            f"The server in {self.folder} did not start: {last}. "
+            f"The server in {self.folder} did not start: {last_line}. "
             "If it needs packages of its own, name their interpreter in `env.python`."
         )
+
+    def _is_listening(self) -> bool:
+        try:
+            socket.create_connection(("127.0.0.1", self.port), timeout=1).close()
+        except OSError:
+            return False
+        return True

@@ -1,37 +1,25 @@
-"""One action schema for a server's MCP tools, and for its own typed action if it has both."""
+"""Builds one action schema for a server's MCP tools, and for its own typed action if it has both."""
 
 from typing import Any
 
 from envs.core.errors import SchemaError
 from envs.schema.normalise import Schema, normalise, variants
+from envs.sources.openenv_internals import MCP_STEP_TYPES
 
 Tool = dict[str, Any]
-MCP_STEP_TYPES = ("call_tool", "list_tools")
 
 
-def usable_tools(tools: list[Tool]) -> tuple[list[Tool], dict[str, str]]:
-    """The tools that can be offered, and for each other tool, by name, why not."""
-    usable = []
-    faults = {}
-    for tool in tools:
-        try:
-            normalise(tools_schema([tool]))
-        except SchemaError as error:
-            faults[str(tool["name"])] = str(error)
-        else:
-            usable.append(tool)
-    return usable, faults
-
-
-def tools_schema(tools: list[Tool], typed: Schema | None = None) -> Schema:
-    """A union with one variant a tool, after the typed action."""
+def tools_schema(tools: list[Tool], own_action: Schema | None = None) -> Schema:
+    """A union of the server's own action, if it has one, and a `{tool_name, arguments}` object for each tool."""
     definitions: Schema = {}
-    members = [_embed(typed, "action", definitions)] if typed else []
+    members = []
+    if own_action:
+        members.append(_embed(own_action, "action", definitions))
     for position, tool in enumerate(tools):
-        given = tool.get("input_schema") or tool.get("inputSchema") or {}
-        if not isinstance(given, dict):
+        input_schema = tool.get("input_schema") or tool.get("inputSchema") or {}
+        if not isinstance(input_schema, dict):
             raise SchemaError("Its input schema is not an object.")
-        arguments = _embed({"type": "object", "properties": {}, **given}, f"tool{position}", definitions)
+        arguments = _embed({"type": "object", "properties": {}, **input_schema}, f"tool{position}", definitions)
         members.append(
             {
                 "type": "object",
@@ -40,17 +28,29 @@ def tools_schema(tools: list[Tool], typed: Schema | None = None) -> Schema:
                 "required": ["tool_name", "arguments"],
             }
         )
-    return {"anyOf": members, "$defs": definitions} if definitions else {"anyOf": members}
+    schema: Schema = {"anyOf": members}
+    if definitions:
+        schema["$defs"] = definitions
+    return schema
+
+
+def tool_fault(tool: Tool) -> str | None:
+    """Why the tool cannot be offered to a policy, or None if it can."""
+    try:
+        normalise(tools_schema([tool]))
+    except SchemaError as error:
+        return f"The tool `{tool['name']}` cannot be used: {error}"
+    return None
 
 
 def has_own_action(schema: Schema) -> bool:
     """Whether the server's action is more than the envelope of a tool call."""
     for variant in variants(normalise(schema)[0]):
         fields = variant["properties"]
-        types = fields.get("type", {}).get("enum")
-        if types and not all(name in MCP_STEP_TYPES for name in types):
+        step_types = fields.get("type", {}).get("enum")
+        if step_types and not all(name in MCP_STEP_TYPES for name in step_types):
             return True
-        if not types and "tool_name" not in fields:
+        if not step_types and "tool_name" not in fields:
             return True
     return False
 
@@ -64,6 +64,7 @@ def _embed(schema: Schema, name: str, definitions: Schema) -> Schema:
 
 
 def _reroot(node: Any, root: str) -> Any:
+    """A copy in which every local `$ref` starts at `root`."""
     if isinstance(node, list):
         return [_reroot(item, root) for item in node]
     if not isinstance(node, dict):

@@ -1,9 +1,10 @@
-"""A file is never taken for an address."""
+"""How the text that names an environment is read."""
 
 import pytest
 
 from envs.core.errors import EnvlabError
-from envs.sources.address import Source, read_source
+from envs.sources.address import read_source
+from envs.sources.connectors.url import UrlConnector
 
 
 @pytest.mark.parametrize("exists", [True, False])
@@ -39,4 +40,39 @@ def test_an_existing_file_is_refused_whatever_its_ending(tmp_path, monkeypatch):
     [("localhost:8000/openapi.json", "http://localhost:8000"), ("https://example.py", "https://example.py")],
 )
 def test_an_address_may_end_like_a_file(pasted, url):
-    assert read_source(pasted) == Source("url", url)
+    assert read_source(pasted) == UrlConnector(url)
+
+
+@pytest.mark.parametrize(
+    ("pasted", "meant"),
+    [
+        ("localhost:8000", "http://localhost:8000"),
+        (" 0.0.0.0:8000/docs#/default ", "http://127.0.0.1:8000"),
+        ("ws://127.0.0.1:8000/ws", "http://127.0.0.1:8000"),
+        ("wss://ada-quiz.hf.space/ws", "https://ada-quiz.hf.space"),
+        ("ada-quiz.hf.space/web/?__theme=dark", "https://ada-quiz.hf.space"),
+        ("localhost/quiz", "http://localhost/quiz"),
+        ("<https://huggingface.co/spaces/ada/quiz/blob/main/app.py>", "ada/quiz"),
+        ("http://[::1]:8000/quiz/", "http://[::1]:8000/quiz"),
+        ("huggingface.co/spaces/ada/quiz?logs=1", "ada/quiz"),
+        ("ada/quiz-1.5", "ada/quiz-1.5"),
+    ],
+)
+def test_addresses_are_read_as_people_paste_them(pasted, meant):
+    assert read_source(pasted).name == meant
+
+
+@pytest.mark.parametrize(
+    ("pasted", "words"),
+    [
+        ("trage", "Did you mean `triage`"),
+        ("./missing", "no folder"),
+        ("ftp://localhost", "not a web address"),
+        ("http://localhost:port", "not a valid address"),
+        ("http://", "not a valid address"),
+        ("http://ada:secret@localhost", "holds a password"),
+    ],
+)
+def test_a_bad_address_is_explained(pasted, words):
+    with pytest.raises(EnvlabError, match=words):
+        read_source(pasted)

@@ -11,15 +11,18 @@ from pydantic import Field, field_validator
 from pydantic_core import PydanticCustomError
 
 from envs.core.errors import Rejected
-from envs.sources.prober import MAX_STEPS
+from envs.sources.discovery.choices.step_probe import MAX_TURNS
 from tests.servers import standard
 
 VERBS = ["run", "finish"]
 HINT = "'run' to execute code, 'finish' to hand in"
 
 
-def server(respond, fields, opening=lambda seed: {"task": "Do it."}, goal="A test."):
-    """`respond(action, seed, earlier_actions)` gives the observation, which may hold `reward`."""
+def server(respond, fields, first_observation=lambda seed: {"task": "Do it."}, goal="A test."):
+    """An HTTP server whose action has a free string for each of `fields`, which maps names to descriptions.
+
+    `respond(action, seed, earlier_actions)` gives a step's observation, which may hold `reward`.
+    """
     app = FastAPI(openapi_url=None)
     properties = {name: {"type": "string", "description": description} for name, description in fields.items()}
     app.get("/schema")(lambda: {"action": {"type": "object", "properties": properties, "required": list(fields)}})
@@ -29,7 +32,7 @@ def server(respond, fields, opening=lambda seed: {"task": "Do it."}, goal="A tes
     async def reset(body: dict):
         app.state.seed = body.get("seed", 0)
         app.state.earlier = []
-        return {"observation": opening(app.state.seed)}
+        return {"observation": first_observation(app.state.seed)}
 
     @app.post("/step")
     async def step(body: dict):
@@ -43,6 +46,8 @@ def server(respond, fields, opening=lambda seed: {"task": "Do it."}, goal="A tes
 
 
 def knows(verbs, complaint="Unknown action {verb!r}.", field="verb"):
+    """A `respond` that carries out these verbs, and answers anything else with the complaint."""
+
     def respond(action, seed, earlier):
         verb = action[field]
         return {"message": f"Did {verbs.index(verb)}." if verb in verbs else complaint.format(verb=verb)}
@@ -52,7 +57,8 @@ def knows(verbs, complaint="Unknown action {verb!r}.", field="verb"):
 
 def noisy(respond):
     """Adds a random id, a slow clock, a coin, and echoes of the action."""
-    ticks, rng = itertools.count(), random.Random(0)
+    ticks = itertools.count()
+    rng = random.Random(0)
 
     def with_noise(action, *state):
         noise = {"ref": uuid.uuid4().hex, "clock": next(ticks) // 4, "coin": rng.random() < 0.5}
@@ -115,7 +121,7 @@ def test_stated_values_win_where_the_server_answers_everything_alike(connected):
         ("Unknown action. Valid: run, finish", {}),
         ("Invalid verb {verb!r}. Use 'run' or 'finish' here", {}),
         ("Unknown action.", {"goal": "Write code. The actions are run and finish."}),
-        ("Hm.", {"opening": lambda seed: {"rules": "You may:\n- run: execute code\n- finish: hand in"}}),
+        ("Hm.", {"first_observation": lambda seed: {"rules": "You may:\n- run: execute code\n- finish: hand in"}}),
     ],
     ids=["complaint", "quoted complaint", "goal", "observation"],
 )
@@ -130,25 +136,25 @@ def test_a_list_that_holds_in_one_state_only_is_not_fixed_for_all(connected, whe
         room = seed if varies_by == "task" else turn
         return [f"north{room}", f"south{room}"]
 
-    def opening(seed, turn=0):
+    def first_observation(seed, turn=0):
         return {"room": f"Exits: {', '.join(exits(seed, turn))}" if where == "observation" else "Dark."}
 
     def respond(action, seed, earlier):
         here = exits(seed, len(earlier))
         complaint = f"Invalid move. Valid: {', '.join(here)}" if where == "complaint" else "Invalid move."
-        return opening(seed, len(earlier) + 1) | knows(here, complaint)(action, seed, earlier)
+        return first_observation(seed, len(earlier) + 1) | knows(here, complaint)(action, seed, earlier)
 
-    assert connected(server(respond, {"verb": ""}, opening)).actions.guessed == {}
+    assert connected(server(respond, {"verb": ""}, first_observation)).actions.guessed == {}
 
 
 def test_legal_actions_go_to_the_field_that_the_server_reads_them_from_though_it_is_unseeded(connected):
     legal = []
 
-    def opening(seed):
+    def first_observation(seed):
         legal[:] = [uuid.uuid4().hex[:6] for _ in range(3)]
         return {"legal_actions": legal}
 
-    app = server(knows(legal, field="action_verb"), {"action_note": "", "action_verb": ""}, opening)
+    app = server(knows(legal, field="action_verb"), {"action_note": "", "action_verb": ""}, first_observation)
     assert connected(app).actions.guessed == {"action_verb": "legal_actions"}
 
 
@@ -161,7 +167,7 @@ def test_the_users_setting_is_not_second_guessed(connected):
 def test_the_search_is_bounded_and_says_what_it_left_untried(connected):
     fields = {f"field{number}": "A part (a1, b1, c1)" for number in range(30)}
     environment = connected(server(lambda *_: {"message": "Noted."}, fields))
-    assert environment.pool.requests <= 2 * MAX_STEPS + 1
+    assert environment.pool.requests <= 2 * MAX_TURNS + 1
     assert "`field29`: no choices could be tried" in environment.assumptions[-1].detail
 
 

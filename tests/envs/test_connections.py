@@ -4,16 +4,18 @@ import itertools
 import random
 import threading
 import time
+from contextlib import closing
 
 import pytest
 from fastapi import FastAPI, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 
-from envs.core.errors import Asleep, Busy, EnvlabError, Outage, Unreachable
+from envs.core.errors import Asleep, Busy, Outage, Unreachable
 from envs.core.ports import free_port
 from envs.core.seeds import FIRST_HELD_OUT_SEED
-from envs.sources.address import read_source
 from envs.sources.connect import connect
+from envs.sources.transports.address import Address
+from envs.sources.transports.http_client import HttpClient
 from tests.policies import Rule, play_held_out, scores
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import best_action
@@ -87,17 +89,38 @@ def test_a_rate_limit_is_waited_out_and_costs_no_episode(connected):
     assert [(episode.score, episode.replays) for episode in play_held_out(connected(app))] == [(2.0, 0)] * 6
 
 
+def test_retry_after_is_obeyed_unless_it_is_longer_than_the_backoff(serve):
+    limits = iter([JSONResponse({}, 429, {"Retry-After": "0.3"}), None, JSONResponse({}, 429, {"Retry-After": "600"})])
+    url = serve(http(gate=lambda path, body: next(limits))).url
+    with closing(HttpClient(Address(url), timeout=5)) as client:
+        began = time.monotonic()
+        assert client.send("POST", "/reset", json={}).status_code == 200
+        assert time.monotonic() - began >= 0.3
+        assert client.send("POST", "/reset", json={}).status_code == 429
+
+
 def test_a_session_that_expires_while_idle_is_replaced_and_one_in_mid_episode_is_replayed(connected):
     environment = connected(socket(idle=0.5), sessions=2)
     time.sleep(0.7)
     pauses = iter([0.7])
-    slow = Rule(lambda seen: time.sleep(next(pauses, 0) if seen["turn"] else 0) or best_action(seen))
+
+    def pause_once_in_mid_episode(seen):
+        if seen["turn"]:
+            time.sleep(next(pauses, 0))
+        return best_action(seen)
+
+    slow = Rule(pause_once_in_mid_episode)
     assert [(episode.score, episode.replays) for episode in play_held_out(environment, slow, 1)] == [(2.0, 1)]
 
 
 def test_pings_are_answered_while_the_policy_thinks(serve, connected):
     server = serve(socket(), ws_ping_interval=0.1, ws_ping_timeout=0.6)
-    slow = Rule(lambda seen: time.sleep(1) or best_action(seen))
+
+    def think(seen):
+        time.sleep(1)
+        return best_action(seen)
+
+    slow = Rule(think)
     assert [(episode.score, episode.replays) for episode in play_held_out(connected(server.url), slow, 1)] == [(2.0, 0)]
 
 
@@ -111,7 +134,8 @@ def test_a_task_whose_reset_is_done_is_skipped_and_counted(connected):
 @pytest.mark.parametrize("app", [socket, lambda: http(sessions=True)])
 def test_a_short_outage_is_waited_out_and_a_lasting_one_is_named(serve, connected, app):
     server = serve(app())
-    patient, hasty = (connected(server.url, {"env.patience": seconds}, sessions=4) for seconds in (30, 0.3))
+    patient = connected(server.url, {"env.patience": 30}, sessions=4)
+    hasty = connected(server.url, {"env.patience": 0.3}, sessions=4)
     server.stop()
     with pytest.raises(Outage, match=f"Nothing answers at {server.url}"):
         scores(hasty)
@@ -152,14 +176,16 @@ def test_a_closed_port_is_reported_at_once(connected):
 
 @pytest.mark.parametrize("private", [True, False])
 def test_the_token_goes_only_to_a_private_space(serve, connected, monkeypatch, private):
-    tokens, app = set(), http(sessions=True)
+    tokens = set()
+    app = http(sessions=True)
 
     @app.middleware("http")
     async def note_token(request: Request, call_next):
         tokens.add(request.headers.get("authorization"))
         return await call_next(request)
 
-    space, hub = serve(app), FastAPI()
+    space = serve(app)
+    hub = FastAPI()
     described = {"id": "ada/quiz", "private": private, "host": space.url, "runtime": {"stage": "RUNNING"}}
     hub.get("/api/spaces/ada/quiz")(lambda: described)
     hub.get("/api/spaces/ada/paused")(lambda: described | {"runtime": {"stage": "PAUSED"}})
@@ -174,36 +200,3 @@ def test_the_token_goes_only_to_a_private_space(serve, connected, monkeypatch, p
         connected("ada/missing")
     with pytest.raises(Unreachable, match="not running \\(paused\\)"):
         connected("ada/paused")
-
-
-@pytest.mark.parametrize(
-    ("pasted", "meant"),
-    [
-        ("localhost:8000", "http://localhost:8000"),
-        (" 0.0.0.0:8000/docs#/default ", "http://127.0.0.1:8000"),
-        ("ws://127.0.0.1:8000/ws", "http://127.0.0.1:8000"),
-        ("wss://ada-quiz.hf.space/ws", "https://ada-quiz.hf.space"),
-        ("ada-quiz.hf.space/web/?__theme=dark", "https://ada-quiz.hf.space"),
-        ("http://[::1]:8000/quiz/", "http://[::1]:8000/quiz"),
-        ("huggingface.co/spaces/ada/quiz?logs=1", "ada/quiz"),
-        ("ada/quiz-1.5", "ada/quiz-1.5"),
-    ],
-)
-def test_addresses_are_read_as_people_paste_them(pasted, meant):
-    assert read_source(pasted).name == meant
-
-
-@pytest.mark.parametrize(
-    ("pasted", "words"),
-    [
-        ("trage", "Did you mean `triage`"),
-        ("./missing", "no folder"),
-        ("ftp://localhost", "not a web address"),
-        ("http://localhost:port", "not a valid address"),
-        ("http://", "not a valid address"),
-        ("http://ada:secret@localhost", "holds a password"),
-    ],
-)
-def test_a_bad_address_is_explained(pasted, words):
-    with pytest.raises(EnvlabError, match=words):
-        read_source(pasted)

@@ -164,7 +164,8 @@ def test_the_user_can_paste_both_lists_and_name_the_argument(connected):
 
 def test_a_long_task_list_is_split_the_same_way_every_time(connected):
     names = [f"task-{number}" for number in range(20)]
-    first, second = (connected(socket(), {"env.tasks": order}).tasks for order in (names, names[::-1]))
+    first = connected(socket(), {"env.tasks": names}).tasks
+    second = connected(socket(), {"env.tasks": names[::-1]}).tasks
     assert first.test_rows == second.test_rows
     assert len(first.test_rows) == 5
     assert not any(row in first.test_rows for row in first.train_rows)

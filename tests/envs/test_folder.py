@@ -1,3 +1,5 @@
+"""A folder that holds a server, which envlab starts itself."""
+
 import shutil
 import subprocess
 import sys
@@ -42,7 +44,8 @@ def test_a_one_slot_folder_is_started_in_copies_that_stop_with_the_connection(co
 
 
 def test_a_crashed_server_is_started_again_and_keeps_a_log(connected, folder):
-    environment, server = connected(str(folder)), FolderServer.shared(folder, None)
+    environment = connected(str(folder))
+    server = FolderServer.shared(folder, None)
     server.process.kill()
     server.process.wait()
     assert scores(environment) == [2.0] * 6
@@ -51,7 +54,8 @@ def test_a_crashed_server_is_started_again_and_keeps_a_log(connected, folder):
 
 def test_the_server_ends_when_envlab_is_killed(folder):
     script = f"""
-from envs.sources.folder import FolderServer, Path
+from pathlib import Path
+from envs.sources.folder import FolderServer
 server = FolderServer(Path({str(folder)!r}), None)
 input(server.ensure().url + "\\n")
 """
@@ -72,6 +76,14 @@ def test_a_folder_that_cannot_start_says_why(connected, folder, tmp_path):
     (folder / "models.py").write_text("import missing_package\n")
     with pytest.raises(Unreachable, match=r"No module named 'missing_package'.*env.python"):
         connected(str(folder))
+
+
+@pytest.mark.parametrize("name", ["quiz", "quiz.v2"])
+def test_a_servers_own_import_error_is_reported(connected, tmp_path, name):
+    (tmp_path / name).mkdir()
+    (tmp_path / name / "app.py").write_text("raise ImportError('Install chess first')\n")
+    with pytest.raises(Unreachable, match="Install chess first"):
+        connected(str(tmp_path / name))
 
 
 @pytest.mark.parametrize(

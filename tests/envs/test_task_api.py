@@ -6,12 +6,14 @@ import pytest
 from fastapi.responses import JSONResponse
 
 from envs.core.errors import EnvlabError
-from envs.sources import task_api
+from envs.sources.discovery.tasks import task_api
 from tests.servers.handwritten import SCHEMA, socket
 from tests.servers.standard import standard
 
 
 def dataset(sizes, routes=("num_tasks", "get_task_range", "list_tasks"), reads="index", padding=1000, **overrides):
+    """A server with splits of these sizes, only these task API methods, and a reset that `reads` one argument."""
+
     def rows(split, start=None, stop=None):
         numbers = range(sizes[split])[start:stop]
         return [{"id": f"{split}-{number}", "text": "x" * padding} for number in numbers]
@@ -59,7 +61,7 @@ def test_rows_are_fetched_for_a_server_that_takes_ids(connected, route, size):
 
 
 def test_a_page_that_is_too_large_is_asked_for_in_parts(connected, monkeypatch):
-    monkeypatch.setattr("envs.sources.http.MAX_REPLY_BYTES", 200_000)
+    monkeypatch.setattr("envs.sources.transports.http_client.MAX_REPLY_BYTES", 200_000)
     assert len(connected(dataset({"train": 500, "test": 4}, reads="task_id")).tasks.train_rows) == 500
 
 

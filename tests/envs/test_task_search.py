@@ -6,11 +6,11 @@ import time
 import uuid
 
 import pytest
-from fastapi import FastAPI, Request
+from fastapi import FastAPI, Request, WebSocket
 from fastapi.responses import JSONResponse, PlainTextResponse
 
 from envs.core.errors import Rejected
-from envs.sources.listings import ids_in_text
+from envs.sources.transports.wording import ids_in_text
 from tests.policies import scores
 from tests.servers.handwritten import SCHEMA, http, nested, socket, with_documents
 from tests.servers.standard import standard
@@ -26,7 +26,7 @@ def rows(argument, ids=IDS):
 
 
 def riddle(argument):
-    """An opening that follows the task without naming it. An unknown id gives the first."""
+    """A first observation that follows the task without naming it. An unknown id gives the first."""
     return lambda quiz: {"riddle": RIDDLES.get(quiz.arguments.get(argument), RIDDLES["north"])}
 
 
@@ -35,7 +35,7 @@ def details(environment):
 
 
 def fixed(show, documents=LISTED, **options):
-    """A server whose opening is only what `show` makes of the reset arguments."""
+    """A server whose observation is only what `show` makes of the reset arguments."""
 
     def shape(seen, reward=None, done=None):
         return nested({key: seen[key] for key in seen if key not in ("word", "shelf")}, reward, done)
@@ -72,7 +72,7 @@ def test_an_echo_of_any_argument_does_not_pass_for_its_effect(connected):
     assert environment.tasks.train_rows == rows("family")
 
 
-def test_tasks_that_open_alike_are_told_apart_by_a_step(connected):
+def test_tasks_that_start_alike_are_told_apart_by_a_step(connected):
     environment = connected(fixed(lambda quiz: riddle("task")(quiz) if quiz.turn else {}))
     assert environment.tasks.train_rows == rows("task")
     assert "(confirmed" in details(environment)
@@ -138,6 +138,22 @@ def test_ids_in_a_long_refusal_are_all_found(connected):
         environment = connected(app)
         assert sorted(row["task"] for row in environment.tasks.offered) == HUNDRED
         assert "refusal of an unknown id" in details(environment)
+
+
+def test_ids_in_the_reason_of_a_close_frame_are_found(connected):
+    app = with_documents(FastAPI(openapi_url=None), SCHEMA)
+
+    @app.websocket("/ws")
+    async def serve(connection: WebSocket):
+        await connection.accept()
+        async for message in connection.iter_json():
+            task = message.get("data", {}).get("task_id", "north")
+            if task not in IDS:
+                await connection.close(1008, "Choose north, south or west")
+                return
+            await connection.send_json({"type": "observation", "data": nested({"riddle": RIDDLES[task]})})
+
+    assert connected(app, {"env.dialect": "websocket"}).tasks.train_rows == rows("task_id")
 
 
 def test_a_server_that_needs_a_task_is_given_one_from_its_refusal(connected):

@@ -14,9 +14,12 @@ from tests.servers.quiz import ACTION_SCHEMA, Quiz
 
 ABOUT = {"/metadata": {"name": "quiz", "description": "Name the kind of each word."}}
 SCHEMA = {"/schema": {"action": ACTION_SCHEMA}}
+LATE_SECONDS = 0.6
 
 
 def with_documents(app, documents):
+    """Serves each document at its path, along with the quiz's metadata."""
+
     def answer(document):
         return lambda: document
 
@@ -26,21 +29,34 @@ def with_documents(app, documents):
 
 
 def nested(seen, reward=None, done=None):
+    """A reply with the observation under `observation`. A reset's has no reward or `done`."""
     return {"observation": seen} if done is None else {"observation": seen, "reward": reward, "done": done}
 
 
 def flat(seen, reward=None, done=None):
+    """A reply with the reward and `done` among the observation's own fields."""
     return seen if done is None else {**seen, "reward": reward, "done": done}
 
 
 def http(
     sessions=False, wrapped=True, shape=nested, lenient=False, stateless=False, documents=SCHEMA, gate=None, **switches
 ):
-    """`gate(path, body)` may answer a request in the server's place."""
-    app, games = FastAPI(openapi_url=None), {None: Quiz(**switches)}
+    """The quiz over `/reset` and `/step`, with no OpenAPI document.
+
+    sessions    a reset returns a `session_id`; otherwise there is one global episode
+    wrapped     a step's action is under `action`, and not bare
+    shape       `nested` or `flat`
+    lenient     an action that cannot be read is played, and not refused
+    stateless   each step meets a new game
+    gate        `gate(path, body)` may return a response in the server's place
+    switches    the fields of `Quiz`
+    """
+    app = FastAPI(openapi_url=None)
+    games = {None: Quiz(**switches)}
     app.state.games = games
 
     def reply(payload):
+        # FastAPI's own JSON response refuses NaN, which some tests send.
         return Response(json.dumps(payload), media_type="application/json")
 
     @app.post("/reset")
@@ -50,7 +66,10 @@ def http(
             return response
         name = uuid.uuid4().hex if sessions else None
         games[name] = Quiz(**switches)
-        return reply(shape(games[name].reset(**body)) | ({"session_id": name} if sessions else {}))
+        payload = shape(games[name].reset(**body))
+        if sessions:
+            payload = payload | {"session_id": name}
+        return reply(payload)
 
     @app.post("/step")
     async def step(request: Request):
@@ -63,7 +82,8 @@ def http(
         action = body.get("action", {}) if wrapped else body
         if not lenient and action.get("kind") not in ACTION_SCHEMA["properties"]["kind"]["enum"]:
             raise HTTPException(422, "kind: not one of the kinds")
-        return reply(shape(*(Quiz(**switches) if stateless else games[name]).step(action)))
+        game = Quiz(**switches) if stateless else games[name]
+        return reply(shape(*game.step(action)))
 
     return with_documents(app, documents)
 
@@ -83,12 +103,14 @@ class Start(BaseModel):
 
 
 def typed_http(wrapped):
-    """Its only description is the OpenAPI document. Bare steps carry the session in the query."""
-    app, games = FastAPI(title="Typed quiz", description="Name the kind."), {}
+    """A server that only its OpenAPI document describes. Bare steps carry the session in the query."""
+    app = FastAPI(title="Typed quiz", description="Name the kind.")
+    games = {}
 
     @app.post("/reset")
     async def reset(start: Start):
-        games[name := uuid.uuid4().hex] = Quiz()
+        name = uuid.uuid4().hex
+        games[name] = Quiz()
         return {"session_id": name, "observation": games[name].reset(start.seed, level=start.level)}
 
     async def wrapped_step(body: Envelope):
@@ -102,9 +124,23 @@ def typed_http(wrapped):
 
 
 def socket(sessions=16, fault=None, linger=0.0, idle=None, documents=SCHEMA, **switches):
-    """OpenEnv's socket protocol. `fault(count, message, game)` may return "cut", "drop", "late" or "error, close"."""
-    app, counter, open_now = FastAPI(openapi_url=None), itertools.count(1), set()
-    app.state.seen, app.state.open, app.state.most_open = Counter(), open_now, 0
+    """The quiz over OpenEnv's socket protocol.
+
+    sessions    how many it holds at once
+    linger      seconds for which a closed session keeps its slot
+    idle        seconds after which it closes a silent session
+    fault       `fault(count, message, game)` is asked after each reset and step, and may return:
+                "cut" (reply, then close), "drop" (close), "late" (reply slowly) or "error, close"
+    switches    the fields of `Quiz`
+
+    `app.state.seen` counts resets and steps by type and seed. `app.state.most_open` is the peak of sessions.
+    """
+    app = FastAPI(openapi_url=None)
+    counter = itertools.count(1)
+    open_now = set()
+    app.state.seen = Counter()
+    app.state.open = open_now
+    app.state.most_open = 0
 
     @app.websocket("/ws")
     async def serve(connection: WebSocket):
@@ -141,7 +177,7 @@ def socket(sessions=16, fault=None, linger=0.0, idle=None, documents=SCHEMA, **s
             if trouble == "error, close":
                 await connection.send_json({"type": "error", "data": {"code": "EXECUTION_ERROR", "message": "No."}})
             elif trouble != "drop":
-                await asyncio.sleep(0.6 * (trouble == "late"))
+                await asyncio.sleep(LATE_SECONDS if trouble == "late" else 0)
                 await connection.send_text(json.dumps({"type": "observation", "data": reply}))
             if trouble not in (None, "late"):
                 return
@@ -150,6 +186,8 @@ def socket(sessions=16, fault=None, linger=0.0, idle=None, documents=SCHEMA, **s
 
 
 def with_foreign_socket(app, answers=True):
+    """Adds a /ws that speaks another protocol, or never answers."""
+
     @app.websocket("/ws")
     async def chat(connection: WebSocket):
         await connection.accept()

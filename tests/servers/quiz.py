@@ -14,27 +14,31 @@ ACTION_SCHEMA = {"type": "object", "properties": {"kind": {"enum": list(KINDS)}}
 
 @dataclass
 class Quiz:
-    """Name the kind of each word. `pay(quiz, action, right)` and `show(quiz)` replace or extend the defaults."""
+    """Name the kind of each word."""
 
     turns: float = 2
-    seeded: bool = True
-    pay: Any = None
-    show: Any = None
-    start: Any = None
+    seeded: bool = True  # whether the seed and `level` decide the words
+    pay: Any = None  # `pay(quiz, action, right)` replaces the reward
+    show: Any = None  # `show(quiz)` gives more fields for each observation
+    start: Any = None  # `start(quiz)` is called at each reset
 
     def reset(self, seed=None, **arguments):
-        self.seed, self.arguments, self.turn = seed, arguments, 0
+        self.seed = seed
+        self.arguments = arguments
+        self.turn = 0
         self.rng = random.Random(f"{seed} {arguments.get('level')}" if self.seeded else None)
         if self.start:
             self.start(self)
         return self.deal()
 
     def deal(self):
+        """Draws the next word, and returns the observation."""
         self.answer = self.rng.choice(list(KINDS))
         seen = {"word": self.rng.choice(KINDS[self.answer]), "shelf": self.rng.randrange(1000), "turn": self.turn}
         return seen | (self.show(self) if self.show else {})
 
     def step(self, action):
+        """Returns the observation, the reward and `done`. A game that was never reset starts at random."""
         if not hasattr(self, "rng"):
             self.reset(random.random())
         right = action.get("kind") == self.answer

@@ -11,6 +11,7 @@ from envs.core.ports import free_port
 
 
 def until(condition, seconds=120, pause=0.2):
+    """Waits until `condition()` is true, and returns its value."""
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "The condition never came true."
@@ -20,7 +21,9 @@ def until(condition, seconds=120, pause=0.2):
 
 class Running:
     def __init__(self, app, **options):
-        self.app, self.options, self.port = app, options, free_port()
+        self.app = app
+        self.options = options  # for `uvicorn.Config`
+        self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.start()
 

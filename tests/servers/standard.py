@@ -26,6 +26,8 @@ class QuizObservation(Observation):
 
 
 def standard(sessions=16, action=QuizAction, game=None, methods=None, **switches):
+    """The quiz as an OpenEnv app. `methods` are added to the environment's class, and `switches` go to `Quiz`."""
+
     class QuizEnvironment(Environment):
         SUPPORTS_CONCURRENT_SESSIONS = True
 
@@ -61,21 +63,26 @@ def without_socket(app):
 
 
 class ToolQuiz(MCPEnvironment):
+    """The quiz with tools as its only actions."""
+
     SUPPORTS_CONCURRENT_SESSIONS = True
 
     def __init__(self):
-        tools, self.game, self.last = FastMCP("quiz"), Quiz(turns=1), (None, False)
+        tools = FastMCP("quiz")
+        self.game = Quiz(turns=1)
+        self.reward = None
+        self.done = False
 
         @tools.tool
         def look() -> str:
             """Read the word."""
-            self.last = 0.0, False
+            self.reward = 0.0
             return self.seen["word"]
 
         @tools.tool
         def answer(kind: Kind) -> str:
             """Name its kind."""
-            self.last = self.game.step({"kind": kind})[1:]
+            _, self.reward, self.done = self.game.step({"kind": kind})
             return "Noted."
 
         super().__init__(tools)
@@ -88,9 +95,11 @@ class ToolQuiz(MCPEnvironment):
         raise ValueError("Only tools are offered.")
 
     async def step_async(self, action, **kwargs):
-        self.last = None, False
+        self.reward = None
+        self.done = False
         observation = await super().step_async(action, **kwargs)
-        observation.reward, observation.done = self.last
+        observation.reward = self.reward
+        observation.done = self.done
         return observation
 
     @property

@@ -1,0 +1,67 @@
+"""What a connector must do, and what other code may ask of one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Self
+
+from envs.core.spec import EnvSpec, PlaySpec
+from envs.core.tasks import Catalogue
+from envs.play.environment import Environment
+from envs.sources.options import ConnectOptions
+
+
+@dataclass(frozen=True)
+class Connector(ABC):
+    """A subclass is one kind of ENV, and an instance is one environment of that kind.
+
+    A subclass sets `kind` and `description`, and implements `recognise` and `open`. The rest has defaults.
+    Code that treats kinds differently asks a property here, so that a new kind needs no change there.
+    """
+
+    name: str  # the one spelling that a run stores; `recognise` must accept it
+
+    kind: ClassVar[str]
+    description: ClassVar[str]  # completes "Give ...", in the message for an ENV that is not recognised
+    known_names: ClassVar[Sequence[str]] = ()  # offered as "Did you mean ...?"
+    takes_data: ClassVar[bool] = False  # whether `env.data` and `env.judge` apply
+    has_oracle: ClassVar[bool] = False  # whether its sessions can give the best action
+    states_all_choices: ClassVar[bool] = False  # if not, `connect` tries values in the action's free strings
+
+    @classmethod
+    @abstractmethod
+    def recognise(cls, text: str) -> Self | None:
+        """The environment that the text names, or None if it is of another kind.
+
+        Makes no request. May raise `EnvlabError` if the text is of this kind but malformed.
+        """
+
+    @abstractmethod
+    def open(self, spec: PlaySpec, options: ConnectOptions) -> Environment:
+        """Connects. By now, `spec.env.tasks` and `spec.env.eval_tasks` hold rows, and not a table's path."""
+
+    @property
+    def local_path(self) -> Path | None:
+        """The file or folder that holds the environment, which must travel with a run to another machine."""
+        return None
+
+    @property
+    def direct_url(self) -> str | None:
+        """The URL, if the user gave the environment as one. Another machine may be unable to reach it."""
+        return None
+
+    def check_files(self) -> None:  # noqa: B027 - most kinds have no files
+        """Raises if the environment's files cannot be started. Starts nothing."""
+
+    def needs_trial_connection(self, spec: EnvSpec) -> bool:
+        """Whether to connect once before launching a run, so that a mistake is reported at once."""
+        return True
+
+    def catalogue(self, spec: EnvSpec) -> Catalogue:
+        """The tasks that are known without connecting."""
+        return Catalogue()
+
+    def server_log(self, spec: EnvSpec) -> str | None:
+        """The end of the server's output, if envlab starts the server."""
+        return None

@@ -1,0 +1,1 @@
+"""Connecting to a server, whichever connector found its address."""
