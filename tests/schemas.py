@@ -86,8 +86,9 @@ def _bounded(kind, low, span, exclusive):
     return {"type": kind, "exclusiveMinimum" if exclusive else "minimum": low, "maximum": low + span}
 
 
-def _object(fields, required):
-    return {"type": "object", "properties": fields, "required": list(fields)[:required], "additionalProperties": False}
+def _object(fields, required_count):
+    required = list(fields)[:required_count]
+    return {"type": "object", "properties": fields, "required": required, "additionalProperties": False}
 
 
 _names = st.text('abc_é" ', min_size=1, max_size=4)
@@ -109,7 +110,9 @@ _scalars = st.one_of(
 _values = st.recursive(
     _scalars,
     lambda inner: st.one_of(
-        st.builds(lambda item, fewest: {"type": "array", "items": item, "minItems": fewest}, inner, st.integers(0, 2)),
+        st.builds(
+            lambda item, min_items: {"type": "array", "items": item, "minItems": min_items}, inner, st.integers(0, 2)
+        ),
         st.builds(lambda members: {"anyOf": members}, st.lists(inner, min_size=2, max_size=3)),
         st.builds(_object, st.dictionaries(_names, inner, max_size=3), st.integers(0, 3)),
     ),

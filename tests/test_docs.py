@@ -1,9 +1,11 @@
+"""The docs keep up with the code."""
+
 import re
 from pathlib import Path
 
 import training
 from docs.update_settings import PAGE, page
-from envs.health.report import TITLES
+from envs.health.registry import CHECKS
 from training.spec.settings import SECTIONS, SETTINGS
 from ui.cli import app
 
@@ -14,17 +16,26 @@ def test_the_settings_page_is_what_the_spec_gives():
     assert PAGE.read_text("utf-8") == page(), "Run python docs/update_settings.py"
 
 
-def test_the_docs_list_the_whole_public_surface():
-    reference, checks = ((ROOT / "docs" / name).read_text("utf-8") for name in ("reference.md", "checks.md"))
+def test_the_reference_lists_every_command_and_public_name():
+    reference = (ROOT / "docs" / "reference.md").read_text("utf-8")
     commands = [f"envlab {command.name or command.callback.__name__}" for command in app.registered_commands]
     assert [name for name in [*commands, *training.__all__] if f"`{name}" not in reference] == []
-    assert [name for name in TITLES if f"`{name}`" not in checks] == []
+
+
+def test_every_check_has_a_row_that_says_whether_it_blocks_and_whether_it_is_cheap():
+    lines = (ROOT / "docs" / "checks.md").read_text("utf-8").splitlines()
+    for definition in CHECKS:
+        rows = [line for line in lines if line.startswith(f"| `{definition.id}` |")]
+        assert len(rows) == 1, f"Give {definition.id} one row in docs/checks.md"
+        *_, at_worst, cheap = (cell.strip() for cell in rows[0].strip("|").split("|"))
+        assert (at_worst == "blocks") == definition.blocks_training, definition.id
+        assert (cheap == "yes") == definition.is_cheap, definition.id
 
 
 def test_every_setting_that_a_message_or_a_page_names_exists():
     sources = [path for folder in ("envs", "training", "ui", "docs") for path in (ROOT / folder).rglob("*")]
-    text = " ".join(
-        path.read_text("utf-8") for path in [*sources, ROOT / "README.md"] if path.suffix in (".py", ".md", ".html")
-    )
+    files = [path for path in [*sources, ROOT / "README.md"] if path.suffix in (".py", ".md", ".html")]
+    text = " ".join(path.read_text("utf-8") for path in files)
     named = set(re.findall(rf"`((?:{'|'.join(SECTIONS)})\.[a-z_]+)`", text))
-    assert len(named) > 20 and named - set(SETTINGS) <= {"reward.png"}
+    assert len(named) > 20
+    assert named - set(SETTINGS) <= {"reward.png"}  # A file's name, which only looks like a setting.

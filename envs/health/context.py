@@ -1,54 +1,94 @@
-"""The episodes that the checks share, played once each and within a budget of requests."""
+"""What a check is given: the environment, the planned run, and the episodes that the checks share.
+
+Each set of episodes is played when a check first reads it, and then kept. So reading a property may take real actions,
+and may raise `OverBudget`.
+"""
 
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal, NamedTuple
 
 from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise, measure_ids, measure_noise, reward_range
 from envs.core.records import Decision, Episode, Reply, Task, canonical
 from envs.core.scoring import set_scores
+from envs.health.budget import planned_requests, require_budget
+from envs.health.working_copy import working_copy
 from envs.play.baselines import Oracle, RandomPolicy, Script, best_of, blind_candidates
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode, Policy, Start, play
 
-MAX_REQUESTS = 4000
-MIN_REQUESTS = 400
-TARGET_SECONDS = 8.0
-TASKS = 16
+TASK_COUNT = 16
+# Solo episodes.
 SOLO_TURNS = 5
+MAX_SOLO_TASKS = 8
+ENOUGH_SOLO_TURNS = 15
+# The random sample. A share is a part of the planned requests.
+SAMPLE_SHARE = 0.12
+EPISODES_PER_TASK = 4
+MIN_SAMPLE_EPISODES = 6
+MIN_SAMPLE_TASKS = 3
+# The survey of tasks.
+SURVEY_SHARE = 0.1
+SURVEY_TURNS = 2
+TRAINING_PER_HELD_OUT = 3
+MIN_HELD_OUT_TASKS = 5
+MAX_HELD_OUT_TASKS = 16
+# The search for hidden state.
+HIDDEN_STATE_SHARE = 0.05
+MAX_LOOKALIKE_TASKS = 6
+MIN_PROBE_SCRIPTS = 2
 MAX_PROBE_SCRIPTS = 6
-
-
-class OverBudget(Exception):
-    pass
+# The search for the best blind policy.
+BLIND_SHARE = 0.35
 
 
 @dataclass(frozen=True)
 class PromptView:
     """What the run's prompt shows of an observation."""
 
-    has_own_goal: bool = False
-    setting: str = "prompt.fields"  # the one that names the `paths`
-    paths: tuple[str, ...] = ()  # empty: all
-    added: tuple[str, ...] = ()  # fields that the prompt adds itself
+    has_own_goal: bool = False  # Whether the user has set `prompt.goal` or `prompt.system`.
+    setting: str = "prompt.fields"  # The setting that names the `paths`.
+    paths: tuple[str, ...] = ()  # The fields that are shown. Empty means all.
+    added: tuple[str, ...] = ()  # Fields that the prompt adds itself.
     field_chars: int = 4000
 
 
 @dataclass(frozen=True)
 class Workload:
-    """The run that the prompt, capacity and latency are judged against."""
+    """The planned run, against which the prompt, the capacity and the latency are judged."""
 
     group_size: int
     tasks_per_step: int
     steps: int
-    single_turns: bool = False
+    single_turns: bool = False  # Whether training plays one turn from a restored state, as step credit does.
     prompt: PromptView = field(default_factory=PromptView)
 
 
-class _Watched(RandomPolicy):
-    """Random play that keeps hold of its episodes, for their raw replies."""
+class SoloPair(NamedTuple):
+    """Two plays of one task with the same seed and actions."""
+
+    first: Episode
+    second: Episode
+
+
+class TaskSurvey(NamedTuple):
+    training: list[Episode]
+    held_out: list[Episode]
+
+
+class BlindSearch(NamedTuple):
+    """The search for the best policy that ignores the observation."""
+
+    best: Script | None
+    best_episodes: list[Episode]
+    all_episodes: list[Episode]
+
+
+class _RecordingRandomPolicy(RandomPolicy):
+    """Random play that keeps its live episodes, because an `Episode` does not hold the server's raw replies."""
 
     def __init__(self) -> None:
         self.episodes: dict[int, LiveEpisode] = {}
@@ -59,143 +99,192 @@ class _Watched(RandomPolicy):
 
 
 class CheckContext:
+    """Plays episodes for the checks, on a working copy of the environment and within the budget of requests."""
+
     def __init__(
         self, environment: Environment, workload: Workload, example: Episode | None, watch: Callable[[], None]
     ) -> None:
-        self.environment, self.workload, self.example, self._watch = environment, workload, example, watch
-        self.tasks = [environment.tasks.training("check", index) for index in range(TASKS)]
-        self.random = _Watched()
-        self.played: list[Episode] = []
-
-    def watch(self, ended: int = 0) -> None:
-        self._watch()
-        if self.environment.pool.requests + 2 * self.environment.pool.width > MAX_REQUESTS:
-            raise OverBudget
+        self.environment = working_copy(environment)
+        self.workload = workload
+        # An episode of good play, from the user. It is copied because it will be scored again.
+        self.example = example.model_copy() if example else None
+        self.tasks = [environment.tasks.training("check", index) for index in range(TASK_COUNT)]
+        self.random_policy = _RecordingRandomPolicy()
+        self.random_episodes: list[Episode] = []  # The solo and sample episodes that have been played so far.
+        self._watch = watch
 
     def play(self, policy: Policy, starts: Sequence[Start]) -> list[Episode]:
         return play(self.environment, policy, starts, self.watch)
 
+    def watch(self, ended: int = 0) -> None:
+        """Called between turns. Raises if the caller wants to stop, or if the budget is used up."""
+        self._watch()
+        require_budget(self.environment)
+
     def affordable(self, share: float, turns: float | None = None) -> int:
-        """Episodes that fit in a share of the budget. A slow server is asked less."""
-        pool = self.environment.pool
-        seconds = statistics.median(pool.step_seconds or [0]) / self.environment.parallelism
-        budget = max(MIN_REQUESTS, min(MAX_REQUESTS, TARGET_SECONDS / max(seconds, 1e-6)))
-        return int(budget * share / ((turns or self.mean_turns) + 1))
+        """How many episodes fit in a share of the planned requests. By default they last `mean_turns`."""
+        requests = planned_requests(self.environment) * share
+        return int(requests / ((turns or self.mean_turns) + 1))
+
+    def has_measured(self, name: Literal["sample", "noise", "irreproducible", "probes"]) -> bool:
+        """Whether this property is cached, so that reading it will play nothing."""
+        return name in vars(self)
+
+    def use_one_session(self) -> None:
+        """Plays one episode at a time from now on, and discards the sample that was played side by side."""
+        self.environment.pool.capacity = 1
+        vars(self).pop("sample", None)
+
+    # Episodes.
 
     @cached_property
-    def solos(self) -> list[tuple[Episode, Episode]]:
+    def solos(self) -> list[SoloPair]:
         """Short random episodes, each played twice in a row with no other session in use."""
         turns = min(SOLO_TURNS, self.environment.spec.env.max_turns)
         pairs = []
-        for number, task in enumerate(self.tasks[:8]):
-            start = Start(task, seed=number, max_turns=turns)
-            first, second = (self.play(self.random, [start])[0] for _ in range(2))
-            self.played += [first, second]
-            pairs.append((first, second))
-            if sum(len(episode.turns) for episode, _ in pairs) >= 3 * SOLO_TURNS:
+        for seed, task in enumerate(self.tasks[:MAX_SOLO_TASKS]):
+            start = Start(task, seed=seed, max_turns=turns)
+            [first] = self.play(self.random_policy, [start])
+            [second] = self.play(self.random_policy, [start])
+            self.random_episodes += [first, second]
+            pairs.append(SoloPair(first, second))
+            if sum(len(pair.first.turns) for pair in pairs) >= ENOUGH_SOLO_TURNS:
                 break
         return pairs
 
-    @cached_property
-    def noise(self) -> Noise:
-        """Episodes that were played side by side may have disturbed each other, so they show only ids."""
-        alone = [episode for pair in self.solos for episode in pair]
-        named = self.environment.spec.env.noisy_fields
-        noise = measure_noise(alone, named, reward_range(self.sample))
-        return noise.joined(measure_ids(self.sample)) if named is None and noise.reward_is_slight else noise
-
-    @cached_property
-    def irreproducible(self) -> tuple[Episode, Episode] | None:
-        return TaskIdentity(self.noise).irreproducible(episode for pair in self.solos for episode in pair)
-
     @property
-    def tolerance(self) -> float:
-        return TaskIdentity(self.noise).tolerance(self.sample)
-
-    @cached_property
-    def across_tasks(self) -> tuple[list[Episode], list[Episode]]:
-        """One short script on many training tasks, and on some held-out ones."""
-        tasks = self.environment.tasks
-        script = Script(tuple(next(first.actions for first, _ in self.solos if first.actions)))
-        count = min(16, max(5, self.affordable(0.1, turns=2) // 4))
-        chosen = [*(tasks.training("check", index) for index in range(3 * count)), *tasks.held_out(count)]
-        episodes = self.play(script, [Start(task, group=n, max_turns=2) for n, task in enumerate(chosen)])
-        return episodes[: 3 * count], episodes[3 * count :]
-
-    @cached_property
-    def behind_equal_openings(self) -> list[Episode]:
-        """Where tasks open alike, several scripts on each, since few actions may show that they differ."""
-        identity, episodes = TaskIdentity(self.noise), self.across_tasks[0]
-        if 2 * identity.count(episodes) > len(episodes):
-            return []
-        usual = statistics.mode(map(identity.opening, episodes))
-        tasks = [self.task_of(episode) for episode in episodes if identity.opening(episode) == usual][:6]
-        best_first = sorted((e for e in self.sample if e.actions), key=lambda e: -(e.score or 0))
-        scripts = {canonical(e.actions[0]): Script(tuple(e.actions[:SOLO_TURNS])) for e in reversed(best_first)}
-        count = max(2, min(MAX_PROBE_SCRIPTS, self.affordable(0.05, turns=2) // len(tasks)))
-        return [
-            episode
-            for script in list(scripts.values())[-count:]
-            for episode in self.play(script, [Start(task, max_turns=len(script.actions)) for task in tasks])
-        ]
-
-    @cached_property
-    def probes(self) -> list[Episode]:
-        """The play from which a run knows its environment: its noise, its tasks and the worst that it pays."""
-        alone = [episode for pair in self.solos for episode in pair]
-        return [*alone, *self.sample, *self.across_tasks[0], *self.behind_equal_openings]
-
-    @cached_property
-    def identity(self) -> TaskIdentity:
-        return TaskIdentity.measure(self.probes, self.noise)
-
-    @property
-    def seeded(self) -> bool:
-        return self.irreproducible is None
-
-    @property
-    def mean_turns(self) -> float:
-        most = self.environment.spec.env.max_turns
-        episodes = self.__dict__.get("sample") or [first for first, _ in self.solos]
-        return statistics.mean(most if e.end_reason == "max_turns" else len(e.turns) for e in episodes)
+    def solo_episodes(self) -> list[Episode]:
+        return [episode for pair in self.solos for episode in pair]
 
     @cached_property
     def sample(self) -> list[Episode]:
         """Whole random episodes, played side by side, a few on each task."""
-        count = min(4 * TASKS, max(6, self.affordable(0.12)))
-        tasks = self.tasks[: max(3, count // 4)]
-        starts = [Start(tasks[n % len(tasks)], seed=n, group=n % len(tasks)) for n in range(count)]
-        episodes = self.play(self.random, starts)
-        self.played += episodes
+        count = min(EPISODES_PER_TASK * TASK_COUNT, max(MIN_SAMPLE_EPISODES, self.affordable(SAMPLE_SHARE)))
+        tasks = self.tasks[: max(MIN_SAMPLE_TASKS, count // EPISODES_PER_TASK)]
+        starts = [Start(tasks[seed % len(tasks)], seed=seed, group=seed % len(tasks)) for seed in range(count)]
+        episodes = self.play(self.random_policy, starts)
+        self.random_episodes += episodes
         return episodes
 
-    @property
-    def replies(self) -> list[list[Reply]]:
-        """For each random episode, the reset's reply and then those of its accepted steps."""
-        return [episode.replies for episode in self.random.episodes.values()]
-
-    def episode_with(self, replies: list[Reply]) -> Episode:
-        return next(live.record() for live in self.random.episodes.values() if live.replies is replies)
+    @cached_property
+    def survey(self) -> TaskSurvey:
+        """The same few actions on many training tasks, and on some held-out ones."""
+        tasks = self.environment.tasks
+        script = Script(tuple(next(pair.first.actions for pair in self.solos if pair.first.actions)))
+        affordable = self.affordable(SURVEY_SHARE, SURVEY_TURNS) // (TRAINING_PER_HELD_OUT + 1)
+        held_out_count = min(MAX_HELD_OUT_TASKS, max(MIN_HELD_OUT_TASKS, affordable))
+        training = [tasks.training("check", index) for index in range(TRAINING_PER_HELD_OUT * held_out_count)]
+        chosen = [*training, *tasks.held_out(held_out_count)]
+        starts = [Start(task, group=group, max_turns=SURVEY_TURNS) for group, task in enumerate(chosen)]
+        episodes = self.play(script, starts)
+        return TaskSurvey(training=episodes[: len(training)], held_out=episodes[len(training) :])
 
     @cached_property
-    def oracle(self) -> list[Episode]:
-        return self.play(Oracle(), [Start(task) for task in self.tasks]) if self.environment.has_oracle else []
+    def hidden_state_probes(self) -> list[Episode]:
+        """Several scripts on the tasks that open alike, if most do. Only a few actions may show that they differ."""
+        identity = TaskIdentity(self.noise)
+        surveyed = self.survey.training
+        if identity.count(surveyed) > len(surveyed) / 2:
+            return []
+        usual_opening = statistics.mode(map(identity.opening, surveyed))
+        lookalikes = [episode for episode in surveyed if identity.opening(episode) == usual_opening]
+        tasks = [task_of(episode) for episode in lookalikes[:MAX_LOOKALIKE_TASKS]]
+
+        # For each first action, the best episode that began with it.
+        scripts = {}
+        for episode in reversed(best_first(self.sample)):
+            if episode.actions:
+                scripts[canonical(episode.actions[0])] = Script(tuple(episode.actions[:SOLO_TURNS]))
+        affordable = self.affordable(HIDDEN_STATE_SHARE, SURVEY_TURNS) // len(tasks)
+        count = max(MIN_PROBE_SCRIPTS, min(MAX_PROBE_SCRIPTS, affordable))
+        episodes = []
+        for script in list(scripts.values())[-count:]:
+            episodes += self.play(script, [Start(task, max_turns=len(script.actions)) for task in tasks])
+        return episodes
 
     @cached_property
-    def race(self) -> tuple[Script | None, list[Episode], list[Episode]]:
-        """The best blind policy, its episodes, and those of every candidate."""
+    def probes(self) -> list[Episode]:
+        """The episodes from which a run learns its environment's noise, its tasks and its lowest rewards."""
+        return [*self.solo_episodes, *self.sample, *self.survey.training, *self.hidden_state_probes]
+
+    @cached_property
+    def blind(self) -> BlindSearch:
+        """Constant actions and fixed sequences, played against each other to find the best."""
         candidates = blind_candidates(self.environment, self.sample)
         if not candidates:
-            return None, [], []
-        best, played = best_of(self.environment, candidates, self.tasks, self.affordable(0.35), self.watch)
-        return candidates[best], played[best], [episode for episodes in played for episode in episodes]
+            return BlindSearch(None, [], [])
+        best, played = best_of(self.environment, candidates, self.tasks, self.affordable(BLIND_SHARE), self.watch)
+        return BlindSearch(candidates[best], played[best], [episode for episodes in played for episode in episodes])
 
-    @property
-    def whole_episodes(self) -> list[Episode]:
-        """Every scored episode that was played to its end by any policy, each scored against the others."""
-        episodes = [*self.sample, *self.race[2], *self.oracle, *filter(None, [self.example])]
+    @cached_property
+    def oracle_episodes(self) -> list[Episode]:
+        """The play of the environment's own solver, if it has one."""
+        if not self.environment.has_oracle:
+            return []
+        return self.play(Oracle(), [Start(task) for task in self.tasks])
+
+    def scored_episodes(self) -> list[Episode]:
+        """The whole episodes of random play, blind play, the oracle and the example, scored against each other."""
+        episodes = [*self.sample, *self.blind.all_episodes, *self.oracle_episodes]
+        if self.example:
+            episodes.append(self.example)
         set_scores(episodes, self.environment.spec.reward, self.environment.floors)
         return [episode for episode in episodes if episode.score is not None]
 
-    def task_of(self, episode: Episode) -> Task:
-        return Task(episode.reset)
+    @property
+    def replies(self) -> list[list[Reply]]:
+        """For each random episode so far, the reply to its reset and then those to its accepted actions."""
+        return [episode.replies for episode in self.random_policy.episodes.values()]
+
+    def episode_with(self, replies: list[Reply]) -> Episode:
+        """The episode to which an item of `replies` belongs."""
+        return next(live.record() for live in self.random_policy.episodes.values() if live.replies is replies)
+
+    # Measurements.
+
+    @cached_property
+    def noise(self) -> Noise:
+        """What differs between two plays of one task and means nothing, such as an id or a clock."""
+        noisy_fields = self.environment.spec.env.noisy_fields
+        noise = measure_noise(self.solo_episodes, noisy_fields, reward_range(self.sample))
+        if noisy_fields is None and noise.reward_is_slight:
+            # Episodes that were played side by side may have disturbed each other, so only ids are read from them.
+            return noise.joined(measure_ids(self.sample))
+        return noise
+
+    @cached_property
+    def identity(self) -> TaskIdentity:
+        """The rule that says which episodes are plays of one task."""
+        return TaskIdentity.measure(self.probes, self.noise)
+
+    @cached_property
+    def irreproducible(self) -> tuple[Episode, Episode] | None:
+        """Two solo plays of one task and seed that went differently, if there are any."""
+        return TaskIdentity(self.noise).irreproducible(self.solo_episodes)
+
+    @property
+    def seeded(self) -> bool:
+        """Whether the same seed and actions give the same episode."""
+        return self.irreproducible is None
+
+    @property
+    def tolerance(self) -> float:
+        """The most by which two scores may differ through noise or rounding alone."""
+        return TaskIdentity(self.noise).tolerance(self.sample)
+
+    @property
+    def mean_turns(self) -> float:
+        """The mean length of a random episode. One that was cut short counts as `env.max_turns`."""
+        max_turns = self.environment.spec.env.max_turns
+        episodes = self.sample if self.has_measured("sample") else [pair.first for pair in self.solos]
+        lengths = [max_turns if episode.end_reason == "max_turns" else len(episode.turns) for episode in episodes]
+        return statistics.mean(lengths)
+
+
+def task_of(episode: Episode) -> Task:
+    """The task with which to play this episode again."""
+    return Task(episode.reset)
+
+
+def best_first(episodes: Sequence[Episode]) -> list[Episode]:
+    return sorted(episodes, key=lambda episode: episode.score or 0, reverse=True)

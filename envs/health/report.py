@@ -1,79 +1,66 @@
-"""The result of a health check, and the list of what is checked."""
+"""The health report: the result of each check, and what they say together."""
 
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, Field, computed_field
 
 from envs.core.assumptions import Assumption
 from envs.core.noise import Noise
-from envs.core.records import Episode
+from envs.core.records import Action, Episode
+from envs.health.finding import Finding, Status, counted
+from envs.health.registry import CHECKS, find_check
 
-Status = Literal["pass", "warn", "fail", "skip"]
-
-TITLES = {
-    "runtime.startup": "Reachable",
-    "envlab.action_schema": "Action schema",
-    "runtime.observation_schema": "Observation schema",
-    "envlab.prompt": "The model is told the task",
-    "envlab.state_persists": "State persists",
-    "runtime.episode_isolation": "Sessions are isolated",
-    "envlab.capacity": "Capacity",
-    "runtime.seed_control": "Seeds reproduce",
-    "runtime.reward_well_formed": "Rewards are numbers",
-    "envlab.termination": "Episodes end",
-    "envlab.invalid_action": "Invalid actions",
-    "statistical.training_signal": "Training signal",
-    "statistical.adversarial_floor": "Blind play does not pay",
-    "semantic.no_solution_leakage": "No leaked answer",
-    "envlab.task_variety": "Task variety",
-    "envlab.latency": "Latency",
-}
-# With one of these failed, a model would learn from nonsense.
-BLOCKING = (
-    "runtime.startup",
-    "envlab.action_schema",
-    "envlab.prompt",
-    "envlab.state_persists",
-    "runtime.reward_well_formed",
-)
-
-
-class Finding(BaseModel):
-    status: Status
-    detail: str
-    fix: str = ""
-    episode: Episode | None = None
+TITLES = {definition.id: definition.title for definition in CHECKS}
 
 
 class Check(Finding):
+    """The result of one check. Only its id is stored; the rest of its definition comes from the registry."""
+
     id: str
 
     @property
     def title(self) -> str:
-        return TITLES.get(self.id, self.id)
+        definition = find_check(self.id)
+        return definition.title if definition else self.id
+
+    @property
+    def blocks_training(self) -> bool:
+        definition = find_check(self.id)
+        return self.status == "fail" and definition is not None and definition.blocks_training
+
+    @property
+    def is_about_speed(self) -> bool:
+        definition = find_check(self.id)
+        return definition is not None and definition.is_about_speed
 
 
 class Health(BaseModel):
+    """What the checks found out about an environment."""
+
     source: str = ""
     dialect: str | None = None
-    capacity: int = 0
-    seeded: bool | None = None
-    longest_episode: int = 1
+    capacity: int = 0  # How many episodes can safely be played at once.
+    seeded: bool | None = None  # Whether a seed reproduces an episode. None until that is measured.
+    longest_episode: int = 1  # In turns of random play.
     requests: int = 0
     seconds: float = 0.0
     action_schema: dict[str, Any] | None = None
     checks: list[Check] = []
     assumptions: list[Assumption] = []
+
+    # Measurements for the run that follows the checks. They are no part of the report's JSON.
     noise: Noise = Field(default=Noise(), exclude=True)
-    probes: list[Episode] = Field(default=[], exclude=True)  # random and scripted play, which a run logs
+    probes: list[Episode] = Field(default=[], exclude=True)  # Random and scripted play, which a run logs.
+    accepted: list[Action] = Field(default=[], exclude=True)  # The latest actions that the server accepted.
 
     @property
     def blocker(self) -> Check | None:
-        return next((check for check in self.checks if check.status == "fail" and check.id in BLOCKING), None)
+        """The first failure that blocks training."""
+        return next((check for check in self.checks if check.blocks_training), None)
 
     @property
     def failed(self) -> bool:
-        return any(check.status == "fail" for check in self.checks)
+        return bool(self._with_status("fail"))
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -84,30 +71,14 @@ class Health(BaseModel):
     @property
     def summary(self) -> str:
         """One sentence: ready to train, or the first thing to fix."""
-        if first := self.blocker or next((check for check in self.checks if check.status == "fail"), None):
+        if failures := self._with_status("fail"):
+            first = self.blocker or failures[0]
             return f"Fix this first: {first.detail} {first.fix}".strip()
-        if warnings := [check for check in self.checks if check.status == "warn"]:
-            first = min(warnings, key=lambda check: check.id in ("envlab.capacity", "envlab.latency"))
+        if warnings := self._with_status("warn"):
+            first = next((check for check in warnings if not check.is_about_speed), warnings[0])
             count = "a warning" if len(warnings) == 1 else f"{len(warnings)} warnings, first"
             return f"Ready to train, with {count}: {first.detail}"
-        return f"Ready to train: {sum(check.status == 'pass' for check in self.checks)} checks passed."
+        return f"Ready to train: {counted(len(self._with_status('pass')), 'check')} passed."
 
-
-def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
-
-
-def passed(detail: str, episode: Episode | None = None) -> Finding:
-    return Finding(status="pass", detail=detail, episode=episode)
-
-
-def warned(detail: str, fix: str, episode: Episode | None = None) -> Finding:
-    return Finding(status="warn", detail=detail, fix=fix, episode=episode)
-
-
-def failed(detail: str, fix: str, episode: Episode | None = None) -> Finding:
-    return Finding(status="fail", detail=detail, fix=fix, episode=episode)
-
-
-def skipped(detail: str) -> Finding:
-    return Finding(status="skip", detail=detail)
+    def _with_status(self, status: Status) -> list[Check]:
+        return [check for check in self.checks if check.status == status]

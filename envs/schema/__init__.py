@@ -1,1 +1,1 @@
-"""Action schemas: normalised once, then shared by the grammar, the form and the random policy."""
+"""Action schemas. A server's JSON Schema is normalised once, then shared by the grammar, the form and random play."""

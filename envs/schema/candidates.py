@@ -1,4 +1,8 @@
-"""Sets of values that a free string might be limited to, and actions in which to try them on the server."""
+"""Proposes choices for a free string, and builds the actions in which to try them on the server.
+
+A candidate is a set of values that the field might be limited to. A carrier is an otherwise plain action that one such
+value is put into. `envs.sources.choices` sends them, and keeps a candidate if the server tells its values from junk.
+"""
 
 import random
 from collections.abc import Iterator
@@ -8,9 +12,10 @@ from typing import Any, Literal
 from envs.core.observation import leaves, lookup
 from envs.core.records import Action, Observation
 from envs.schema.budgets import name_words
-from envs.schema.guess import ANY_MOVE, Guess, description_of, legal_lists, nodes_by_path
+from envs.schema.guess import MOVE_WORDS, Guess, description_of, legal_lists, nodes_by_path
 from envs.schema.listings import listings
-from envs.schema.normalise import Schema, accepts, tag_of, variants
+from envs.schema.nodes import Schema, accepts, tag_of, variants
+from envs.schema.patterns import FILLER
 from envs.schema.sample import fit_text, random_value
 
 Origin = Literal["legal list", "complaint", "description", "docstring", "goal", "observation"]
@@ -22,24 +27,29 @@ EVIDENCE: dict[Origin, str] = {
     "goal": "the goal lists them, and the server treats them differently from junk",
     "observation": "the first observation lists them, and the server treats them differently from junk",
 }
-# Such a field names a thing in the episode, and things come and go.
 REFERENCE_WORDS = {"id", "ids", "path", "file", "sku", "date"}
+VERB_WORDS = {*MOVE_WORDS, "type", "verb", "tool", "operation", "decision"}
 MAX_TAG_VALUES = 3
-FILLER = "x"
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """Values that a field might be limited to, and where they were read."""
+
     origin: Origin
     values: tuple[str, ...]
-    source: str | None = None  # for a legal list, its path in the observation
+    source: str | None = None  # For a legal list, its path in the observation.
 
     def values_at(self, observation: Observation) -> list[str]:
+        """The values on this turn. Only those of a legal list change."""
         listed = lookup(observation, self.source) if self.source else None
-        return list(map(str, listed if isinstance(listed, list) and listed else self.values))
+        if isinstance(listed, list) and listed:
+            return list(map(str, listed))
+        return list(self.values)
 
     @property
     def guess(self) -> Guess:
+        """The guess to record, once the server has confirmed this candidate."""
         return Guess(self.source or list(self.values), EVIDENCE[self.origin])
 
 
@@ -48,32 +58,35 @@ def open_strings(schema: Schema) -> list[str]:
     nodes = nodes_by_path(schema)
     # Choices for `name` would also bind `inner.name`.
     inner_names = {path.rpartition(".")[2] for path in nodes if "." in path}
-    return [path for path in nodes if path not in inner_names and all(map(_is_open, nodes[path]))]
+    return [path for path in nodes if path not in inner_names and all(map(_takes_any_text, nodes[path]))]
 
 
 def legal_candidates(schema: Schema, path: str, observation: Observation) -> list[Candidate]:
+    """The observation's legal lists that might be for this field."""
     sources = [source for source, paths in legal_lists(schema, observation).items() if path in paths]
     return [Candidate("legal list", tuple(map(str, lookup(observation, source))), source) for source in sources]
 
 
 def described_candidates(schema: Schema, path: str) -> list[Candidate]:
-    node = nodes_by_path(schema)[path][0]
-    return _fitting(node, "description", description_of(schema, path, node))
+    """The lists in the field's own description."""
+    node = _node_at(schema, path)
+    return _candidates_in(description_of(schema, path, node), "description", node)
 
 
 def complaint_candidates(schema: Schema, path: str, complaint: str) -> list[Candidate]:
-    return _fitting(nodes_by_path(schema)[path][0], "complaint", complaint)
+    """The lists in what the server said when this field held junk."""
+    return _candidates_in(complaint, "complaint", _node_at(schema, path))
 
 
 def prose_candidates(schema: Schema, path: str, goal: str, observation: Observation) -> list[Candidate]:
-    """What is listed in text that is not about this field alone."""
-    node = nodes_by_path(schema)[path][0]
-    docstrings = (str(kind.get("description", "")) for kind in variants(schema) if _has(kind, path))
-    return [
-        *_fitting(node, "docstring", "\n\n".join(docstrings)),
-        *_fitting(node, "goal", goal),
-        *(each for text in texts_in(observation) for each in _fitting(node, "observation", text)),
-    ]
+    """The lists in text that is not about this field alone: the action's docstring, the goal and the observation."""
+    node = _node_at(schema, path)
+    docstrings = [str(variant.get("description", "")) for variant in _variants_with(schema, path)]
+    found = _candidates_in("\n\n".join(docstrings), "docstring", node)
+    found += _candidates_in(goal, "goal", node)
+    for text in texts_in(observation):
+        found += _candidates_in(text, "observation", node)
+    return found
 
 
 def texts_in(observation: Observation) -> list[str]:
@@ -81,19 +94,22 @@ def texts_in(observation: Observation) -> list[str]:
 
 
 def is_reference(path: str) -> bool:
-    return bool(REFERENCE_WORDS.intersection(name_words(path)[-1:]))
+    """Whether the field names a thing in the episode, such as a file. Things come and go, so no list of them holds."""
+    return _last_word(path) in REFERENCE_WORDS
 
 
 def names_a_move(path: str) -> bool:
-    return bool({*ANY_MOVE, "type", "verb", "tool", "operation", "decision"}.intersection(name_words(path)[-1:]))
+    """Whether the field's name suggests that it says what to do, as `command` and `action_type` do."""
+    return _last_word(path) in VERB_WORDS
 
 
 def carriers(schema: Schema, path: str) -> list[list[Action]]:
     """For each kind of action that has the field, a few plain actions to put a value into, the likeliest first."""
-    return [list(_carriers(kind, path)) for kind in variants(schema) if _has(kind, path)]
+    return [list(_carriers(variant, path)) for variant in _variants_with(schema, path)]
 
 
 def with_value(carrier: Any, path: str, value: str) -> Any:
+    """A copy of the carrier with `value` at `path`. In a list, every item gets it."""
     if isinstance(carrier, list):
         return [with_value(item, path, value) for item in carrier]
     if not path:
@@ -102,43 +118,71 @@ def with_value(carrier: Any, path: str, value: str) -> Any:
     return {**carrier, name: with_value(carrier.get(name, {}), rest, value)}
 
 
-def _is_open(node: Schema) -> bool:
-    kinds = [kind for kind in variants(node) if kind.get("type") != "null"]
-    return len(kinds) == 1 and kinds[0].get("type") == "string" and not {"pattern", "format"} & set(kinds[0])
+def _last_word(path: str) -> str:
+    words = name_words(path)
+    return words[-1] if words else ""
 
 
-def _has(node: Schema, path: str) -> bool:
-    return path in nodes_by_path(node)
+def _takes_any_text(node: Schema) -> bool:
+    not_null = [variant for variant in variants(node) if variant.get("type") != "null"]
+    if len(not_null) != 1:
+        return False
+    [variant] = not_null
+    return variant.get("type") == "string" and "pattern" not in variant and "format" not in variant
 
 
-def _fitting(node: Schema, origin: Origin, text: str) -> list[Candidate]:
-    return [Candidate(origin, tuple(values)) for values in listings(text) if all(accepts(node, v) for v in values)]
+def _node_at(schema: Schema, path: str) -> Schema:
+    return nodes_by_path(schema)[path][0]
 
 
-def _carriers(kind: Schema, path: str) -> Iterator[Action]:
-    """A field may be read under one value of the tag only, and its name or description often says which."""
-    action = _plain(kind, path)
-    tag = tag_of(kind)
+def _variants_with(node: Schema, path: str) -> list[Schema]:
+    return [variant for variant in variants(node) if path in nodes_by_path(variant)]
+
+
+def _candidates_in(text: str, origin: Origin, node: Schema) -> list[Candidate]:
+    fitting = [values for values in listings(text) if all(accepts(node, value) for value in values)]
+    return [Candidate(origin, tuple(values)) for values in fitting]
+
+
+def _carriers(variant: Schema, path: str) -> Iterator[Action]:
+    """One action for each likely value of the tag.
+
+    The server may read a field under one value of the tag only, and the field's name or description often says which.
+    """
+    action = _plain_value(variant, path)
+    tag = tag_of(variant)
     if tag is None:
         yield action
         return
-    about = set(name_words(f"{path} {description_of(kind, path, nodes_by_path(kind)[path][0])}"))
-    values = sorted(kind["properties"][tag]["enum"], key=lambda value: -len(about & set(name_words(str(value)))))
-    for value in values[:MAX_TAG_VALUES]:
+    description = description_of(variant, path, _node_at(variant, path))
+    field_words = set(name_words(f"{path} {description}"))
+
+    def shared_words(tag_value: Any) -> int:
+        return len(field_words & set(name_words(str(tag_value))))
+
+    likeliest_first = sorted(variant["properties"][tag]["enum"], key=shared_words, reverse=True)
+    for value in likeliest_first[:MAX_TAG_VALUES]:
         yield {**action, tag: value}
 
 
-def _plain(node: Schema, path: str) -> Any:
-    """A value with the required fields, and with those that lead to `path`."""
-    node = next((kind for kind in variants(node) if path and _has(kind, path)), variants(node)[0])
+def _plain_value(node: Schema, path: str) -> Any:
+    """A value with only the required fields, and those that lead to `path`."""
+    leading_there = _variants_with(node, path) if path else []
+    node = (leading_there or variants(node))[0]
     if "enum" in node:
         return node["enum"][0]
     if "items" in node:
-        return [_plain(node["items"], path)] * max(node["minItems"], 1 if path else 0)
+        length = max(node["minItems"], 1 if path else 0)
+        return [_plain_value(node["items"], path)] * length
     if "properties" in node:
         wanted, _, rest = path.partition(".")
-        names = [name for name in node["properties"] if name == wanted or name in node["required"]]
-        return {name: _plain(node["properties"][name], rest if name == wanted else "") for name in names}
+        value = {}
+        for name, field in node["properties"].items():
+            if name == wanted:
+                value[name] = _plain_value(field, rest)
+            elif name in node["required"]:
+                value[name] = _plain_value(field, "")
+        return value
     rng = random.Random(0)
     if node["type"] == "string":
         listed = listings(str(node.get("description", "")))

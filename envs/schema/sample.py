@@ -1,161 +1,144 @@
-"""Values that fit a normalised schema: random ones, and the plain choices one by one."""
+"""Values that fit a normalised schema: drawn at random, or enumerated."""
 
 import itertools
-import json
 import math
 import random
-import re
 from collections.abc import Callable, Iterator, Sequence
-from fractions import Fraction
-from functools import cache
 from typing import Any
 
-from llguidance import LLMatcher, LLTokenizer
+from envs.schema.nodes import Schema
+from envs.schema.normalise import DEFAULT_FREE_KEYS
+from envs.schema.numbers import grid_of
+from envs.schema.patterns import FILLER, random_match
 
-from envs.schema.normalise import DEFAULT_FREE_KEYS, Schema
+TextsFor = Callable[[Schema], list[str]]  # The texts to try in a free string, given its node.
 
 WORDS = ("yes", "no", "a", "b", "0", "1", "2", "check", "done", "next", "up", "left")
-OPEN_SPAN = 10
-MAX_WALKED_BYTES = 400
+WORD_COUNTS = (1, 1, 2, 4)
+MAX_EXTRA_ITEMS = 3  # In a random list, beyond its `minItems`.
 MAX_LISTED_NUMBERS = 12
 MAX_LISTED_ITEMS = 32
+EXTREME_FACTOR = 100_000  # How far past its grid a number without a maximum is tried.
 
 
 def random_value(node: Schema, rng: random.Random, words: Sequence[str] = WORDS) -> Any:
+    """A random value for the node. Free text and free keys are made of `words`."""
     if "enum" in node:
         return rng.choice(node["enum"])
     if "anyOf" in node:
         return random_value(rng.choice(node["anyOf"]), rng, words)
     match node["type"]:
         case "object":
-            if values := node["additionalProperties"]:
-                count = rng.randint(0, min(node["maxProperties"], DEFAULT_FREE_KEYS))
-                return {rng.choice(words): random_value(values, rng, words) for _ in range(count)}
-            return {
-                name: random_value(field, rng, words)
-                for name, field in node["properties"].items()
-                if name in node["required"] or rng.random() < 0.5
-            }
+            return _random_object(node, rng, words)
         case "array":
-            count = rng.randint(node["minItems"], min(node["maxItems"], node["minItems"] + 3))
-            return [random_value(item, rng, words) for item in _items(node, count)]
+            longest = min(node["maxItems"], node["minItems"] + MAX_EXTRA_ITEMS)
+            length = rng.randint(node["minItems"], longest)
+            return [random_value(item, rng, words) for item in _item_nodes(node, length)]
         case "string":
-            return fit_text(node, " ".join(rng.choices(words, k=rng.choice((1, 1, 2, 4)))), rng)
+            word_count = rng.choice(WORD_COUNTS)
+            return fit_text(node, " ".join(rng.choices(words, k=word_count)), rng)
         case "integer" | "number":
-            first, last, unit = _grid(node)
-            return _number(node, rng.randint(first, last) * unit)
+            grid = grid_of(node)
+            return grid.value(rng.randint(grid.first, grid.last))
         case "boolean":
             return rng.random() < 0.5
     return None
 
 
-def listed_values(node: Schema, texts: Callable[[Schema], list[str]], most: int) -> list[Any]:
-    """Up to `most` values: every closed choice, the ends of each range, and `texts` for free strings."""
-    return list(itertools.islice(_listed(node, texts, most), most))
+def _random_object(node: Schema, rng: random.Random, words: Sequence[str]) -> dict[str, Any]:
+    if free_values := node["additionalProperties"]:
+        key_count = rng.randint(0, min(node["maxProperties"], DEFAULT_FREE_KEYS))
+        return {rng.choice(words): random_value(free_values, rng, words) for _ in range(key_count)}
+    return {
+        name: random_value(field, rng, words)
+        for name, field in node["properties"].items()
+        if name in node["required"] or rng.random() < 0.5
+    }
 
 
 def fit_text(node: Schema, text: str, rng: random.Random) -> str:
     """`text` cut or padded to the node's length, or a random match where the node has a pattern."""
     if "pattern" in node or "format" in node:
-        return _random_match(node, rng)
-    return text[: node.get("maxLength")].ljust(node.get("minLength", 0), "x")
+        return random_match(node, rng)
+    return text[: node.get("maxLength")].ljust(node.get("minLength", 0), FILLER)
 
 
-def _listed(node: Schema, texts: Callable[[Schema], list[str]], most: int) -> Iterator[Any]:
+def listed_values(node: Schema, texts: TextsFor, limit: int) -> list[Any]:
+    """Enumerates up to `limit` values: every enum member, the ends of each range, and `texts` for free strings."""
+    return list(itertools.islice(_values(node, texts, limit), limit))
+
+
+def _values(node: Schema, texts: TextsFor, limit: int) -> Iterator[Any]:
     if "enum" in node:
         yield from node["enum"]
     elif "anyOf" in node:
-        # In turns, so that one large variant cannot crowd out the others.
-        missing = object()
-        rounds = itertools.zip_longest(*(_listed(v, texts, most) for v in node["anyOf"]), fillvalue=missing)
-        yield from (value for values in rounds for value in values if value is not missing)
+        # Round robin, so that one large variant cannot crowd out the others.
+        yield from _round_robin([_values(variant, texts, limit) for variant in node["anyOf"]])
     elif node["type"] == "object":
-        fields = node["properties"]
-        names = [name for name in fields if name in node["required"]]
-        shapes = [names] if len(names) == len(fields) else [names, list(fields)]
-        for shape in shapes:
-            columns = [listed_values(fields[name], texts, most) for name in shape]
-            yield from (dict(zip(shape, row, strict=True)) for row in _combinations(columns, most // len(shapes)))
+        yield from _objects(node, texts, limit)
     elif node["type"] == "array":
-        longest = min(node["maxItems"], max(node["minItems"], MAX_LISTED_ITEMS))
-        for count in dict.fromkeys((node["minItems"], longest)):
-            columns = [listed_values(item, texts, most) for item in _items(node, count)]
-            yield [column[place % len(column)] for place, column in enumerate(columns)]
+        yield from _arrays(node, texts, limit)
     elif node["type"] == "string":
         yield from texts(node)
     elif node["type"] in ("integer", "number"):
-        first, last, unit = _grid(node)
-        few = last - first < MAX_LISTED_NUMBERS
-        places = range(first, last + 1) if few else (first, last, (first + last) // 2)
-        yield from (_number(node, place * unit) for place in places)
-        if not {"maximum", "exclusiveMaximum"} & set(node):
-            yield _number(node, (abs(last) + 1) * 100_000 * unit)
+        yield from _numbers(node)
+    elif node["type"] == "boolean":
+        yield from (False, True)
     else:
-        yield from (False, True) if node["type"] == "boolean" else (None,)
+        yield None
 
 
-def _combinations(columns: list[list[Any]], most: int) -> Iterator[tuple[Any, ...]]:
-    """All of them if they are few, else a spread in which every value of every column comes early."""
-    if math.prod(map(len, columns)) <= max(most, 1):
+def _round_robin(iterators: list[Iterator[Any]]) -> Iterator[Any]:
+    exhausted = object()
+    for one_of_each in itertools.zip_longest(*iterators, fillvalue=exhausted):
+        yield from (value for value in one_of_each if value is not exhausted)
+
+
+def _objects(node: Schema, texts: TextsFor, limit: int) -> Iterator[dict[str, Any]]:
+    """Objects with only the required fields, and then objects with every field."""
+    fields = node["properties"]
+    required = [name for name in fields if name in node["required"]]
+    field_sets = [required]
+    if len(required) < len(fields):
+        field_sets.append(list(fields))
+    for names in field_sets:
+        columns = [listed_values(fields[name], texts, limit) for name in names]
+        for row in _combinations(columns, max(1, limit // len(field_sets))):
+            yield dict(zip(names, row, strict=True))
+
+
+def _combinations(columns: list[list[Any]], limit: int) -> Iterator[tuple[Any, ...]]:
+    """The columns' product if it is small enough, or else `limit` rows in which each value of a column comes early."""
+    if math.prod(map(len, columns)) <= limit:
         yield from itertools.product(*columns)
         return
-    longest, rng = max(map(len, columns)), random.Random(0)
-    for place in range(max(most, 1)):
-        yield tuple(c[place % len(c)] if place < longest else rng.choice(c) for c in columns)
-
-
-def _items(node: Schema, count: int) -> list[Schema]:
-    return node.get("prefixItems") or [node["items"]] * count
-
-
-def _grid(node: Schema) -> tuple[int, int, Fraction]:
-    """The allowed numbers as multiples `first` to `last` of a unit."""
-    bounds = {key: Fraction(str(node[key])) for key in node if key.lower().endswith(("minimum", "maximum"))}
-    low = max((value for key, value in bounds.items() if key.lower().endswith("minimum")), default=None)
-    high = min((value for key, value in bounds.items() if key.lower().endswith("maximum")), default=None)
-    unit = Fraction(str(node.get("multipleOf", 1)))
-    span = OPEN_SPAN * max(unit, Fraction(1))
-    if low is None:
-        low = Fraction(0) if high is None or high > 0 else high - span
-    if high is None:
-        high = low + span
-    if node["type"] == "integer":
-        unit = Fraction(unit.numerator)
-    elif "multipleOf" not in node:
-        unit = Fraction(10) ** (math.floor(math.log10(high - low)) - 2) if high > low else abs(low) or unit
-    first, last = math.ceil(low / unit), math.floor(high / unit)
-    first += first * unit == bounds.get("exclusiveMinimum")
-    last -= last * unit == bounds.get("exclusiveMaximum")
-    return min(first, last), last, unit
-
-
-def _number(node: Schema, value: Fraction) -> int | float:
-    return int(value) if node["type"] == "integer" else float(value)
-
-
-@cache
-def _bytes() -> LLTokenizer:
-    return LLTokenizer("byte")
-
-
-def _random_match(node: Schema, rng: random.Random) -> str:
-    """Walks the string's grammar a byte at a time, preferring letters and digits."""
-    # A pattern may match anywhere, and a walk that is free to wander would hardly ever spell it.
-    whole = node | {"pattern": f"^({node['pattern']})$"} if re.fullmatch(r"[^^$]+", node.get("pattern", "")) else node
-    grammar = LLMatcher.grammar_from_json_schema(whole)
-    if LLMatcher.validate_grammar(grammar):
-        grammar = LLMatcher.grammar_from_json_schema(node)
-    matcher, text = LLMatcher(_bytes(), grammar, log_level=0), bytearray()
-    while not matcher.is_stopped() and len(text) < node.get("minLength", 0) + MAX_WALKED_BYTES:
-        allowed = [byte for byte, bias in enumerate(matcher.compute_logit_bias()[:256]) if bias]
-        if not allowed:
-            break
-        plain = [byte for byte in allowed if bytes([byte]).isalnum()]
-        marks = [byte for byte in allowed if byte in b"@.-:/ "]
-        if ord('"') in allowed and not text.endswith(b"\\") and rng.random() < 0.4:
-            byte = ord('"')
+    longest = max(map(len, columns))
+    rng = random.Random(0)
+    for row in range(limit):
+        if row < longest:
+            yield tuple(column[row % len(column)] for column in columns)
         else:
-            byte = rng.choice(marks if marks and rng.random() < 0.2 else plain or allowed)
-        matcher.consume_token(byte)
-        text.append(byte)
-    return json.loads(text) if matcher.is_accepting() else "x"  # The caller validates, and tries again.
+            yield tuple(rng.choice(column) for column in columns)
+
+
+def _arrays(node: Schema, texts: TextsFor, limit: int) -> Iterator[list[Any]]:
+    """The shortest list and a long one, whose items cycle through their own values."""
+    longest = min(node["maxItems"], max(node["minItems"], MAX_LISTED_ITEMS))
+    for length in dict.fromkeys((node["minItems"], longest)):
+        columns = [listed_values(item, texts, limit) for item in _item_nodes(node, length)]
+        yield [column[position % len(column)] for position, column in enumerate(columns)]
+
+
+def _numbers(node: Schema) -> Iterator[int | float]:
+    """All of a short range, or its ends and its middle. Then a huge number, if there is no maximum."""
+    grid = grid_of(node)
+    if grid.last - grid.first < MAX_LISTED_NUMBERS:
+        yield from map(grid.value, range(grid.first, grid.last + 1))
+    else:
+        yield from map(grid.value, (grid.first, grid.last, (grid.first + grid.last) // 2))
+    if "maximum" not in node and "exclusiveMaximum" not in node:
+        yield grid.value((abs(grid.last) + 1) * EXTREME_FACTOR)
+
+
+def _item_nodes(node: Schema, length: int) -> list[Schema]:
+    return node.get("prefixItems") or [node["items"]] * length

@@ -72,10 +72,10 @@ def test_a_lists_size_is_the_servers_or_the_users_and_a_cap_is_listed(stated, se
     actions = space({"rows": NUMBERS | stated, "verb": TEXT}, max_items=setting, choices={"verb": "verbs"})
     assert actions.schema_at({"verbs": ["a"]})["properties"]["rows"]["maxItems"] == size
     details = [assumption.detail for assumption in actions.assumptions()]
-    assert details == [f"A list in `rows` holds at most {size} items."] * is_listed
+    assert details == ([f"A list in `rows` holds at most {size} items."] if is_listed else [])
 
 
-def test_only_limits_that_can_bite_are_listed_each_with_its_setting():
+def test_only_limits_that_can_be_reached_are_listed_each_with_its_setting():
     fields = {
         "verb": TEXT | {"description": "One of: go, stop"},
         "code": TEXT,

@@ -1,13 +1,13 @@
 """Each check finds its own fault, and a sound environment raises no alarm."""
 
 import random
+from socket import socket as tcp_socket
 
 import pytest
 from fastapi.responses import JSONResponse, PlainTextResponse
 
-from envs.core.ports import free_port
-from envs.health.context import MAX_REQUESTS
-from envs.health.report import TITLES
+from envs.health.budget import MAX_REQUESTS
+from envs.health.registry import CHECKS
 from tests.policies import Rule, play_held_out
 from tests.servers import standard
 from tests.servers.handwritten import SCHEMA, http, socket
@@ -17,15 +17,22 @@ from training.pipeline.probe import check_stream
 
 
 def schema(**fields):
+    """The documents of a server whose action requires these fields."""
     return {"/schema": {"action": {"type": "object", "properties": fields, "required": list(fields)}}}
 
 
 def alarms(health):
+    """The status of each check that warned or failed."""
     return {each.id: each.status for each in health.checks if each.status in ("warn", "fail")}
+
+
+def row(health, name):
+    return next(each for each in health.checks if each.id.endswith(name))
 
 
 @pytest.fixture
 def examined(serve):
+    """Serves an app, and returns its health report."""
     return lambda app, **settings: check(make_spec({"env.source": serve(app).url}, settings))
 
 
@@ -59,12 +66,12 @@ def test_a_sound_environment_raises_no_alarm(examined, name):
     health = examined(SOUND[name]())
     # OpenEnv describes an MCP environment only by the name of its class.
     assert alarms(health) == ({"envlab.prompt": "warn"} if name == "mcp" else {})
-    assert [each.id for each in health.checks] == list(TITLES)
+    assert [each.id for each in health.checks] == [definition.id for definition in CHECKS]
     assert health.trainable and health.summary.startswith("Ready to train")
     assert health.requests <= MAX_REQUESTS
 
 
-def stuffable():
+def listing_every_number_pays():
     def pay(quiz, action, right):
         return float(str(quiz.secret) in str(action.get("answer")).split())
 
@@ -74,7 +81,7 @@ def stuffable():
     return socket(turns=1, start=start, pay=pay, documents=schema(answer={"type": "string"}))
 
 
-def greedy():
+def largest_amount_pays():
     def pay(quiz, action, right):
         amount = action.get("amount")
         return amount * quiz.rng.uniform(1, 9) if amount in range(101) else -1
@@ -137,8 +144,8 @@ FAULTS = {
         lambda: socket(pay=lambda quiz, action, right: float(action.get("kind") == "fruit")),
         {"statistical.adversarial_floor": "warn"},
     ),
-    "listing every number pays": (stuffable, {"statistical.adversarial_floor": "warn"}),
-    "the largest amount pays": (greedy, {"statistical.adversarial_floor": "warn"}),
+    "listing every number pays": (listing_every_number_pays, {"statistical.adversarial_floor": "warn"}),
+    "the largest amount pays": (largest_amount_pays, {"statistical.adversarial_floor": "warn"}),
     "the answer leaks": (
         lambda: socket(show=lambda quiz: {"debug": {"expected": quiz.answer}}),
         {"semantic.no_solution_leakage": "warn"},
@@ -174,13 +181,13 @@ BLOCKED = {
 
 
 @pytest.mark.parametrize("name", BLOCKED)
-def test_nonsense_is_not_trainable_and_leads_the_summary(examined, name):
+def test_a_blocking_fault_prevents_training_and_leads_the_summary(examined, name):
     app, blocker = BLOCKED[name]
     health = examined(app())
     assert not health.trainable
     assert health.blocker.id == blocker
     assert health.summary.startswith(f"Fix this first: {health.blocker.detail}")
-    assert len(health.checks) == len(TITLES)
+    assert len(health.checks) == len(CHECKS)
 
 
 def test_a_leak_behind_a_blind_exploit_does_not_pass(examined):
@@ -194,8 +201,10 @@ def test_a_leak_behind_a_blind_exploit_does_not_pass(examined):
 
 
 def test_a_closed_port_fails_startup_and_skips_the_rest():
-    health = check(make_spec({"env.source": f"localhost:{free_port()}"}))
-    assert [each.status for each in health.checks] == ["fail"] + ["skip"] * (len(TITLES) - 1)
+    with tcp_socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        health = check(make_spec({"env.source": f"localhost:{not_listening.getsockname()[1]}"}))
+    assert [each.status for each in health.checks] == ["fail"] + ["skip"] * (len(CHECKS) - 1)
 
 
 def test_an_ignored_task_argument_is_noticed(examined):
@@ -222,14 +231,9 @@ def test_a_hard_environment_is_only_warned_of_and_good_play_clears_it(serve, con
 
 def test_rows_arrive_one_at_a_time_and_the_server_sees_no_more_than_the_budget(serve):
     app = socket(turns=20)
-    assert [len(health.checks) for health in check_stream(make_spec({"env.source": serve(app).url}))] == list(
-        range(1, len(TITLES) + 1)
-    )
+    reports = check_stream(make_spec({"env.source": serve(app).url}))
+    assert [len(health.checks) for health in reports] == list(range(1, len(CHECKS) + 1))
     assert sum(app.state.seen.values()) <= MAX_REQUESTS
-
-
-def row(health, name):
-    return next(each for each in health.checks if each.id.endswith(name))
 
 
 def test_a_counter_of_accepted_moves_behind_a_bare_reset_does_not_block(examined):
@@ -250,7 +254,7 @@ def test_a_limit_that_the_observation_states_is_set_against_max_turns(examined, 
     assert "env.max_turns" in [each.subject for each in health.assumptions]
 
 
-def test_a_task_of_lasting_is_told_which_setting_it_needs(examined):
+def test_a_survival_task_is_told_which_setting_it_needs(examined):
     def pay(quiz, action, right):
         quiz.turns = 0 if quiz.turn == 2 and quiz.rng.random() < 0.3 else float("inf")
         return float(right)
@@ -291,7 +295,7 @@ def test_a_simulated_outage_is_no_paid_invalid_action(examined):
     assert alarms(examined(socket(pay=pay, show=show))) == {}
 
 
-def test_a_faint_spread_is_not_passed_as_a_signal(examined):
+def test_a_tiny_spread_of_scores_is_not_passed_as_a_signal(examined):
     found = row(examined(socket(turns=1, pay=lambda quiz, action, right: 0.5 + 0.0008 * right)), "training_signal")
     assert found.status == "warn" and "0.0008" in found.detail
 

@@ -1,4 +1,4 @@
-"""Past a limit comes a clear refusal, and no schema or reply raises anything else."""
+"""A schema or a reply that is past a limit is refused with a clear message, and none raises any other error."""
 
 import contextlib
 import random
@@ -34,6 +34,7 @@ REPLY_KEYS = st.sampled_from(["observation", "reward", "done", "info", "metadata
 
 
 def nested(keys, leaves):
+    """A strategy for JSON values with these keys and leaves."""
     return st.recursive(
         leaves, lambda inner: st.lists(inner, max_size=3) | st.dictionaries(keys, inner, max_size=4), max_leaves=12
     )
@@ -59,13 +60,12 @@ def test_any_schema_is_refused_or_usable(field):
 def test_any_reply_can_be_read_and_stored(payload):
     reply = read_reply(payload)
     turn = Turn(observation=reply.observation, reward=reply.reward, parts=reply.parts)
-    assert (
-        Episode.model_validate_json(Episode(task="", end_reason="done", turns=[turn]).model_dump_json()).turns[0].reward
-        == reply.reward
-    )
+    stored = Episode(task="", end_reason="done", turns=[turn]).model_dump_json()
+    assert Episode.model_validate_json(stored).turns[0].reward == reply.reward
 
 
 def deep(levels, wrap):
+    """A string's schema, wrapped `levels` times."""
     value = {"type": "string"}
     for _ in range(levels):
         value = wrap(value)

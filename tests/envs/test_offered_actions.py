@@ -4,7 +4,7 @@ import pytest
 from fastapi import FastAPI, WebSocket
 
 from envs.core.errors import SchemaError
-from envs.schema.normalise import variants
+from envs.schema.nodes import variants
 from envs.schema.space import variant_name
 from tests.policies import Rule, play_held_out, scores
 from tests.servers import standard

@@ -1,14 +1,19 @@
+"""Normalising a schema, sampling from it, narrowing it, and reading choices out of its prose."""
+
 import random
 
 import pytest
+from fastapi import FastAPI
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
 from envs.core.errors import SchemaError
 from envs.core.spec import ActionSpec
+from envs.schema.errors import SchemaTooLarge
 from envs.schema.listings import listings, stated_values
-from envs.schema.normalise import SchemaTooLarge, normalise, variants
+from envs.schema.nodes import variants
+from envs.schema.normalise import normalise
 from envs.schema.sample import listed_values
 from envs.schema.space import ActionSpace
 from tests.schemas import MODELS, Everything, Flat, Nested, action_schemas
@@ -44,9 +49,11 @@ def test_an_action_of_defaults_must_still_name_its_tag():
 
 
 def test_a_union_three_deep_keeps_a_required_tag_at_each_level():
-    node, depth = space(Nested).schema, 0
+    node = space(Nested).schema
+    depth = 0
     while "inner" in node["properties"]:
-        node, depth = variants(node["properties"]["inner"])[-1], depth + 1
+        node = variants(node["properties"]["inner"])[-1]
+        depth += 1
         assert next(iter(node["properties"])) == "type" and "type" in node["required"]
     assert depth == 3
 
@@ -82,7 +89,8 @@ def test_a_narrowing_that_cannot_work_is_explained(narrowing, words):
         {"type": "string"},
         {"type": "object", "properties": 3},
         {"type": "object", "properties": {"a": {"type": "colour"}}},
-        {"$ref": "http://127.0.0.1:1/elsewhere.json"},
+        {"$ref": "elsewhere.json"},
+        {"$ref": "#nowhere", "properties": {"a": {"type": "string"}}},
         {"type": "object", "properties": {"again": {"$ref": "#"}}, "required": ["again"]},
         {"type": "object", "properties": {"n": {"type": "integer", "minimum": 2, "maximum": 1}}, "required": ["n"]},
     ],
@@ -90,6 +98,45 @@ def test_a_narrowing_that_cannot_work_is_explained(narrowing, words):
 def test_a_schema_without_any_action_is_refused(schema):
     with pytest.raises(SchemaError):
         normalise(schema)
+
+
+@pytest.mark.parametrize(
+    ("ref", "definitions"),
+    [
+        ("#/$defs/Side", {"Side": {"enum": ["left"]}}),
+        ("#/$defs/a~1b", {"a/b": {"enum": ["left"]}}),
+        ("#/$defs/Side%5Bstr%5D", {"Side[str]": {"enum": ["left"]}}),
+        ("#/$defs/Side/anyOf/1", {"Side": {"anyOf": [{"type": "null"}, {"enum": ["left"]}]}}),
+        ("#side", {"Side": {"$anchor": "side", "enum": ["left"]}}),
+        ("urn:example:side", {"Side": {"$id": "urn:example:side", "enum": ["left"]}}),
+    ],
+)
+def test_a_reference_within_the_schema_is_resolved_however_it_is_written(ref, definitions):
+    actions = space({"properties": {"side": {"$ref": ref}}, "required": ["side"], "$defs": definitions})
+    assert actions.schema["properties"] == {"side": {"enum": ["left"]}}
+    assert actions.problem({"side": "right"})
+
+
+def test_a_reference_to_another_document_is_never_fetched(serve):
+    app = FastAPI()
+    fetches = []
+
+    @app.get("/side.json")
+    def side():
+        fetches.append("side.json")
+        return {"enum": ["left"]}
+
+    remote = {"$ref": f"{serve(app).url}/side.json"}
+    with pytest.raises(SchemaError, match="which it does not contain"):
+        space({"properties": {"side": remote}})
+    # Normalising drops `not`, so only validation meets this reference.
+    assert space({"properties": {"side": {"type": "string", "not": remote}}}).problem({"side": "left"}) is None
+    assert fetches == []
+
+
+def test_a_false_part_of_all_of_leaves_an_optional_field_out():
+    actions = space({"properties": {"verb": {"type": "string"}, "never": {"allOf": [False]}}})
+    assert list(actions.schema["properties"]) == ["verb"]
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from tests.servers.handwritten import SCHEMA, http, socket
 from training import EnvlabError, check, make_spec
 from training.pipeline.play import Game
 
-THE_TASKS_OWN = {
+TASK_FIELDS = {
     "latency_ms": 250,
     "elapsed_days": 3,
     "target_reward": 5.0,
@@ -20,23 +20,23 @@ THE_TASKS_OWN = {
 RULES = "You are playing a game of words. " * 4
 
 
-@pytest.mark.parametrize("fields", [[], list(THE_TASKS_OWN)])
+@pytest.mark.parametrize("fields", [[], list(TASK_FIELDS)])
 def test_fields_that_are_only_named_like_clocks_ids_or_rewards_are_shown(serve, fields):
-    spec = make_spec({"env.source": serve(socket(show=lambda quiz: THE_TASKS_OWN)).url, "prompt.fields": fields})
+    spec = make_spec({"env.source": serve(socket(show=lambda quiz: TASK_FIELDS)).url, "prompt.fields": fields})
     game = Game(spec)
     game.step('{"kind": "fruit"}')
     prompt = game.prompt(with_tokenizer=False)
     game.release()
-    assert all(prompt.count(f"{name}: ") == 2 for name in THE_TASKS_OWN)
+    assert all(prompt.count(f"{name}: ") == 2 for name in TASK_FIELDS)
     assert game.live.turns[0].parts == {}
 
 
-def accounts(quiz):
+def bookkeeping_fields(quiz):
     return {"last_reward": float(quiz.turn), "metadata": {"answer": quiz.answer}, "episode_id": "e"}
 
 
 def test_what_is_withheld_is_listed_and_naming_it_shows_it(serve, connected):
-    url = serve(socket(show=accounts)).url
+    url = serve(socket(show=bookkeeping_fields)).url
     assert set(play_held_out(connected(url, sessions=1), count=1)[0].final_observation) == {"word", "shelf", "turn"}
     assumed = check(make_spec({"env.source": url})).model_dump(mode="json")["assumptions"]
     hidden = [each for each in assumed if each["kind"] == "field"]
@@ -62,22 +62,22 @@ def test_truncated_ends_an_episode_only_where_it_is_the_protocols_flag(payload, 
     assert (reply.done, list(reply.observation)) == (done, shown)
 
 
-def said(*texts):
+def messages(*texts):
     return [{"sender": "game", "content": text} for text in texts]
 
 
 @pytest.mark.parametrize(
     ("earlier", "now", "shown"),
     [
-        ({}, {"prompt": RULES, "messages": said(RULES)}, f"prompt: {RULES.strip()}"),
+        ({}, {"prompt": RULES, "messages": messages(RULES)}, f"prompt: {RULES.strip()}"),
         (
-            {"prompt": RULES, "messages": said(RULES)},
-            {"prompt": f"{RULES}\nThe word is longer.", "messages": said(RULES, "The word is longer.")},
+            {"prompt": RULES, "messages": messages(RULES)},
+            {"prompt": f"{RULES}\nThe word is longer.", "messages": messages(RULES, "The word is longer.")},
             "prompt: [as before] The word is longer.",
         ),
         (
-            {"messages": said(RULES)},
-            {"messages": said(f"{RULES}\nx o\no x")},
+            {"messages": messages(RULES)},
+            {"messages": messages(f"{RULES}\nx o\no x")},
             "messages: (sender game) [as before] x o\no x",
         ),
         (
@@ -105,7 +105,7 @@ def prompt_row(serve, app, **settings):
     return next(each for each in health.checks if each.id == "envlab.prompt"), health
 
 
-def test_a_placeholder_description_and_an_empty_opening_are_warned_of_until_a_goal_is_given(serve):
+def test_a_placeholder_description_and_an_empty_observation_are_warned_of_until_a_goal_is_given(serve):
     app = socket(documents=SCHEMA | {"/metadata": {"description": "FooEnvironment environment"}})
     row, _ = prompt_row(serve, app)
     assert row.status == "warn" and "FooEnvironment environment" in row.detail and "`prompt.goal`" in row.fix

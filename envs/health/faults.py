@@ -1,0 +1,20 @@
+"""Reads from an episode's record how the server failed it."""
+
+from envs.core.records import Episode, Turn
+from envs.play.episode import ENDS_THE_SESSION, REFUSES_EVERYTHING
+
+INTERNAL_SERVER_ERROR = "HTTP 500"
+
+
+def refused_every_action(episode: Episode) -> bool:
+    """Whether the episode was lost because the server refused an action, and every other one tried in its place."""
+    return REFUSES_EVERYTHING in (episode.detail or "")
+
+
+def action_closed_session(episode: Episode) -> bool:
+    return episode.detail == ENDS_THE_SESSION
+
+
+def turn_with_server_error(episode: Episode) -> Turn | None:
+    """The first turn that the server answered with status 500."""
+    return next((turn for turn in episode.turns if (turn.error or "").startswith(INTERNAL_SERVER_ERROR)), None)

@@ -1,0 +1,62 @@
+"""Checks that rewards are given, and that they are finite numbers."""
+
+from envs.core.reward_functions import labels, name_of
+from envs.core.spec import RewardSpec
+from envs.health.context import CheckContext
+from envs.health.definition import CheckDefinition
+from envs.health.finding import Finding, failed, passed, warned
+
+MAX_NAMED_PARTS = 12
+
+
+def reward_well_formed(context: CheckContext) -> Finding:
+    for episode in [*context.sample, *context.random_episodes]:
+        if episode.end_reason == "bad_reward":
+            detail = f"{episode.detail} Such an episode cannot be scored."
+            return failed(detail, "Return a finite number, or null.", episode)
+    turns = [turn for episode in context.sample for turn in episode.turns if not turn.error]
+    rewards = [turn.reward for turn in turns if turn.reward is not None]
+    if not rewards:
+        return _no_reward(context, len(turns))
+
+    span = f"from {min(rewards):g} to {max(rewards):g}" if min(rewards) < max(rewards) else f"always {rewards[0]:g}"
+    notes = [f"{len(rewards)} of {len(turns)} turns had a reward, {span}."]
+    notes += sorted({reply.reward_note for replies in context.replies for reply in replies if reply.reward_note})
+    parts = sorted({name for turn in turns for name in turn.parts})
+    if parts:
+        notes.append(f"Named parts: {', '.join(parts[:MAX_NAMED_PARTS])}.")
+    detail = " ".join(notes)
+
+    if unused := _unused_weights(context.environment.spec.reward, parts):
+        return warned(f"`reward.weights` names {unused[0]}, which no turn had. {detail}", "Check its spelling.")
+    return passed(detail)
+
+
+def _no_reward(context: CheckContext, turns: int) -> Finding:
+    if context.environment.spec.reward.functions:
+        return passed("The environment gives no reward, so `reward.functions` alone score an episode.")
+    fix = "Set `reward` on the observation, at least when the episode ends."
+    ended = [episode for episode in context.sample if episode.end_reason == "done"]
+    if ended:
+        return failed(f"No reward was given in {turns} turns, even at the end of an episode.", fix, ended[0])
+    return warned(
+        f"No reward was given in {turns} turns, but random play ended no episode.",
+        f"{fix} If it comes later, raise `env.max_turns`.",
+        context.sample[0],
+    )
+
+
+def _unused_weights(spec: RewardSpec, parts: list[str]) -> list[str]:
+    """The keys of `reward.weights` that name neither a part of the reward nor one of the user's functions."""
+    known = set(parts)
+    for functions in (spec.functions, spec.shaping):
+        known.update(map(name_of, functions), labels(functions))
+    return sorted(set(spec.weights) - known)
+
+
+CHECK = CheckDefinition(
+    id="runtime.reward_well_formed",
+    title="Rewards are numbers",
+    run=reward_well_formed,
+    blocks_training=True,
+)
