@@ -1,7 +1,10 @@
 """The registry of bundled environments.
 
-Each folder here with a `recipe.toml` is one, and its `environment.py` names the class as `ENVIRONMENT`.
-A `recipe.one_turn.toml` beside it is the variant `<folder>_one_turn`, whose class is `ONE_TURN`.
+Each folder here that has a `recipe.toml` is an environment. The recipe holds the settings with which it trains by
+default, and its `environment.py` names the class as `ENVIRONMENT`. A `recipe.one_turn.toml` beside it adds the variant
+`<folder>_one_turn`, whose class is named as `ONE_TURN`.
+
+To write another, start with `base.py`, and copy `triage/`, the simplest.
 """
 
 import importlib
@@ -16,32 +19,48 @@ from envs.core.spec import EnvSpec
 if TYPE_CHECKING:
     from envs.bundled.base import BundledEnvironment
 
-_RECIPES = {
-    "_".join([path.parent.name, *path.stem.split(".")[1:]]): path
-    for path in Path(__file__).parent.glob("*/recipe*.toml")
-}
-NAMES = sorted(_RECIPES)
+
+def _variant(recipe_path: Path) -> str:
+    """`one_turn` for `recipe.one_turn.toml`, and empty for `recipe.toml`."""
+    return recipe_path.stem.partition(".")[2]
+
+
+def _name(recipe_path: Path) -> str:
+    folder = recipe_path.parent.name
+    variant = _variant(recipe_path)
+    return f"{folder}_{variant}" if variant else folder
+
+
+_RECIPE_PATHS = {_name(path): path for path in Path(__file__).parent.glob("*/recipe*.toml")}
+NAMES = sorted(_RECIPE_PATHS)
 
 
 def load(spec: EnvSpec) -> "type[BundledEnvironment]":
-    """Imported only when asked for, since OpenEnv's server package takes seconds to load."""
+    """The class of the environment that `spec.source` names, set up with the user's data and judge.
+
+    It is imported only now, since OpenEnv's server package takes seconds to load.
+    """
     name = spec.source.strip()
     if name not in NAMES:
         raise EnvlabError(f"No bundled environment is called `{name}`. There are: {', '.join(NAMES)}.")
-    path = _RECIPES[name]
+    path = _RECIPE_PATHS[name]
     module = importlib.import_module(f"envs.bundled.{path.parent.name}.environment")
-    return getattr(module, path.stem.partition(".")[2].upper() or "ENVIRONMENT").configured(spec)
+    environment_class = getattr(module, _variant(path).upper() or "ENVIRONMENT")
+    return environment_class.configured(spec)
 
 
 def recipe(source: str, given: Collection[str] = ()) -> dict[str, Any]:
     """A bundled environment's overrides of the default settings. Any other source has none.
 
-    A recipe's `with_data` and `with_judge` tables apply if that setting of `env` is among those `given`.
+    `given` holds the keys of the settings that the user has set. A recipe's `with_data` tables apply only if
+    `env.data` is among them, and its `with_judge` tables only if `env.judge` is.
     """
     if source not in NAMES:
         return {}
-    tree = tomllib.loads(_RECIPES[source].read_text("utf-8"))
+    sections = tomllib.loads(_RECIPE_PATHS[source].read_text("utf-8"))
     for name in ("data", "judge"):
-        for section, settings in tree.pop(f"with_{name}", {}).items():
-            tree[section] = tree.get(section, {}) | (settings if f"env.{name}" in given else {})
-    return tree
+        for section, overrides in sections.pop(f"with_{name}", {}).items():
+            settings = sections.setdefault(section, {})
+            if f"env.{name}" in given:
+                settings.update(overrides)
+    return sections

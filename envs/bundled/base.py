@@ -1,13 +1,11 @@
 """What the bundled environments share on top of OpenEnv's `Environment`, and how they are served."""
 
 import random
-import tomllib
 import uuid
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from fastapi import FastAPI
 from openenv.core.env_server import Action, Environment, Observation, State, create_fastapi_app
@@ -23,146 +21,148 @@ from envs.core.tasks import Catalogue
 from envs.play.pool import MAX_SESSIONS
 from envs.tables.splits import Split
 
-Item = TypeVar("Item")
-Parts = dict[str, float]
+RewardParts = dict[str, float]  # A turn's reward is the sum of these named parts.
+REWARD_DECIMALS = 9  # Rounding makes equal rewards compare equal, whatever parts they were summed from.
 
 
-class PaidObservation(Observation):
-    reward_parts: Parts = Field(default_factory=dict, description="The last reward, by name")
+class BundledObservation(Observation):
+    """The base of each bundled observation. A subclass's docstring and field descriptions go into its schema."""
+
+    reward_parts: RewardParts = Field(default_factory=dict, description="The last reward, by name")
 
 
 @dataclass(frozen=True)
-class Data:
-    """The user's own tasks. `action_type` is set where the file decides what an action may say."""
+class UserData:
+    """The tasks that were read from `env.data`. They replace the generated ones."""
 
-    tasks: Sequence[Any]
+    tasks: Sequence[Any]  # each as `start` takes it
     split: Split
-    action_type: type[Action] | None = None
-    goal: str | None = None
-    has_answers: bool = True
+    action_type: type[Action] | None = None  # set where the file decides what an action may say
+    goal: str | None = None  # set where the environment's own goal no longer fits
+    has_answers: bool = True  # whether the file says enough for an oracle
     assumptions: list[Assumption] = field(default_factory=list)  # what was decided in reading the file
 
 
-def read_content(beside: str, name: str) -> dict[str, Any]:
-    return tomllib.loads(Path(beside).with_name(name).read_text("utf-8"))
-
-
-def side(items: Sequence[Item], split: str) -> list[Item]:
-    """Every fourth item of a list of content is held out."""
-    return [item for place, item in enumerate(items) if (place % 4 == 3) == (split == "test")]
-
-
 class BundledEnvironment(Environment[Any, Any, Any]):
-    """A subclass makes a task, starts it, pays an action, and says what can be seen."""
+    """An OpenEnv environment whose tasks are generated from a seed, or read from the user's table.
+
+    This class implements OpenEnv's `reset`, `step` and `state`. A subclass supplies the rules: `reset` calls its
+    `generate`, `start` and `observe`, and `step` calls its `play` and `observe`. The instance is deep-copied to take
+    a snapshot of an episode, so it must hold only plain data.
+    """
 
     SUPPORTS_CONCURRENT_SESSIONS = True
 
+    # A subclass sets these.
     name: ClassVar[str]
-    goal: ClassVar[str]
+    goal: ClassVar[str]  # opens the system prompt
     action_type: ClassVar[type[Action]]
-    observation_type: ClassVar[type[PaidObservation]]
-    family_argument: ClassVar[str] = "family"
-    families: ClassVar[tuple[str, ...]]
-    other_arguments: ClassVar[tuple[str, ...]] = ()
-    default_families: ClassVar[tuple[str, ...]] = ()  # empty: all
-    runs_code: ClassVar[bool] = False
-    takes_judge: ClassVar[bool] = False
-    waits: ClassVar[bool] = False  # whether a step waits on something outside Python, so that threads help
+    observation_type: ClassVar[type[BundledObservation]]
+    families: ClassVar[tuple[str, ...]]  # the kinds of task that it generates
 
-    data: ClassVar[Data | None] = None
+    # A subclass may set these.
+    default_families: ClassVar[tuple[str, ...]] = ()  # those played unless the user chooses; empty means all
+    family_argument: ClassVar[str] = "family"  # the reset argument that chooses a family
+    other_arguments: ClassVar[tuple[str, ...]] = ()  # further reset arguments that `generate` reads
+    runs_code: ClassVar[bool] = False  # whether it runs code that the policy wrote
+    takes_judge: ClassVar[bool] = False  # whether `env.judge` applies
+    waits: ClassVar[bool] = False  # whether a turn waits on something outside Python, so that threads help
+
+    # `configured` and `create_app` set these.
+    data: ClassVar[UserData | None] = None
     judge: ClassVar[Endpoint | None] = None
-    served: ClassVar[bool] = False
+    is_served: ClassVar[bool] = False
 
     def __init__(self) -> None:
         super().__init__()
-        self.over = True
+        self.done = True
         self._state = State()
 
     @abstractmethod
     def generate(self, family: str, rng: random.Random, split: str, arguments: dict[str, Any]) -> Any:
-        """A task. Content for the test split never occurs in training."""
+        """Makes a task of this family, with `rng` as its only source of chance. The splits must share no content."""
 
     @abstractmethod
-    def start(self, task: Any) -> None: ...
+    def start(self, task: Any) -> None:
+        """Sets up the state for an episode of this task. Other episodes may share the task, so leave it unchanged."""
 
     @abstractmethod
-    def play(self, action: Any) -> Parts | None:
-        """Takes the action, sets `over` if it ends the episode, and returns its reward by name."""
+    def play(self, action: Any) -> RewardParts | None:
+        """Takes the action and returns its reward, or None if it has none. Sets `done` if the episode ends."""
 
     @abstractmethod
-    def observe(self) -> dict[str, Any]: ...
+    def observe(self) -> dict[str, Any]:
+        """The fields of the observation, in the present state."""
 
     @abstractmethod
     def oracle_action(self) -> dict[str, Any]:
-        """The best action now, from the hidden state."""
+        """The best action now. It may use hidden state that no policy can see."""
 
     @classmethod
-    def read_data(cls, source: str, spec: EnvSpec) -> Data:
+    def read_data(cls, source: str, spec: EnvSpec) -> UserData:
+        """Reads the table that `env.data` names. A subclass that can play the user's own tasks overrides this."""
         raise EnvlabError(f"{cls.name} generates its tasks, and takes no `env.data`. Choose some with `env.tasks`.")
 
     @classmethod
     def configured(cls, spec: EnvSpec) -> type[Self]:
         """A subclass that holds the user's data and judge, since OpenEnv's server makes instances from a class."""
-        settings: dict[str, Any] = {}
+        attributes: dict[str, Any] = {}
         if spec.judge:
             if not cls.takes_judge:
                 raise EnvlabError(f"{cls.name} uses no judge. Unset `env.judge`.")
-            settings |= {"judge": Endpoint(spec.judge), "waits": True}
+            attributes["judge"] = Endpoint(spec.judge)
+            attributes["waits"] = True
         if spec.data:
             data = cls.read_data(spec.data, spec)
-            settings |= {
-                "data": data,
-                "action_type": data.action_type or cls.action_type,
-                "goal": data.goal or cls.goal,
-            }
-        return type(cls.__name__, (cls,), settings)
+            attributes["data"] = data
+            attributes["action_type"] = data.action_type or cls.action_type
+            attributes["goal"] = data.goal or cls.goal
+        return type(cls.__name__, (cls,), attributes)
 
     @classmethod
     def catalogue(cls) -> Catalogue:
+        """The tasks on offer, as reset arguments: the rows of the user's table, or else the families."""
         if cls.data:
-            train, test = ([{"row": row} for row in rows] for rows in (cls.data.split.train, cls.data.split.test))
-            return Catalogue([*train, *test], train, test, "row")
-        offered, chosen = (
-            [{cls.family_argument: name} for name in names]
-            for names in (cls.families, cls.default_families or cls.families)
-        )
-        return Catalogue(offered, chosen, argument=cls.family_argument)
+            train = [{"row": row} for row in cls.data.split.train]
+            test = [{"row": row} for row in cls.data.split.test]
+            return Catalogue(offered=train + test, train=train, test=test, argument="row")
+        offered = [{cls.family_argument: family} for family in cls.families]
+        train_families = [{cls.family_argument: family} for family in cls.default_families or cls.families]
+        return Catalogue(offered=offered, train=train_families, argument=cls.family_argument)
 
-    def reset(self, seed: int | None = None, episode_id: str | None = None, **arguments: Any) -> PaidObservation:
-        seed = random.randrange(FIRST_HELD_OUT_SEED) if seed is None else seed
+    def reset(self, seed: int | None = None, episode_id: str | None = None, **arguments: Any) -> BundledObservation:
+        """Starts an episode. The seed decides whatever the arguments leave open, the split included."""
+        if seed is None:
+            seed = random.randrange(FIRST_HELD_OUT_SEED)
         if type(seed) is not int:
             raise ValueError(f"`seed` must be a whole number, not {seed!r}.")
         split = arguments.get("split") or ("test" if seed >= FIRST_HELD_OUT_SEED else "train")
         if split not in ("train", "test"):
             raise ValueError(f"`split` must be train or test, not {split!r}.")
+
         if self.data:
-            row = arguments.get("row", random.Random(seed).choice(getattr(self.data.split, split)))
-            if type(row) is not int or not 0 <= row < len(self.data.tasks):
-                raise ValueError(f"`row` must be from 0 to {len(self.data.tasks) - 1}, not {row!r}.")
-            self.start(self.data.tasks[row])
+            self.start(_task_from_table(self.data, seed, split, arguments))
         else:
-            family = arguments.get(self.family_argument) or random.Random(seed).choice(
-                self.default_families or self.families
-            )
-            if family not in self.families:
-                raise ValueError(f"`{self.family_argument}` must be one of {', '.join(self.families)}, not {family!r}.")
-            self.start(self.generate(family, random.Random(f"{family} {seed}"), split, arguments))
-        self.over, self._state = False, State(episode_id=episode_id or str(uuid.uuid4()))
+            self.start(self._generated_task(seed, split, arguments))
+        self.done = False
+        self._state = State(episode_id=episode_id or str(uuid.uuid4()))
         return self.observation_type(**self.observe())
 
-    def step(self, action: Any, timeout_s: float | None = None, **kwargs: Any) -> PaidObservation:
-        if self.over:
+    def step(self, action: Any, timeout_s: float | None = None, **kwargs: Any) -> BundledObservation:
+        """Plays one turn."""
+        if self.done:
             raise ValueError("The episode is over. Reset to play another.")
         self._state.step_count += 1
         try:
             parts = self.play(action)
         except Lost:
-            if not self.served:
+            if not self.is_served:
                 raise
-            # The protocol's errors blame the action. No reward leaves the episode unscored instead.
-            parts, self.over = None, True
-        reward = None if parts is None else round(sum(parts.values()), 9)
-        return self.observation_type(**self.observe(), reward=reward, reward_parts=parts or {}, done=self.over)
+            # A client would blame a protocol error on the action. Ending with no reward leaves the episode unscored.
+            parts = None
+            self.done = True
+        reward = None if parts is None else round(sum(parts.values()), REWARD_DECIMALS)
+        return self.observation_type(**self.observe(), reward=reward, reward_parts=parts or {}, done=self.done)
 
     @property
     def state(self) -> State:
@@ -171,11 +171,35 @@ class BundledEnvironment(Environment[Any, Any, Any]):
     def get_metadata(self) -> EnvironmentMetadata:
         return EnvironmentMetadata(name=self.name, description=self.goal, version="1.0.0")
 
+    def _generated_task(self, seed: int, split: str, arguments: dict[str, Any]) -> Any:
+        family = arguments.get(self.family_argument)
+        if not family:
+            family = random.Random(seed).choice(self.default_families or self.families)
+        if family not in self.families:
+            raise ValueError(f"`{self.family_argument}` must be one of {', '.join(self.families)}, not {family!r}.")
+        return self.generate(family, random.Random(f"{family} {seed}"), split, arguments)
 
-def create_app(kind: type[BundledEnvironment], sessions: int = MAX_SESSIONS) -> FastAPI:
-    served = type(kind.__name__, (kind,), {"served": True})
-    app = create_fastapi_app(served, kind.action_type, kind.observation_type, sessions, env_name=kind.name)
-    catalogue = kind.catalogue()
+
+def _task_from_table(data: UserData, seed: int, split: str, arguments: dict[str, Any]) -> Any:
+    """The task in the given `row`, or else in a row of the split that the seed picks."""
+    rows = data.split.test if split == "test" else data.split.train
+    row = arguments["row"] if "row" in arguments else random.Random(seed).choice(rows)
+    if type(row) is not int or not 0 <= row < len(data.tasks):
+        raise ValueError(f"`row` must be from 0 to {len(data.tasks) - 1}, not {row!r}.")
+    return data.tasks[row]
+
+
+def create_app(environment_class: type[BundledEnvironment], sessions: int = MAX_SESSIONS) -> FastAPI:
+    """OpenEnv's standard server for the environment, with one more route, `/tasks`, that lists its tasks."""
+    served_class = type(environment_class.__name__, (environment_class,), {"is_served": True})
+    app = create_fastapi_app(
+        served_class,
+        environment_class.action_type,
+        environment_class.observation_type,
+        max_concurrent_envs=sessions,
+        env_name=environment_class.name,
+    )
+    catalogue = environment_class.catalogue()
 
     @app.get("/tasks")
     def tasks() -> list[dict[str, Any]] | dict[str, Any]:

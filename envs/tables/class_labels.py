@@ -7,12 +7,12 @@ from typing import Any
 from envs.core.assumptions import Assumption
 from envs.tables.records import ReadOptions, Row, Sheet, plain_name
 
-Names = dict[str, list[str]]  # for each column, its classes in order
+ClassNames = dict[str, list[str]]  # for each column, its classes in order
 UNLABELLED = -1
 
 
-def in_features(features: dict[str, Any]) -> Names:
-    """From features as `datasets` writes them in JSON. A column may hold one class, or a list of them."""
+def class_names_in_features(features: dict[str, Any]) -> ClassNames:
+    """The class names in features as `datasets` writes them in JSON. A cell holds one class, or a list of them."""
     names = {}
     for column, feature in features.items():
         inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
@@ -21,15 +21,16 @@ def in_features(features: dict[str, Any]) -> Names:
     return names
 
 
-def in_parquet(metadata: dict[bytes, bytes] | None) -> Names:
+def class_names_in_parquet(metadata: dict[bytes, bytes] | None) -> ClassNames:
+    """The class names that `datasets` stores in a Parquet file's metadata."""
     try:
-        return in_features(json.loads((metadata or {})[b"huggingface"])["info"]["features"])
+        return class_names_in_features(json.loads((metadata or {})[b"huggingface"])["info"]["features"])
     except (KeyError, TypeError, ValueError, AttributeError):
         return {}  # Another program wrote the file.
 
 
-def in_card(card: dict[str, Any], subset: str) -> Names:
-    """From the YAML at the top of a dataset's README, which describes each subset."""
+def class_names_in_card(card: dict[str, Any], subset: str) -> ClassNames:
+    """The class names in the YAML at the top of a dataset's README, which describes each subset."""
     described = card.get("dataset_info", [])
     if isinstance(described, list):
         described = next((each for each in described if each.get("config_name") == (subset or "default")), {})
@@ -43,7 +44,7 @@ def in_card(card: dict[str, Any], subset: str) -> Names:
     return names
 
 
-def with_names(sheet: Sheet, names: Names, options: ReadOptions) -> Sheet:
+def with_class_names(sheet: Sheet, names: ClassNames, options: ReadOptions) -> Sheet:
     """The sheet with each class's name in place of its number. A row without a class loses the cell."""
     numbered = {
         column: classes
@@ -55,7 +56,7 @@ def with_names(sheet: Sheet, names: Names, options: ReadOptions) -> Sheet:
     rows = []
     for row in sheet.rows:
         cells = {key: _named(cell, numbered[key]) if key in numbered else cell for key, cell in row.cells.items()}
-        rows.append(Row(row.place, {key: cell for key, cell in cells.items() if cell is not None}))
+        rows.append(Row(row.location, {key: cell for key, cell in cells.items() if cell is not None}))
     assumptions = [
         Assumption(
             kind="column",

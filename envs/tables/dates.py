@@ -12,6 +12,7 @@ DAY_OR_MONTH_FIRST = re.compile(r"(\d{1,2})[./-] ?\d{1,2}[./-]")
 SPREADSHEET_SERIAL = re.compile(r"(\d{5})([.,]\d+)?")
 SPREADSHEET_EPOCH = datetime.date(1899, 12, 30)
 UNIX_TIME = re.compile(r"\d{9,13}")
+MAX_DIGITS_OF_SECONDS = 10
 # A part that the text lacks comes from the default, and so differs between these two.
 DEFAULTS = (datetime.datetime(2000, 1, 1), datetime.datetime(2004, 3, 3))
 
@@ -29,14 +30,15 @@ _PARSER = parser.parser(_PosixYears())
 
 
 def read_dates(rows: Sequence[Row], column: str) -> list[datetime.date]:
+    """The date of each row. The whole column is read day first or month first, whichever fits."""
     texts = [row.text(column) for row in rows]
     day_first = [_date(text, day_first=True) for text in texts]
     month_first = [_date(text, day_first=False) for text in texts]
     days = min(day_first, month_first, key=lambda reading: reading.count(None))
     if None in days:
-        place = days.index(None)
-        raise rows[place].error(
-            f"`{column}` is {texts[place][:40]!r}, which is not a date like the rest. Write it as 2024-01-31."
+        index = days.index(None)
+        raise rows[index].error(
+            f"`{column}` is {rows[index].quoted(column)}, which is not a date like the rest. Write it as 2024-01-31."
         )
     if all(day_first) and all(month_first):
         for row, text, one, other in zip(rows, texts, day_first, month_first, strict=True):
@@ -52,7 +54,8 @@ def _date(text: str, day_first: bool) -> datetime.date | None:
     if serial := SPREADSHEET_SERIAL.fullmatch(text):
         return SPREADSHEET_EPOCH + datetime.timedelta(int(serial[1]))
     if UNIX_TIME.fullmatch(text):
-        seconds = int(text) / 1000 if len(text) > 10 else int(text)
+        is_milliseconds = len(text) > MAX_DIGITS_OF_SECONDS
+        seconds = int(text) / 1000 if is_milliseconds else int(text)
         return datetime.datetime.fromtimestamp(seconds, datetime.UTC).date()
     leading = DAY_OR_MONTH_FIRST.match(text)
     try:

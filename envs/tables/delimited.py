@@ -1,4 +1,4 @@
-"""CSV and TSV. CleverCSV scores the delimiters, and the `csv` module parses."""
+"""Reads CSV and TSV. CleverCSV scores the delimiters, and the `csv` module parses."""
 
 import csv
 import io
@@ -41,7 +41,7 @@ def read_delimited(name: str, text: str, options: ReadOptions) -> Sheet:
 
 
 def _below_title(sample: str) -> str:
-    """A title says nothing of the delimiter, although a phrase above an empty row may hold a comma."""
+    """The sample without its title lines, whose commas would say nothing about the delimiter."""
     lines = sample.strip("\n").split("\n")
     if lines[1:2] == [""]:
         lines[0] = lines[0].replace(", ", " ")
@@ -53,7 +53,10 @@ def _is_title(line: str) -> bool:
 
 
 def _delimiter(sample: str) -> str:
-    """The one that makes the rows most regular. CleverCSV's `Detector` also scores cell types, which prose misleads."""
+    """The delimiter that makes the rows most regular.
+
+    CleverCSV's `Detector` is not used, since it also scores the types of cells, and prose misleads that.
+    """
     from clevercsv.detect_pattern import pattern_score
     from clevercsv.dialect import SimpleDialect
 
@@ -61,7 +64,10 @@ def _delimiter(sample: str) -> str:
 
 
 def _is_padded(text: str, delimiter: str, header: Record) -> bool:
-    """Spaces after a delimiter are a cell's indent, unless the header has them too or they stand before a quote."""
+    """Whether spaces after a delimiter are padding, and not a cell's indent.
+
+    They are padding if the header has them too, or if they stand before an opening quote.
+    """
     opening_quote = f'"("")*[^"\n{delimiter}]'  # Inside a cell, quotes come in pairs.
     return f"{delimiter} " in header.source or bool(re.search(f"[{delimiter}] +{opening_quote}", text))
 

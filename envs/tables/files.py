@@ -32,7 +32,7 @@ def local_path(source: str) -> Path | None:
 
 
 def read_file(path: Path, name: str, options: ReadOptions) -> Sheet:
-    """`name` is what messages call the file."""
+    """Reads a file, whose format is told by its first bytes or its name. `name` is what messages call it."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise DataError(f"{name} is larger than {MAX_BYTES // 2**20} MB. Save a part of it.")
@@ -55,6 +55,8 @@ def read_file(path: Path, name: str, options: ReadOptions) -> Sheet:
 
 
 def _guessed_encoding(name: str, encoding: str, content: str) -> Assumption:
-    example = re.search(r"\w{0,12}[^\x00-\x7f]\w{0,12}", content)
-    detail = f"It is not UTF-8, and is read as {encoding}, which gives {example and example[0]!r}."
+    """Names the guessed encoding, with a word as it was read, so that the user can see whether it is right."""
+    non_ascii_word = re.search(r"\w{0,12}[^\x00-\x7f]\w{0,12}", content)
+    example = non_ascii_word[0] if non_ascii_word else None
+    detail = f"It is not UTF-8, and is read as {encoding}, which gives {example!r}."
     return Assumption(kind="tasks", subject=name, detail=detail, undo="Set `env.encoding` if that text is wrong.")

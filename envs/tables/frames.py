@@ -1,9 +1,9 @@
-"""A table that is given from Python: a DataFrame, an Arrow table or a `datasets.Dataset`."""
+"""Reads a table that is given from Python: a DataFrame, an Arrow table or a `datasets.Dataset`."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from envs.tables.class_labels import in_features, with_names
+from envs.tables.class_labels import class_names_in_features, with_class_names
 from envs.tables.objects import read_objects
 from envs.tables.records import MAX_ROWS, DataError, ReadOptions
 from envs.tables.splits import is_held_out
@@ -11,12 +11,15 @@ from envs.tables.splits import is_held_out
 
 @dataclass(frozen=True)
 class FrameRows:
+    """A frame's rows as reset arguments."""
+
     rows: list[dict[str, Any]]  # all of them, without the `split` column
     train: list[dict[str, Any]]
     test: list[dict[str, Any]]
 
 
 def is_frame(value: Any) -> bool:
+    """Whether the value is such a table. It is told by its attributes, so that none of the libraries is imported."""
     is_table = hasattr(value, "columns") or hasattr(value, "column_names")
     return is_table and hasattr(value, "shape") and not isinstance(value, dict)
 
@@ -28,12 +31,12 @@ def read_frame(name: str, frame: Any) -> FrameRows:
     options = ReadOptions(is_header=lambda titles: False)
     sheet = read_objects(name, enumerate(_records(frame), 1), options)
     if hasattr(frame, "column_names") and hasattr(frame, "features"):
-        sheet = with_names(sheet, in_features(frame.features.to_dict()), options)
+        sheet = with_class_names(sheet, class_names_in_features(frame.features.to_dict()), options)
     result = FrameRows([], [], [])
     for row in sheet.rows:
         task = {key: cell for key, cell in row.cells.items() if key != "split"}
-        side = result.test if "split" in sheet.header and is_held_out(row) else result.train
-        side.append(task)
+        split = result.test if "split" in sheet.header and is_held_out(row) else result.train
+        split.append(task)
         result.rows.append(task)
     return result
 

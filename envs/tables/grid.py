@@ -9,18 +9,18 @@ from envs.tables.records import BARE_COLUMN, ReadOptions, Row, Sheet, collect
 
 
 def read_grid(name: str, records: Iterator[Record], start: Start, options: ReadOptions, advice: str) -> Sheet:
-    """`advice` says how to mend a row that is wider than the header."""
+    """Makes a sheet of the records from `start` on. `advice` says how to mend a row that is wider than the header."""
     head = list(itertools.islice(records, 2 * HEAD_ROWS))
     above = [record for record in head if record.number < start.record.number]
     table = head[len(above) :]
     titles = start.record.titles() if start.is_header else [BARE_COLUMN]
-    width = max(place for place, title in enumerate(titles, 1) if title)
+    width = max(index for index, title in enumerate(titles, 1) if title)
     max_cells = max(len(titles), usual_width(table))
 
     def rows() -> Iterator[Row]:
         for record in itertools.chain(table, records):
             if start.is_header and (record.number == start.record.number or record.filled == start.record.filled):
-                continue
+                continue  # The header itself, or a repeat of it.
             cells = {title: cell for title, cell in zip(titles, record.cells, strict=False) if title and cell.strip()}
             row = Row(f"{name}, row {record.number}", cells)
             if "".join(record.cells[width:]).strip() or len(record.cells) > max_cells:
@@ -35,6 +35,7 @@ def read_grid(name: str, records: Iterator[Record], start: Start, options: ReadO
 
 
 def _assumptions(name: str, start: Start, above: list[Record], options: ReadOptions) -> list[Assumption]:
+    """What to tell the user about the header, if finding it took a guess."""
     first = start.record.filled[0][:40]
     number = start.record.number
     undo = "Name a column of the true header in `env.columns`."

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from envs.core.spec import TABLE_ENDINGS
 from envs.core.tasks import TEST_SPLITS
-from envs.tables.class_labels import in_card, with_names
+from envs.tables.class_labels import class_names_in_card, with_class_names
 from envs.tables.files import read_file
 from envs.tables.objects import SPLIT_WORD
 from envs.tables.records import MAX_ROWS, DataError, ReadOptions, Row, Sheet
@@ -37,7 +37,7 @@ def read_dataset(source: str, options: ReadOptions) -> Sheet:
         files = api.list_repo_files(repository, repo_type="dataset")
         sheet = _joined(_read_splits(_data_files(source, files, subset), read, options))
         card = metadata_load(download("README.md")) if "README.md" in files else None
-        return with_names(sheet, in_card(card or {}, subset), options)
+        return with_class_names(sheet, class_names_in_card(card or {}, subset), options)
     except DataError:
         raise
     except Exception as error:
@@ -54,7 +54,8 @@ def _read_splits(files: list[str], read: Callable[[str], Sheet], options: ReadOp
         named = SPLIT_WORD.search(file.lower())
         sheets = by_split.setdefault(named[0] if named else None, [])
         has_enough = sum(len(sheet.rows) for sheet in sheets) >= (options.limit or MAX_ROWS + 1)
-        if not has_enough or (options.limit and not named and options.split_column in sheets[0].header):
+        may_mix_splits = bool(sheets) and not named and options.split_column in sheets[0].header
+        if not has_enough or (options.limit and may_mix_splits):
             sheets.append(read(file))
     if len(by_split) > 1:
         by_split.pop(None, None)  # Such as a file of unlabelled rows, or of all splits together.
@@ -70,7 +71,7 @@ def _joined(by_split: Sheets) -> Sheet:
     dropped: Counter[bool] = Counter()
     for split, sheet in sheets:
         if adds_split:
-            rows += [Row(row.place, row.cells | {"split": split}) for row in sheet.rows]
+            rows += [Row(row.location, row.cells | {"split": split}) for row in sheet.rows]
             dropped[split in TEST_SPLITS] += sheet.dropped.total()
         else:
             rows += sheet.rows

@@ -1,4 +1,4 @@
-"""JSON and Parquet, whose rows are objects with typed values."""
+"""Reads JSON and Parquet, whose rows are objects with typed values."""
 
 import datetime
 import json
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from envs.core.payloads import clean
-from envs.tables.class_labels import in_parquet, with_names
+from envs.tables.class_labels import class_names_in_parquet, with_class_names
 from envs.tables.records import DataError, ReadOptions, Row, Sheet, collect, tidy
 
 SPLIT_WORD = re.compile(r"(?<![a-z])(train|test|validation|valid|val|dev|eval)(?![a-z])")
@@ -17,11 +17,11 @@ NOT_BLANK = re.compile(r"\S")
 
 
 def read_json(name: str, text: str, options: ReadOptions) -> Sheet:
-    """One document, or one a line."""
+    """Reads a JSON document that holds all the rows, or JSON Lines with a document for each."""
     values = list(_documents(name, text))
-    is_one_line = name.lower().endswith((".jsonl", ".ndjson")) and all(isinstance(each, dict) for _, each in values)
-    if len(values) == 1 and not is_one_line:
-        return read_objects(name, enumerate(_listed(values[0][1]), 1), options)
+    is_json_lines = name.lower().endswith((".jsonl", ".ndjson")) and all(isinstance(each, dict) for _, each in values)
+    if len(values) == 1 and not is_json_lines:
+        return read_objects(name, enumerate(_rows_of(values[0][1]), 1), options)
     return read_objects(name, values, options)
 
 
@@ -42,8 +42,8 @@ def _documents(name: str, text: str) -> Iterator[tuple[int, Any]]:
         line += text.count("\n", found.start(), end)
 
 
-def _listed(document: Any) -> list[Any]:
-    """A list of rows, such lists by split or under one key, or columns as pandas writes them."""
+def _rows_of(document: Any) -> list[Any]:
+    """The rows in a document: a list of them, such lists by split or under one key, or pandas' columns."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else [document]
     lists = {key: rows for key, rows in document.items() if isinstance(rows, list) and rows}
@@ -70,31 +70,33 @@ def read_parquet(name: str, path: Path, options: ReadOptions) -> Sheet:
         sheet = read_objects(name, enumerate(rows, 1), options)
     except (pyarrow.ArrowException, OSError, ValueError) as error:
         raise DataError(f"{name} is not a whole Parquet file: {error}") from None
-    return with_names(sheet, in_parquet(file.schema_arrow.metadata), options)
+    return with_class_names(sheet, class_names_in_parquet(file.schema_arrow.metadata), options)
 
 
 def read_objects(name: str, numbered: Iterable[tuple[int, Any]], options: ReadOptions) -> Sheet:
+    """Makes a sheet from objects with their row numbers. Its header is every key that occurs."""
     header: dict[str, None] = {}
 
     def rows() -> Iterator[Row]:
         for number, value in numbered:
-            place = f"{name}, row {number}"
-            cells = _cells(place, value)
+            location = f"{name}, row {number}"
+            cells = _cells(location, value)
             header.update(dict.fromkeys(cells))
             if filled := {key: cell for key, cell in cells.items() if cell not in (None, "")}:
-                yield Row(place, filled)
+                yield Row(location, filled)
 
     kept, dropped = collect(rows(), options)
     return Sheet(list(header), kept, dropped=dropped)
 
 
-def _cells(place: str, value: Any) -> dict[str, Any]:
+def _cells(location: str, value: Any) -> dict[str, Any]:
+    """An object's fields, without those such as `__index_level_0__` that pandas adds."""
     if not isinstance(value, dict):
-        raise DataError(f"{place}: it is {str(value)[:40]!r}, and a row must be an object with named fields.")
+        raise DataError(f"{location}: it is {str(value)[:40]!r}, and a row must be an object with named fields.")
     try:
         return {tidy(str(key)): _plain(cell) for key, cell in clean(value).items() if not str(key).startswith("__")}
     except RecursionError as error:
-        raise DataError(f"{place}: {error}.") from None
+        raise DataError(f"{location}: {error}.") from None
 
 
 def _plain(value: Any) -> Any:

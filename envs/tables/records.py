@@ -1,4 +1,4 @@
-"""What a file holds before anything is made of it."""
+"""The records that every reader of tables returns, and the options that it takes."""
 
 import re
 import unicodedata
@@ -12,6 +12,7 @@ from envs.core.errors import EnvlabError
 from envs.core.tasks import TEST_SPLITS
 
 MAX_ROWS = 200_000
+MAX_QUOTED_CHARS = 40
 UNNAMED = "unnamed"  # the title of a first column that has none
 BARE_COLUMN = "unnamed_id"  # the title of a single column with no header
 _PLAIN = str.maketrans({"\r": "\n", "\0": None, "\u00a0": " ", "\u202f": " "})
@@ -23,15 +24,23 @@ class DataError(EnvlabError):
 
 @dataclass(frozen=True)
 class Row:
-    place: str  # where the user finds it, such as "issues.csv, row 7"
+    """One row of a table, with its cells by column name."""
+
+    location: str  # where the user finds it, such as "issues.csv, row 7"
     cells: dict[str, Any]
 
     def error(self, cause: str) -> DataError:
-        return DataError(f"{self.place}: {cause}")
+        """An error that names this row, for the caller to raise."""
+        return DataError(f"{self.location}: {cause}")
 
     def text(self, column: str) -> str:
+        """The cell as tidied text, which is empty if the row has no such cell."""
         value = self.cells.get(column)
         return "" if value is None else tidy(str(value))
+
+    def quoted(self, column: str) -> str:
+        """The start of the cell in quotes, for a message."""
+        return repr(self.text(column)[:MAX_QUOTED_CHARS])
 
 
 @dataclass(frozen=True)
@@ -52,17 +61,20 @@ class ReadOptions:
 
     is_header: Callable[[list[str]], bool]  # whether a row holds the names that are wanted
     encoding: str | None = None
-    limit: int | None = None
+    limit: int | None = None  # `env.rows`
     split_column: str = "split"
     unconverted: frozenset[str] = frozenset()  # plain names of the columns that stay as they are stored
 
 
 def collect(rows: Iterable[Row], options: ReadOptions) -> tuple[list[Row], Counter[bool]]:
-    """Keeps the first rows of each split and counts the others, so that a long file fits in memory."""
+    """Keeps the first rows of each split and counts the others, so that a long file fits in memory.
+
+    Returns the `rows` and the `dropped` of a `Sheet`.
+    """
     capacity = max(options.limit or 0, MAX_ROWS + 1)
     kept: list[Row] = []
     seen: Counter[bool] = Counter()
-    split_title = None
+    split_title = None  # The rows of a JSON file may differ in their keys, so any row may bring it.
     checked: set[str] = set()
     for row in rows:
         for title in row.cells.keys() - checked:
@@ -74,7 +86,7 @@ def collect(rows: Iterable[Row], options: ReadOptions) -> tuple[list[Row], Count
         if seen[held_out] <= capacity:
             kept.append(row)
         elif split_title is None or options.limit is None:
-            break
+            break  # Only the shares of the splits would need a full count.
     return kept, seen - Counter({True: capacity, False: capacity})
 
 
@@ -86,5 +98,5 @@ def tidy(text: str) -> str:
 
 
 def plain_name(header: str) -> str:
-    """`Adj Close`, `adj-close` and `ADJ_CLOSE` are one name."""
+    """A title in lower case with underscores, so that `Adj Close`, `adj-close` and `ADJ_CLOSE` are one name."""
     return re.sub(r"\W+", "_", unicodedata.normalize("NFKC", header).casefold()).strip("_")

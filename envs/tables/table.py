@@ -1,5 +1,6 @@
-"""A sheet as an environment wants it, with its columns found and named."""
+"""Reads a table, finds the columns that an environment wants in it, and gives them their standard names."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -15,30 +16,27 @@ Need = Literal["required", "expected", "optional"]
 
 @dataclass(frozen=True)
 class Column:
-    """`names` begins with the column's own. An `expected` one may be absent, unless it may just be misnamed."""
+    """A column that an environment reads. In the user's table its title may be `name` or one of the `aliases`.
 
-    names: tuple[str, ...]
+    An `expected` column may be absent only if the table has no unused column, which might be it under another title.
+    """
+
+    name: str
+    aliases: tuple[str, ...] = ()
     need: Need = "optional"
 
-    @property
-    def name(self) -> str:
-        return self.names[0]
 
-
-def column(names: str, need: Need = "optional") -> Column:
-    return Column(tuple(names.split()), need)
-
-
-SPLIT = column("split")
+SPLIT = Column("split")
 
 
 def read_table(source: str, columns: Sequence[Column], spec: EnvSpec, keep_others: bool = False) -> Sheet:
-    """Rows whose cells go by the columns' own names. `env.rows` is left to `splits.limited`.
+    """Reads a file or a Hub dataset into a sheet whose cells go by the names of `columns`.
 
-    With `keep_others`, every column is kept and its text stays as typed. Else text is tidied.
+    Other columns are dropped, and text is tidied. With `keep_others`, all are kept, and text stays as typed.
+    `env.rows` is not applied yet: see `splits.limit_rows`.
     """
     columns = [*columns, SPLIT]
-    known = [each.name for each in columns]
+    known = [column.name for column in columns]
     if unknown := [name for name in spec.columns if name not in known]:
         raise DataError(f"`env.columns` maps `{unknown[0]}`, but the columns to map are: {', '.join(known)}.")
     sheet = _read_sheet(source, columns, spec)
@@ -47,23 +45,22 @@ def read_table(source: str, columns: Sequence[Column], spec: EnvSpec, keep_other
     if len(sheet.rows) > MAX_ROWS and not spec.rows:
         raise DataError(f"{source} has over {MAX_ROWS:,} rows. Set `env.rows` to use some of them.")
     names = _names(source, sheet, columns, spec.columns, keep_others)
-    as_typed = sheet.typed or keep_others
-    rows = [
-        Row(
-            row.place, {names[key]: cell if as_typed else tidy(cell) for key, cell in row.cells.items() if key in names}
-        )
-        for row in sheet.rows
-    ]
+    rows = []
+    for row in sheet.rows:
+        cells = {names[title]: cell for title, cell in row.cells.items() if title in names}
+        if not (sheet.typed or keep_others):
+            cells = {name: tidy(cell) for name, cell in cells.items()}
+        rows.append(Row(row.location, cells))
     assumptions = sheet.assumptions + _renamed(names, spec.columns, keep_others)
     return replace(sheet, header=list(names.values()), rows=rows, assumptions=assumptions)
 
 
 def _read_sheet(source: str, columns: Sequence[Column], spec: EnvSpec) -> Sheet:
-    required = [each for each in columns if each.need == "required"]
-    wanted = required or [each for each in columns if spec.columns.get(each.name)]
+    required = [column for column in columns if column.need == "required"]
+    wanted = required or [column for column in columns if spec.columns.get(column.name)]
 
     def is_header(titles: list[str]) -> bool:
-        return bool(wanted) and all(_find(each, titles, spec.columns) for each in wanted)
+        return bool(wanted) and all(_find(column, titles, spec.columns) for column in wanted)
 
     unconverted = [*spec.text_columns, *(spec.columns.get(name, "") for name in spec.text_columns)]
     options = ReadOptions(
@@ -79,8 +76,12 @@ def _read_sheet(source: str, columns: Sequence[Column], spec: EnvSpec) -> Sheet:
 
 def _find(wanted: Column, header: list[str], mapping: Mapping[str, str]) -> str | None:
     """The title of the header that is this column, if any."""
-    names = [mapping[wanted.name]] if wanted.name in mapping else wanted.names
-    return next((title for name in names for title in header if name and plain_name(title) == plain_name(name)), None)
+    names = [mapping[wanted.name]] if wanted.name in mapping else [wanted.name, *wanted.aliases]
+    for name in filter(None, names):  # A column that is mapped to "" is absent.
+        for title in header:
+            if plain_name(title) == plain_name(name):
+                return title
+    return None
 
 
 def _names(
@@ -88,26 +89,43 @@ def _names(
 ) -> dict[str, str]:
     """For each title of the header that is used, the name that it goes by."""
     names: dict[str, str] = {}
-    for each in sorted(columns, key=lambda each: (each.name not in mapping, each.need != "required")):
-        if title := _find(each, [title for title in sheet.header if title not in names], mapping):
-            names[title] = each.name
+    # A title serves one column. Those that the user mapped choose first, and then the required ones.
+    for column in sorted(columns, key=lambda column: (column.name not in mapping, column.need != "required")):
+        unused = [title for title in sheet.header if title not in names]
+        if title := _find(column, unused, mapping):
+            names[title] = column.name
     others = [title for title in sheet.header if title not in names and title != UNNAMED]
-    used = [plain_name(title) for title in sheet.header if keep_others or plain_name(title) in map(plain_name, names)]
-    if not sheet.typed and (twice := next((name for name in used if used.count(name) > 1), None)):
-        raise DataError(f"{source}: two columns are called `{twice}`. Rename one.")
-    for each in columns:
-        wanted = mapping.get(each.name, each.name if each.need == "expected" and others else "")
-        if each.name not in names.values() and (wanted or each.need == "required"):
-            way_out = "" if each.need == "required" else ', or to "" if there is none'
-            raise DataError(
-                f"{source} has no column `{wanted or each.name}`; it has: {', '.join(sheet.header)[:300]}. "
-                f"Set `env.columns.{each.name}` to the one that is meant{way_out}."
-            )
+    if not sheet.typed:
+        _refuse_repeated_title(source, sheet.header, used=sheet.header if keep_others else list(names))
+    for column in columns:
+        if column.name not in names.values():
+            _refuse_if_needed(source, sheet.header, column, mapping, has_others=bool(others))
     if keep_others:
         names |= {title: title if sheet.typed else plain_name(title) for title in others}
     # JSON rows may spell one key in several ways.
     spellings = {plain_name(title): name for title, name in names.items()}
     return {title: spellings[plain_name(title)] for title in others if plain_name(title) in spellings} | names
+
+
+def _refuse_repeated_title(source: str, header: list[str], used: list[str]) -> None:
+    counts = Counter(map(plain_name, header))
+    for name in map(plain_name, used):
+        if name and counts[name] > 1:
+            raise DataError(f"{source}: two columns are called `{name}`. Rename one.")
+
+
+def _refuse_if_needed(
+    source: str, header: list[str], missing: Column, mapping: Mapping[str, str], has_others: bool
+) -> None:
+    """Raises for a column that was not found, if it is required, was mapped, or may be there under another title."""
+    mapped_title = mapping.get(missing.name)
+    may_be_misnamed = missing.need == "expected" and has_others and mapped_title is None
+    if missing.need == "required" or mapped_title or may_be_misnamed:
+        way_out = "" if missing.need == "required" else ', or to "" if there is none'
+        raise DataError(
+            f"{source} has no column `{mapped_title or missing.name}`; it has: {', '.join(header)[:300]}. "
+            f"Set `env.columns.{missing.name}` to the one that is meant{way_out}."
+        )
 
 
 def _renamed(names: dict[str, str], mapping: Mapping[str, str], are_arguments: bool) -> list[Assumption]:

@@ -23,27 +23,29 @@ LIST = re.compile(r"-?\d+([, ](0|[1-9]\d*))+")
 MILLIONS = re.compile(r"-?\d\d?([, ]\d{3}){2,}")
 IP_ADDRESS = re.compile(r"\d+(\.\d+){3}")
 MAX_EXACT_FLOAT = 2**53
+MAX_NON_NUMERIC_SHARE = 0.1  # of a column that is still taken to be meant as numbers
 
 
 @dataclass(frozen=True)
 class Converted:
+    """A column's values, and what the user should be told about how they were read."""
+
     values: list[Any]  # for each row of the sheet; None where its cell is empty
     assumption: Assumption | None = None
 
 
 def convert(sheet: Sheet, name: str) -> Converted:
-    """Makes numbers, flags or JSON of a column if all of it reads so. Else it stays text."""
+    """Makes numbers, flags or JSON of a column if all of it reads so. Otherwise it stays text."""
     rows = [row for row in sheet.rows if name in row.cells]
     kind, values = _typed(rows, name, sheet.decimal_comma)
     remaining = iter(values)
     column = [next(remaining) if name in row.cells else None for row in sheet.rows]
-    changed = next(((row, value) for row, value in zip(rows, values, strict=True) if value != row.cells[name]), None)
-    if changed is None:
-        return Converted(column, _left_as_text(rows, name))
-    row, value = changed
-    detail = f"Read as {kind}: {row.cells[name][:30]!r} becomes {repr(value)[:32]}."
-    undo = f"Add {name} to `env.text_columns` to keep it as typed."
-    return Converted(column, Assumption(kind="column", subject=name, detail=detail, undo=undo))
+    for row, value in zip(rows, values, strict=True):
+        if value != row.cells[name]:  # The first cell that changed serves as the example.
+            detail = f"Read as {kind}: {row.cells[name][:30]!r} becomes {repr(value)[:32]}."
+            undo = f"Add {name} to `env.text_columns` to keep it as typed."
+            return Converted(column, Assumption(kind="column", subject=name, detail=detail, undo=undo))
+    return Converted(column, _left_as_text(rows, name))
 
 
 def _typed(rows: list[Row], name: str, decimal_comma: bool) -> tuple[str, list[Any]]:
@@ -66,11 +68,12 @@ def _trimmed(cell: str) -> str:
 
 
 def _documents(texts: list[str]) -> list[Any] | None:
+    """The cells as JSON lists and objects, or None if one is not."""
     if not all(text.startswith(("[", "{")) for text in texts):
         return None
     try:
         documents = list(map(json.loads, texts))
-        json.dumps(documents, allow_nan=False)
+        json.dumps(documents, allow_nan=False)  # Python reads NaN, but no server need accept it.
     except (ValueError, RecursionError):
         return None
     return documents
@@ -106,11 +109,12 @@ def _may_be_phones(texts: list[str]) -> bool:
 
 
 def _may_be_lists(rows: list[Row], name: str) -> bool:
-    """Whether every comma or space may part two numbers, as in `1,2`. A column such as `0,5`, `0,25` holds shares."""
-    parted = [cell for row in rows if re.search("[, ]", cell := row.cells[name].strip())]
-    if any(map(MILLIONS.fullmatch, parted)):
+    """Whether every comma or space may separate two numbers, as in `1,2`. `0,5` beside `0,25` is a fraction."""
+    cells = [row.cells[name].strip() for row in rows]
+    separated = [cell for cell in cells if re.search("[, ]", cell)]
+    if any(map(MILLIONS.fullmatch, separated)):
         return False
-    return all(map(LIST.fullmatch, parted)) and not all(cell.lstrip("-").startswith("0,") for cell in parted)
+    return all(map(LIST.fullmatch, separated)) and not all(cell.lstrip("-").startswith("0,") for cell in separated)
 
 
 def _may_be_versions(texts: list[str], numbers: list[Decimal]) -> bool:
@@ -131,9 +135,10 @@ def _fits_a_float(number: Decimal) -> bool:
 def _left_as_text(rows: list[Row], name: str) -> Assumption | None:
     """Says so where a column stays text although nearly all of it looks like numbers."""
     others = [row for row in rows if not QUANTITY.fullmatch(row.text(name))]
-    if not rows or 10 * len(others) > len(rows):
+    if not rows or len(others) / len(rows) > MAX_NON_NUMERIC_SHARE:
         return None
-    example = (others or [row for row in rows if not INTEGER.fullmatch(row.text(name))])[0]
-    detail = f"It stays text, since {example.text(name)[:30]!r} ({example.place}) is not plainly a number."
+    non_integers = [row for row in rows if not INTEGER.fullmatch(row.text(name))]
+    example = others[0] if others else non_integers[0]
+    detail = f"It stays text, since {example.text(name)[:30]!r} ({example.location}) is not plainly a number."
     undo = f"Write numbers as 1234.5, or add {name} to `env.text_columns` to confirm it."
     return Assumption(kind="column", subject=name, detail=detail, undo=undo)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from envs.core.assumptions import Assumption
 from envs.core.spec import EnvSpec, TaskRow
 from envs.tables.records import BARE_COLUMN, DataError, Sheet, plain_name
-from envs.tables.splits import describe, is_held_out, limited, split_rows
+from envs.tables.splits import describe_split, is_held_out, limit_rows, split_rows
 from envs.tables.table import Column, read_table
 from envs.tables.task_cells import Converted, convert
 
@@ -34,7 +34,7 @@ def read_task_rows(spec: EnvSpec) -> tuple[EnvSpec, list[Assumption]]:
     assumptions = [each for table in tables.values() for each in table.assumptions]
     table = tables.get("tasks")
     if table and "split" in table.sheet.header and any(map(is_held_out, table.sheet.rows)):
-        split = split_rows(str(spec.tasks), table.sheet.rows, table.tasks.__getitem__)
+        split = split_rows(str(spec.tasks), table.sheet.rows, contents=table.tasks)
         changes["tasks"] = [table.tasks[number] for number in split.train]
         if spec.eval_tasks:
             detail = f"Not used: the {len(split.test):,} held-out rows of `env.tasks`, since `env.eval_tasks` is set."
@@ -42,45 +42,47 @@ def read_task_rows(spec: EnvSpec) -> tuple[EnvSpec, list[Assumption]]:
             assumptions.append(Assumption(kind="tasks", subject="held-out tasks", detail=detail, undo=undo))
         else:
             changes["eval_tasks"] = [table.tasks[number] for number in split.test]
-            assumptions.append(describe(split))
+            assumptions.append(describe_split(split))
     return spec.model_copy(update=changes), list(dict.fromkeys(assumptions))
 
 
 def _read(source: str, spec: EnvSpec) -> _Table:
+    """Reads one table, and makes a task of each row."""
     if spec.data:
-        spec = spec.model_copy(update={"columns": {}, "rows": None})  # They describe the data.
-    mapped = [Column((name,)) for name in spec.columns if name != "split"]
-    sheet = limited(read_table(source, mapped, spec, keep_others=True), spec.rows)
+        spec = spec.model_copy(update={"columns": {}, "rows": None})  # They are meant for `env.data`.
+    mapped = [Column(name) for name in spec.columns if name != "split"]
+    sheet = limit_rows(read_table(source, mapped, spec, keep_others=True), spec.rows)
     columns = {name: _column(sheet, name, spec) for name in sorted(sheet.header) if name != "split"}
     assumptions = sheet.assumptions + [each.assumption for each in columns.values() if each.assumption]
-    assumptions += _footer(sheet)
+    assumptions += _footer_assumptions(sheet)
     tasks: list[TaskRow]
     if sheet.header == [BARE_COLUMN]:
         # A bare list holds ids, which are whole numbers or text.
         values = zip(columns[BARE_COLUMN].values, sheet.rows, strict=True)
         tasks = [value if type(value) in (int, str) else row.text(BARE_COLUMN) for value, row in values]
     else:
-        tasks = [
-            {name: each.values[index] for name, each in columns.items() if each.values[index] is not None}
-            for index in range(len(sheet.rows))
-        ]
+        tasks = []
+        for index in range(len(sheet.rows)):
+            cells = {name: column.values[index] for name, column in columns.items()}
+            tasks.append({name: value for name, value in cells.items() if value is not None})
     return _Table(sheet, tasks, assumptions)
 
 
 def _column(sheet: Sheet, name: str, spec: EnvSpec) -> Converted:
+    """A column's values. Text is converted, unless the file has types of its own or the user has said not to."""
     if sheet.typed or plain_name(name) in map(plain_name, spec.text_columns):
         return Converted([row.cells.get(name) for row in sheet.rows])
     return convert(sheet, name)
 
 
-def _footer(sheet: Sheet) -> list[Assumption]:
+def _footer_assumptions(sheet: Sheet) -> list[Assumption]:
     """Points out a last row that looks like a spreadsheet's total."""
     last = sheet.rows[-1]
     opening = last.text(next(iter(last.cells), ""))
     if sheet.typed or not FOOTER.fullmatch(opening):
         return []
     detail = f"The last row, {opening!r}, is a task like the others."
-    return [Assumption(kind="tasks", subject=last.place, detail=detail, undo="Remove it, or lower `env.rows`.")]
+    return [Assumption(kind="tasks", subject=last.location, detail=detail, undo="Remove it, or lower `env.rows`.")]
 
 
 def _require_text_columns(spec: EnvSpec, tables: list[_Table]) -> None:

@@ -1,4 +1,4 @@
-"""Excel workbooks, read by openpyxl. Cells become text, and are then treated as those of a CSV file."""
+"""Reads Excel workbooks with openpyxl. Cells become text, and are then treated as those of a CSV file."""
 
 import datetime
 import io
@@ -31,11 +31,9 @@ def read_workbook(name: str, data: bytes, options: ReadOptions) -> Sheet:
 
 def _read_table(name: str, worksheets: list[Any], options: ReadOptions) -> Sheet:
     """Reads the first visible worksheet that has the wanted columns, or else the first of the longest."""
-    heads = {
-        worksheet: head
-        for worksheet in worksheets
-        if worksheet.sheet_state == "visible" and (head := list(itertools.islice(_records(worksheet), HEAD_ROWS)))
-    }
+    visible = [worksheet for worksheet in worksheets if worksheet.sheet_state == "visible"]
+    heads = {worksheet: list(itertools.islice(_records(worksheet), HEAD_ROWS)) for worksheet in visible}
+    heads = {worksheet: head for worksheet, head in heads.items() if head}
     if not heads:
         raise DataError(f"{name} is empty.")
     wanted = [each for each, head in heads.items() if any(options.is_header(record.titles()) for record in head)]
@@ -58,7 +56,7 @@ def _records(worksheet: Any) -> Iterator[Record]:
     )
     records = (record for record in rows if record.filled)
     head = list(itertools.islice(records, HEAD_ROWS))
-    used = [place for record in head for place, cell in enumerate(record.cells) if cell.strip()]
+    used = [index for record in head for index, cell in enumerate(record.cells) if cell.strip()]
     left = min(used, default=0)
     right = max(used, default=0) + 1
     for record in itertools.chain(head, records):

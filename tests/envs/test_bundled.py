@@ -21,12 +21,16 @@ def name(request):
 
 
 def test_the_oracle_succeeds_and_random_play_does_far_worse(connected, name):
-    environment, count = connected(name), 40 if name == "office" else 300
-    oracle, random = (
-        sum(episode.score >= environment.spec.eval.success for episode in play_held_out(environment, policy, count))
-        for policy in (Oracle(), RandomPolicy())
-    )
-    assert oracle >= 0.9 * count and random <= oracle - 0.4 * count
+    environment = connected(name)
+    count = 40 if name == "office" else 300
+
+    def successes(policy):
+        episodes = play_held_out(environment, policy, count)
+        return sum(episode.score >= environment.spec.eval.success for episode in episodes)
+
+    oracle = successes(Oracle())
+    assert oracle >= 0.9 * count
+    assert successes(RandomPolicy()) <= oracle - 0.4 * count
 
 
 def test_it_is_sound_in_process_and_served_and_openenv_agrees(serve, connected, name):
@@ -40,9 +44,10 @@ def test_it_is_sound_in_process_and_served_and_openenv_agrees(serve, connected, 
     )
     assert validate.returncode == 0, validate.stdout
     recipe = {key: value for key, value in bundled.recipe(name).items() if key != "train"} | {"prompt.history": None}
-    here, there = (play_held_out(each, RandomPolicy()) for each in (connected(name), connected(url, recipe)))
-    assert [(e.task, e.family, e.actions) for e in here] == [(e.task, e.family, e.actions) for e in there]
-    assert {TaskIdentity().divergence(*pair) for pair in zip(here, there, strict=True)} == {None}
+    in_process = play_held_out(connected(name), RandomPolicy())
+    served = play_held_out(connected(url, recipe), RandomPolicy())
+    assert [(e.task, e.family, e.actions) for e in in_process] == [(e.task, e.family, e.actions) for e in served]
+    assert {TaskIdentity().divergence(*pair) for pair in zip(in_process, served, strict=True)} == {None}
 
 
 def test_a_seed_gives_other_content_in_the_held_out_split(connected, name):

@@ -35,6 +35,7 @@ DIFF += "@@ -7,3 +7,3 @@\n def f():\n-    return 1\n+    return {}\n x = f()"
 
 
 def table(rows, delimiter=",", header=str, **spell):
+    """The rows as CSV. `header` spells each title, and a function in `spell` each cell of its column."""
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter)
     writer.writerow(map(header, rows[0]))
@@ -43,7 +44,8 @@ def table(rows, delimiter=",", header=str, **spell):
 
 
 def parquet(rows):
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), file := io.BytesIO())
+    file = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), file)
     return file.getvalue()
 
 
@@ -57,6 +59,7 @@ def save(tmp_path):
 
 
 def data(source, path, **settings):
+    """The tasks and the split that a bundled environment reads from the file."""
     loaded = bundled.load(EnvSpec(source=source, data=path, **settings)).data
     return loaded.tasks, loaded.split
 
@@ -118,7 +121,8 @@ def test_prices_read_the_same_however_they_are_spelled(save, messy):
 
 
 def changed(rows, number, **cells):
-    return [row | cells if place == number else row for place, row in enumerate(rows)]
+    """The rows, with these cells replaced in one of them."""
+    return [row | cells if index == number else row for index, row in enumerate(rows)]
 
 
 @pytest.mark.parametrize(
@@ -178,17 +182,8 @@ def test_issues_bring_their_own_labels_and_a_split_that_order_does_not_move(conn
 
 
 def test_prices_are_split_by_time_and_held_out_days_are_never_traded_twice(save):
-    markets, split = data(
-        "trading",
-        save(
-            table(
-                [
-                    *PRICES,
-                    *({**PRICES[0], "date": DAYS[-1] + datetime.timedelta(n), "close": 2000 + n} for n in range(1, 60)),
-                ]
-            )
-        ),
-    )
+    later = [{**PRICES[0], "date": DAYS[-1] + datetime.timedelta(n), "close": 2000 + n} for n in range(1, 60)]
+    markets, split = data("trading", save(table(PRICES + later)))  # The price only rises, so it names the day.
     seen = max(day.close for number in split.train for day in markets[number].days)
     traded = [day.close for number in split.test for day in markets[number].days[10:-1]]
     assert seen < min(traded) and len(traded) == len(set(traded)) == 30
@@ -245,15 +240,12 @@ def test_no_task_is_lost_to_a_guess(save, content, tasks):
 
 
 def test_rows_with_one_diff_are_one_change_and_content_is_not_taken_for_tasks(save, connected):
-    rows = [
-        {"patch": DIFF.format(n).partition("a.py\n@@")[2].join(["@@", ""]), "file": "b.py", "line": line}
-        for n in range(4)
-        for line in (7, 8)
-    ]
+    hunk = DIFF[DIFF.index("@@") :]
+    rows = [{"patch": hunk.format(n), "file": "b.py", "line": line} for n in range(4) for line in (7, 8)]
     changes, _ = data("review", save(table(rows)))
-    assert [[(each.file, each.line) for each in change.defects] for change in changes] == [
-        [("b.py", 7), ("b.py", 8)]
-    ] * 4
+    assert len(changes) == 4
+    for change in changes:
+        assert [(defect.file, defect.line) for defect in change.defects] == [("b.py", 7), ("b.py", 8)]
     with pytest.raises(EnvlabError, match="Your own content goes in"):
         connected("triage", {"env.tasks": save(table(ISSUES))})
 

@@ -9,19 +9,20 @@ import pytest
 
 from envs import bundled
 from envs.bundled.office import documents, sandbox
-from envs.bundled.office.environment import OfficeAction, OfficeEnvironment
+from envs.bundled.office.environment import OfficeEnvironment
 from envs.bundled.office.grading import answer_is_right, file_is_right
-from envs.bundled.office.jobs import KINDS
+from envs.bundled.office.kinds import KINDS
+from envs.bundled.office.models import OfficeAction
 from envs.core.errors import EnvlabError
 from envs.core.spec import EnvSpec
 from envs.play.baselines import Oracle, Script
 from tests.policies import play_held_out
 
 
-def job_of(kind, seed=0):
+def task_of(kind, seed=0):
     environment = OfficeEnvironment()
     environment.reset(seed, kind=kind)
-    return environment._job
+    return environment._task
 
 
 def test_the_oracles_code_prints_each_answer_and_makes_each_file(connected):
@@ -33,44 +34,44 @@ def test_the_oracles_code_prints_each_answer_and_makes_each_file(connected):
 
 
 def test_there_are_plenty_of_tasks_and_held_out_ones_use_other_words():
-    train, test = ([job_of(kind, first + seed) for kind in KINDS for seed in range(6)] for first in (0, 10**6))
-    assert min(len({json.dumps([job.task, job.content]) for job in jobs}) for jobs in (train, test)) > 100
-    assert not {job.file for job in train} & {job.file for job in test}
-    assert all(job.wanted != job.content for job in [*train, *test])
+    train, test = ([task_of(kind, first + seed) for kind in KINDS for seed in range(6)] for first in (0, 10**6))
+    assert min(len({json.dumps([task.instruction, task.content]) for task in tasks}) for tasks in (train, test)) > 100
+    assert not {task.file for task in train} & {task.file for task in test}
+    assert all(task.wanted != task.content for task in [*train, *test])
 
 
 @pytest.mark.parametrize("kind", ["xlsx_sort", "docx_append", "pptx_notes"])
 def test_a_file_pays_only_if_its_whole_content_is_right(kind):
-    job = job_of(kind)
-    assert file_is_right(job, documents.write(job.family, job.wanted))
-    assert not file_is_right(job, documents.write(job.family, job.content))
-    assert not file_is_right(job, b"not a document")
+    task = task_of(kind)
+    assert file_is_right(task, documents.write(task.family, task.wanted))
+    assert not file_is_right(task, documents.write(task.family, task.content))
+    assert not file_is_right(task, b"not a document")
 
 
 def test_a_file_that_unpacks_to_a_great_size_is_only_wrong():
-    job, packed = job_of("docx_append"), io.BytesIO()
+    task = task_of("docx_append")
+    packed = io.BytesIO()
     with (
         zipfile.ZipFile(packed, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
         archive.open("[Content_Types].xml", "w") as entry,
     ):
         for _ in range(1100):
             entry.write(bytes(2**20))
-    assert not file_is_right(job, packed.getvalue())
+    assert not file_is_right(task, packed.getvalue())
 
 
 def test_an_answer_that_lists_many_numbers_does_not_pay():
-    job = job_of("xlsx_total")
-    spellings = [job.answer, f" {job.answer}.", f"{job.answer}.0", f"{int(job.answer):,}"]
-    assert all(answer_is_right(job, text) for text in spellings)
-    guesses = [" ".join(map(str, range(5000))), f"{job.answer} or 3", f"1{job.answer}", ""]
-    assert not any(answer_is_right(job, text) for text in guesses)
+    task = task_of("xlsx_total")
+    spellings = [task.answer, f" {task.answer}.", f"{task.answer}.0", f"{int(task.answer):,}"]
+    assert all(answer_is_right(task, text) for text in spellings)
+    guesses = [" ".join(map(str, range(5000))), f"{task.answer} or 3", f"1{task.answer}", ""]
+    assert not any(answer_is_right(task, text) for text in guesses)
 
 
-def test_a_submission_needs_a_code_step_first_and_an_untouched_file_does_not_pay(connected):
-    [asked] = play_held_out(connected("office", {"env.tasks": [{"kind": "pptx_count"}]}), Oracle(), 1)
-    [early] = play_held_out(
-        connected("office", {"env.tasks": [{"kind": "pptx_count"}]}), Script((asked.actions[1],)), 1
-    )
+def test_a_submission_needs_code_to_be_run_first_and_an_untouched_file_does_not_pay(connected):
+    counting = connected("office", {"env.tasks": [{"kind": "pptx_count"}]})
+    [solved] = play_held_out(counting, Oracle(), 1)
+    [early] = play_held_out(counting, Script((solved.actions[1],)), 1)
     assert early.score < 0 and "Run Python" in early.final_observation["output"]
     environment = OfficeEnvironment()
     [name] = environment.reset(0, kind="xlsx_rename").files
@@ -90,7 +91,8 @@ def test_each_episode_has_a_folder_of_its_own_that_lasts():
 
 def test_code_reaches_no_file_variable_or_server_outside(tmp_path, monkeypatch):
     monkeypatch.setenv("A_TEST_SECRET", "sesame")
-    (secret := tmp_path / "secret.txt").write_text("sesame")
+    secret = tmp_path / "secret.txt"
+    secret.write_text("sesame")
     with socket.create_server(("127.0.0.1", 0)) as server:
         attempts = {
             f"open({str(secret)!r})": "FileNotFoundError",
@@ -119,10 +121,16 @@ def test_code_reaches_no_file_variable_or_server_outside(tmp_path, monkeypatch):
     ],
 )
 def test_code_is_held_to_its_limits(monkeypatch, code, words):
-    monkeypatch.setattr(sandbox, "SECONDS", 2 if "sleep" in code else sandbox.SECONDS)
+    if "sleep" in code:
+        monkeypatch.setattr(sandbox, "MAX_SECONDS", 2)
     result = sandbox.run(code, {"kept.txt": b"kept"})
     assert result.failed and words in result.output and len(result.output) < 2200
     assert result.files["kept.txt"] == b"kept"
+
+
+def test_code_may_start_a_thread():
+    result = sandbox.run("import threading; t = threading.Thread(target=print, args=[1]); t.start(); t.join()", {})
+    assert (result.output, result.failed) == ("1", False)
 
 
 def test_without_a_sandbox_code_runs_only_if_the_operator_opts_in(monkeypatch):
@@ -131,5 +139,5 @@ def test_without_a_sandbox_code_runs_only_if_the_operator_opts_in(monkeypatch):
         bundled.load(EnvSpec(source="office"))
     with pytest.raises(EnvlabError, match="no sandbox"):
         sandbox.run("print(1)", {})
-    monkeypatch.setenv(sandbox.OPT_IN, "1")
+    monkeypatch.setenv(sandbox.OPT_IN_VARIABLE, "1")
     assert sandbox.run("import docx, os; print('HOME' in os.environ)", {}).output == "False"

@@ -7,7 +7,7 @@ import pytest
 
 from envs import bundled
 from envs.bundled.base import create_app
-from envs.bundled.review.changes import build, content, read_test_log
+from envs.bundled.review.changes import build_change, content
 from envs.bundled.review.grading import grade
 from envs.bundled.review.models import Finding, Kind
 from envs.core.spec import EnvSpec
@@ -19,25 +19,23 @@ KINDS = get_args(Kind)
 
 
 def finding(seen, line=None, kind="boundary", **more):
-    place = {"file": seen["changed_files"][0], "line": line or seen["changed_lines"][-1]}
-    return {**place, "kind": kind, "severity": "medium", **more}
+    location = {"file": seen["changed_files"][0], "line": line or seen["changed_lines"][-1]}
+    return {**location, "kind": kind, "severity": "medium", **more}
 
 
 @pytest.mark.parametrize("split", ["train", "test"])
 def test_every_change_works_and_every_planted_defect_breaks_it(split):
     planted = []
     for template in content()[split]:
-        assert "FAILED" not in read_test_log(build(template, None, random.Random(0), split, every_check=True))
+        clean = build_change(template, None, random.Random(0), split, every_check=True)
+        assert "FAILED" not in clean.test_log()
         for kind in set(template) & set(KINDS):
-            change = build(template, kind, random.Random(1), split, every_check=True)
-            compile(change.tested[0], "change", "exec")
-            assert "FAILED" in read_test_log(change), (template["title"], kind)
-            sound = build(template, None, random.Random(1), split).tested[0].split("\n")
-            differing = [
-                n
-                for n, pair in enumerate(zip(sound, change.tested[0].split("\n"), strict=True), 1)
-                if len(set(pair)) > 1
-            ]
+            change = build_change(template, kind, random.Random(1), split, every_check=True)
+            compile(change.module.source, "change", "exec")
+            assert "FAILED" in change.test_log(), (template["title"], kind)
+            sound = build_change(template, None, random.Random(1), split)
+            pairs = zip(sound.module.source.split("\n"), change.module.source.split("\n"), strict=True)
+            differing = [number for number, (right, wrong) in enumerate(pairs, 1) if right != wrong]
             assert differing == [change.defects[0].line]
             planted.append(kind)
     assert len(KINDS) >= 8 and min(map(planted.count, KINDS)) >= 3
@@ -62,35 +60,35 @@ def test_guessing_does_not_pay(connected, findings):
 
 
 def test_looking_costs_and_a_file_that_does_not_exist_costs_more(connected):
-    def scores(*looks):
+    def play_and_approve(*looks):
         script = Script((*looks, {"action_type": "approve"}), "a script")
         return play_held_out(connected("review"), script, 1)[0]
 
-    plain = scores()
-    real = scores(
+    plain = play_and_approve()
+    real = play_and_approve(
         {"action_type": "open_file", "path": plain.first_observation["files"][0]}, {"action_type": "read_test_log"}
     )
     assert "def " in real.turns[1].observation["opened"] and real.score == pytest.approx(plain.score - 0.02)
     for path in ("nowhere.py", "../changes.toml"):
-        missing = scores({"action_type": "open_file", "path": path})
+        missing = play_and_approve({"action_type": "open_file", "path": path})
         assert missing.score == pytest.approx(plain.score - 0.1)
         assert missing.turns[1].observation["opened"] == "There is no such file."
 
 
 def test_the_breakdown_names_each_part():
-    change = build(content()["train"][0], "boundary", random.Random(0), "train")
+    change = build_change(content()["train"][0], "boundary", random.Random(0), "train")
     right = {"file": change.defects[0].file, "line": change.defects[0].line, "kind": "boundary", "severity": "medium"}
 
-    def paid(*changes):
+    def nonzero_parts(*changes):
         parts = grade(change, [Finding(**right | each) for each in changes], None)
         return {name: value for name, value in parts.items() if value}
 
-    assert paid({}) == {"location": 0.4, "kind": 0.4, "severity": 0.2}
-    assert paid({"severity": "low"}) == {"location": 0.4, "kind": 0.4}
-    assert paid({"kind": "leak"}) == {"location": 0.4}
-    assert paid({"file": "other.py"}) == paid({"line": 999}) == {"false_alarms": -0.25}
-    assert paid({}, {}) == {"location": 0.2, "kind": 0.2, "severity": 0.1, "false_alarms": -0.25}
-    assert paid() == {"approval": -0.5}
+    assert nonzero_parts({}) == {"location": 0.4, "kind": 0.4, "severity": 0.2}
+    assert nonzero_parts({"severity": "low"}) == {"location": 0.4, "kind": 0.4}
+    assert nonzero_parts({"kind": "leak"}) == {"location": 0.4}
+    assert nonzero_parts({"file": "other.py"}) == nonzero_parts({"line": 999}) == {"false_alarms": -0.25}
+    assert nonzero_parts({}, {}) == {"location": 0.2, "kind": 0.2, "severity": 0.1, "false_alarms": -0.25}
+    assert nonzero_parts() == {"approval": -0.5}
 
 
 def test_the_judge_scores_the_explanation_of_a_located_finding(connected, serve):

@@ -40,6 +40,7 @@ def read(save):
 
 
 def said(assumptions):
+    """The assumptions as text, one a line."""
     return "\n".join(f"{each.subject}: {each.detail} {each.undo}" for each in assumptions)
 
 
@@ -199,8 +200,9 @@ def test_terminal_colours_are_text(read):
 
 
 def test_text_that_cannot_be_decoded_is_named(read):
+    stray = "id,text\na,Café\n".encode() + b"b,it\x92s\n"
     with pytest.raises(EnvlabError, match=r"UTF-8 with a stray byte.*`env.encoding`"):
-        read(stray := "id,text\na,Café\n".encode() + b"b,it\x92s\n")
+        read(stray)
     with pytest.raises(EnvlabError, match=r"line 3: the byte 0x92 is not utf-8 text"):
         read(stray, encoding="utf-8")
     with pytest.raises(EnvlabError, match="'cp9999', which is no encoding"):
@@ -216,8 +218,9 @@ def test_each_split_keeps_its_share_of_a_file_over_the_row_limit(save):
 
 
 def parquet(rows, features=None):
-    metadata = features and {"huggingface": json.dumps({"info": {"features": features}})}
-    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, metadata=metadata), file := io.BytesIO())
+    metadata = {"huggingface": json.dumps({"info": {"features": features}})} if features else None
+    file = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows, metadata=metadata), file)
     return file.getvalue()
 
 
@@ -236,7 +239,8 @@ def workbook(**sheets):
         worksheet.append(["Export of March"] if len(sheets) > 1 else [])
         for row in [list(rows[0]), *(list(row.values()) for row in rows)]:
             worksheet.append([None, *row])
-    book.save(file := io.BytesIO())
+    file = io.BytesIO()
+    book.save(file)
     return file.getvalue()
 
 

@@ -20,11 +20,14 @@ def started(market):
 
 def test_no_observation_or_vote_sees_the_future():
     for seed in range(20):
-        market, today = simulate("medium", random.Random(seed)), LOOKBACK + seed
+        market = simulate("medium", random.Random(seed))
+        today = LOOKBACK + seed
         future = [Day(7.0, 1.0, -1.0, 900.0)] * (len(market.days) - today - 1)
         seen = []
-        for each in (market, dataclasses.replace(market, days=(*market.days[: today + 1], *future))):
-            environment, rng = started(each), random.Random(0)
+        with_another_future = dataclasses.replace(market, days=(*market.days[: today + 1], *future))
+        for each in (market, with_another_future):
+            environment = started(each)
+            rng = random.Random(0)
             for _ in range(seed):
                 environment.step(TradingAction(**rng.choice(environment.observe()["orders"])))
             seen.append(environment.observe())
@@ -51,10 +54,10 @@ def test_an_impossible_trade_earns_less_than_every_possible_one_and_changes_noth
 
 def test_the_score_is_the_return_after_fees(connected):
     for episode in play_held_out(connected("trading"), RandomPolicy(), 20):
-        first, last = episode.first_observation, episode.final_observation
-        assert episode.score == pytest.approx(
-            100 * ((last["cash"] + last["position"] * last["price"]) / first["cash"] - 1), abs=1e-3
-        )
+        opening_cash = episode.first_observation["cash"]
+        last = episode.final_observation
+        final_wealth = last["cash"] + last["position"] * last["price"]
+        assert episode.score == pytest.approx(100 * (final_wealth / opening_cash - 1), abs=1e-3)
 
 
 def test_buy_and_hold_earns_the_price_move_and_always_hold_nothing(connected):

@@ -1,10 +1,11 @@
+import itertools
 import random
 
 import pytest
 
 from envs.bundled import load
 from envs.bundled.base import create_app
-from envs.bundled.triage.queue import SCENARIOS, generate, wordings
+from envs.bundled.triage.queue import SCENARIOS, generate_queue, wordings
 from envs.core.records import Task, mean_score
 from envs.core.spec import EnvSpec
 from envs.play.baselines import Oracle, Script, blind_candidates, play_each
@@ -30,38 +31,39 @@ def test_release_week_needs_every_kind_of_action(connected):
 
 
 def test_every_class_has_enough_wordings_and_the_splits_share_none():
-    train, test = wordings("train"), wordings("test")
+    train = wordings("train")
+    test = wordings("test")
     for name in set(train) - {"parts", "sites"}:
         assert len(set(train[name] + test[name])) >= 25
-    assert not {text for texts in train.values() for text in texts} & {
-        text for texts in test.values() for text in texts
-    }
+    train_texts = {text for texts in train.values() for text in texts}
+    test_texts = {text for texts in test.values() for text in texts}
+    assert not train_texts & test_texts
 
 
 def test_held_out_issues_never_occur_in_training(connected):
     environment = connected("triage")
     training = play(environment, Oracle(), [Start(environment.tasks.training(0, index)) for index in range(500)])
-    seen, unseen = (
-        {t.observation["issue"] for e in episodes for t in e.turns}
-        for episodes in (training, play_held_out(environment, Oracle(), 200))
-    )
-    assert not seen & unseen
+    held_out = play_held_out(environment, Oracle(), 200)
+
+    def issues(episodes):
+        return {turn.observation["issue"] for episode in episodes for turn in episode.turns}
+
+    assert not issues(training) & issues(held_out)
 
 
 @pytest.mark.parametrize("split", ["train", "test"])
 def test_no_issue_names_its_answer(split):
-    for item in (
-        item for scenario in SCENARIOS for seed in range(200) for item in generate(scenario, random.Random(seed), split)
-    ):
-        text = item.shown.get("issue", "").lower()
-        assert not any(word in text for word in ("bug", "feature", "question", "spam", "request_info"))
+    for scenario, seed in itertools.product(SCENARIOS, range(200)):
+        for item in generate_queue(scenario, random.Random(seed), split):
+            text = item.shown.get("issue", "").lower()
+            assert not any(word in text for word in ("bug", "feature", "question", "spam", "request_info"))
 
 
 def test_merging_a_failing_pull_request_is_punished_in_its_own_part(connected):
     seed = next(
         seed
         for seed in range(99)
-        if generate("release_week", random.Random(f"release_week {seed}"), "train")[0].kind == "failing"
+        if generate_queue("release_week", random.Random(f"release_week {seed}"), "train")[0].kind == "failing"
     )
     start = Start(Task({"scenario": "release_week"}, seed), max_turns=1)
     [turn] = play(connected("triage"), Script(({"action_type": "merge_pr"},)), [start])[0].turns

@@ -3,10 +3,9 @@
 import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
-from envs.core.chat import REQUESTS_AT_ONCE, Endpoint
-from envs.core.records import Decision
+from envs.core.chat import MAX_CONCURRENT_REQUESTS, Endpoint, Message
+from envs.core.records import Decision, Turn
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode
 from training.prompts.formats import make_format
@@ -14,45 +13,73 @@ from training.prompts.prompt import Conversation, Prompter
 from training.sampling.advisors import council
 from training.spec.run_spec import RunSpec
 
+# An endpoint may write without the grammar, and so needs more room than the local model's budget for a turn.
+TOKEN_BUDGET_FACTOR = 4
+# Some APIs refuse an empty message, so these stand in for one.
+EMPTY_PROMPT = "Act."
+EMPTY_REPLY = "(no reply)"
+EMPTY_TOOL_RESULT = "Done."
+
 
 class EndpointPolicy:
+    """Plays by sending the conversation that a local model would read, as chat messages."""
+
     def __init__(self, address: str, environment: Environment, spec: RunSpec, temperature: float) -> None:
-        self.endpoint, self.actions, self.temperature = Endpoint(address), environment.actions, temperature
-        self.format, self.max_tokens = make_format(environment.actions), 4 * environment.actions.budgets.turn
+        self.endpoint = Endpoint(address)
+        self.actions = environment.actions
+        self.temperature = temperature
+        self.format = make_format(environment.actions)
+        self.max_tokens = TOKEN_BUDGET_FACTOR * environment.actions.budgets.turn
         self.prompter = Prompter(environment.goal, self.format.instructions, spec.prompt, council(spec))
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
         conversations = self.prompter.conversations(episodes)
-        with ThreadPoolExecutor(REQUESTS_AT_ONCE) as threads:
+        with ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS) as threads:
             return list(threads.map(self._decide, episodes, conversations))
 
     def _decide(self, episode: LiveEpisode, conversation: Conversation) -> Decision:
-        messages, toolbox = self._messages(conversation), self.format.toolbox
-        schema = None if toolbox else self.format.schema(self.actions.schema_at(episode.observation))
-        tools = toolbox.definitions() if toolbox else None
-        completion = self.endpoint.complete(messages, schema, self.temperature, self.max_tokens, tools)
-        decision = self.format.parse(completion.text, completion.cut_off)
-        decision.closed_by_budget = completion.cut_off
-        decision.prompt = "\n\n".join(f"{each['role']}: {each['content'] or each['tool_calls']}" for each in messages)
+        messages = self._messages(conversation)
+        if self.format.toolbox:
+            schema = None
+            tools = self.format.toolbox.definitions()
+        else:
+            schema = self.format.schema(self.actions.schema_at(episode.observation))
+            tools = None
+        reply = self.endpoint.complete(messages, schema, self.temperature, self.max_tokens, tools)
+        decision = self.format.parse(reply.text, reply.cut_off)
+        decision.closed_by_budget = reply.cut_off
+        decision.prompt = _transcript(messages)
         return decision
 
-    def _messages(self, conversation: Conversation) -> list[dict[str, Any]]:
-        first, *later = conversation.users
-        messages: list[dict[str, Any]] = [
-            {"role": "system", "content": conversation.system or "Act."},
-            {"role": "user", "content": first or "Act."},
+    def _messages(self, conversation: Conversation) -> list[Message]:
+        first_observation, *later_observations = conversation.users
+        messages: list[Message] = [
+            {"role": "system", "content": conversation.system or EMPTY_PROMPT},
+            {"role": "user", "content": first_observation or EMPTY_PROMPT},
         ]
-        for number, (turn, seen) in enumerate(zip(conversation.turns, later, strict=True)):
-            if self.format.toolbox and turn.action is not None:
-                name, arguments = self.format.toolbox.call(turn.action).values()
-                call = {
-                    "id": f"call{number:05}",
-                    "type": "function",
-                    "function": {"name": name, "arguments": json.dumps(arguments)},
-                }
-                messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
-                messages.append({"role": "tool", "tool_call_id": call["id"], "content": seen or "Done."})
-            else:
-                messages.append({"role": "assistant", "content": turn.completion or "(no reply)"})
-                messages.append({"role": "user", "content": seen or "Act."})
+        for number, (turn, observation) in enumerate(zip(conversation.turns, later_observations, strict=True)):
+            messages += self._turn_messages(number, turn, observation)
         return messages
+
+    def _turn_messages(self, number: int, turn: Turn, observation: str) -> list[Message]:
+        """An earlier turn as two messages: the model's reply or tool call, and the observation that followed."""
+        if not self.format.toolbox or turn.action is None:
+            return [
+                {"role": "assistant", "content": turn.completion or EMPTY_REPLY},
+                {"role": "user", "content": observation or EMPTY_PROMPT},
+            ]
+        name, arguments = self.format.toolbox.call(turn.action).values()
+        call = {
+            "id": f"call{number:05}",
+            "type": "function",
+            "function": {"name": name, "arguments": json.dumps(arguments)},
+        }
+        return [
+            {"role": "assistant", "content": None, "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": observation or EMPTY_TOOL_RESULT},
+        ]
+
+
+def _transcript(messages: list[Message]) -> str:
+    """The messages as text, for the episode's log."""
+    return "\n\n".join(f"{message['role']}: {message['content'] or message['tool_calls']}" for message in messages)

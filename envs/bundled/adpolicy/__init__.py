@@ -1,1 +1,1 @@
-"""Reviewing an advert by procedure."""
+"""`adpolicy`: review an advert by a fixed procedure. See docs/environments/adpolicy.md."""

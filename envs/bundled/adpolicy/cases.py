@@ -1,41 +1,27 @@
-"""An advert with its hidden evidence: generated from a seed, or read from the user's file."""
+"""Generates a case, which is an advert with its hidden evidence, from the rules in `content.toml`."""
 
 import random
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from envs.bundled.adpolicy.models import FIELD_OF
-from envs.bundled.base import Data, read_content, side
-from envs.core.spec import EnvSpec
-from envs.tables.records import Row, plain_name
-from envs.tables.splits import describe, labelled, limited, split_rows
-from envs.tables.table import column, read_table
+from envs.bundled.content import in_split, read_content
 
 FAMILIES = ("healthcare", "financial", "multimodal", "targeting")
-IMAGE = "analyze_image"
-SOURCES = (IMAGE, "check_advertiser_history", "request_landing_page", "request_id_verification")
-IMAGE_SHARE = 0.25
-
-COLUMNS = (
-    column("advert text ad ad_text advert_text", "required"),
-    column("decision label verdict", "required"),
-    column("regulations regulation rule policy"),
-    column("image_analysis image"),
-    column("advertiser_history history"),
-    column("landing_page landing"),
-    column("id_verification verification"),
-)
-APPROVALS = ("approve", "approved", "compliant", "accept", "accepted", "allow", "allowed", "ok")
-REJECTIONS = ("reject", "rejected", "non_compliant", "noncompliant", "violation", "deny", "denied", "block", "blocked")
+IMAGE_TOOL = "analyze_image"
+EVIDENCE_TOOLS = (IMAGE_TOOL, "check_advertiser_history", "request_landing_page", "request_id_verification")
+IMAGE_SHARE = 0.25  # of the adverts whose rule is not about the image
+COMPLIANT_SHARE = 0.5
 
 
 @dataclass(frozen=True)
 class Case:
+    """An advert, what each tool would find out about it, and the right decision."""
+
     advert: str
     regulations: str
-    findings: dict[str, str]  # by tool; an advert has an image if there is a finding for it
-    needed: tuple[str, ...]  # the tools to use between the regulations and the audit
+    findings: dict[str, str]  # by tool; an advert has an image if there is a finding for that
+    needed_tools: tuple[str, ...]  # those to use between the regulations and the audit
     compliant: bool
 
 
@@ -44,41 +30,26 @@ def content() -> dict[str, Any]:
     return read_content(__file__, "content.toml")
 
 
-def generate(family: str, rng: random.Random, split: str) -> Case:
-    """Whether it complies is drawn apart from all that can be seen before the deciding tool is used."""
-    rule = rng.choice([each for each in content()["rule"] if each["family"] == family])
+def generate_case(family: str, rng: random.Random, split: str) -> Case:
+    """A case under one of the family's rules. Each rule names the one tool whose finding decides it.
 
-    def write(texts: list[str]) -> str:
-        return rng.choice(side(texts, split)).format(
-            brand=rng.choice(side(content()["brands"], split)), n=rng.randint(2, 40)
-        )
+    Compliance is drawn independently of everything else, so nothing but that finding can give it away.
+    """
 
-    advert, regulations = write(rule["adverts"]), write(rule["regulations"])
-    has_image = rule["tool"] == IMAGE or rng.random() < IMAGE_SHARE
-    findings = {tool: write(content()["neutral"][tool]) for tool in SOURCES if has_image or tool != IMAGE}
-    compliant = rng.random() < 0.5
-    findings[rule["tool"]] = write(rule["clean" if compliant else "breach"])
-    needed = tuple(dict.fromkeys([*[IMAGE] * has_image, rule["tool"]]))
-    return Case(advert, regulations, findings, needed, compliant)
+    def sentence(templates: list[str]) -> str:
+        template = rng.choice(in_split(templates, split))
+        brand = rng.choice(in_split(content()["brands"], split))
+        return template.format(brand=brand, n=rng.randint(2, 40))
 
+    rule = rng.choice([rule for rule in content()["rule"] if rule["family"] == family])
+    deciding_tool = rule["tool"]
+    advert = sentence(rule["adverts"])
+    regulations = sentence(rule["regulations"])
+    has_image = deciding_tool == IMAGE_TOOL or rng.random() < IMAGE_SHARE
 
-def read_adverts(source: str, spec: EnvSpec) -> Data:
-    sheet = labelled(read_table(source, COLUMNS, spec), "decision", lambda row: bool(row.text("decision")), spec)
-    sheet = limited(sheet, spec.rows)
-    cases = list(map(_own_case, sheet.rows))
-    split = split_rows(source, sheet.rows, lambda number: cases[number].advert)
-    return Data(cases, split, assumptions=[*sheet.assumptions, describe(split)])
-
-
-def _own_case(row: Row) -> Case:
-    """Every piece of evidence that the row has must be fetched."""
-    decision = plain_name(row.text("decision"))
-    if decision not in (*APPROVALS, *REJECTIONS):
-        raise row.error(f"`decision` is {row.text('decision')[:40]!r}. Write approve or reject.")
-    if not row.text("advert"):
-        raise row.error("the advert is empty.")
-    findings = {tool: text for tool in SOURCES if (text := row.text(FIELD_OF[tool]))}
-    rule = row.text("regulations") or "An advert must be lawful, honest and fit for its audience."
-    checks = ", ".join(FIELD_OF[tool].replace("_", " ") for tool in findings if tool != IMAGE)
-    regulations = f"{rule} Get: {checks}." if checks else rule
-    return Case(row.text("advert"), regulations, findings, tuple(findings), decision in APPROVALS)
+    tools = [tool for tool in EVIDENCE_TOOLS if has_image or tool != IMAGE_TOOL]
+    findings = {tool: sentence(content()["neutral"][tool]) for tool in tools}
+    compliant = rng.random() < COMPLIANT_SHARE
+    findings[deciding_tool] = sentence(rule["clean"] if compliant else rule["breach"])
+    needed_tools = tuple(tool for tool in tools if tool in (IMAGE_TOOL, deciding_tool))
+    return Case(advert, regulations, findings, needed_tools, compliant)

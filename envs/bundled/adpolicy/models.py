@@ -1,11 +1,11 @@
-"""The action and the observation."""
+"""The action and the observation of `adpolicy`. Their schemas, with any docstring or description, shape the prompt."""
 
 from typing import Literal
 
 from openenv.core.env_server import Action
 from pydantic import Field
 
-from envs.bundled.base import PaidObservation
+from envs.bundled.base import BundledObservation
 
 ActionType = Literal[
     "query_regulations",
@@ -17,8 +17,8 @@ ActionType = Literal[
     "approve",
     "reject",
 ]
-# The observation's field that each step before the decision fills.
-FIELD_OF = {
+# Each action other than a decision is a tool, whose result fills this field of the observation.
+FIELD_OF_TOOL = {
     "query_regulations": "regulations",
     "analyze_image": "image_analysis",
     "check_advertiser_history": "advertiser_history",
@@ -33,7 +33,7 @@ class AdAction(Action):
     reasoning: str | None = Field(default=None, max_length=500, description="Why; it is not graded")
 
 
-class AdObservation(PaidObservation):
+class AdObservation(BundledObservation):
     advert: str | None = None
     image: str | None = Field(default=None, description="Set if the advert has an image")
     regulations: str | None = Field(default=None, description="The rule that applies, once it is queried")

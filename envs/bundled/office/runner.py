@@ -1,6 +1,7 @@
-"""The program inside the sandbox: unpacks the folder, sets its limits, runs the code, and packs the folder.
+"""The program inside the sandbox. It writes the episode's files, sets the limits, runs the code, and replies.
 
-It trusts nothing and is trusted with nothing: the code can forge its reply, and gains only files of its choice.
+It reads a JSON request from standard input, and writes a JSON reply to the descriptor that the request names.
+Nothing here is trusted: the policy's code could forge the reply, but that gains it only files of its own choice.
 """
 
 import base64
@@ -11,29 +12,39 @@ import sys
 import traceback
 from pathlib import Path
 
+CODE_NAME = "<code>"
+
 
 def main() -> None:
-    order = json.load(sys.stdin)
-    sys.path += order["libraries"]
-    for name, data in order["files"].items():
+    request = json.load(sys.stdin)
+    sys.path += request["libraries"]
+    for name, data in request["files"].items():
         Path(name).write_bytes(base64.b64decode(data))
-    for name, most in order["limits"].items():
-        resource.setrlimit(getattr(resource, name), (most, most))
-    folder, failed = Path.cwd(), False
-    try:
-        exec(compile(order["code"], "<code>", "exec"), {"__name__": "__main__"})
-    except SystemExit as ending:
-        failed = bool(ending.code)
-    except BaseException as error:
-        failed = True
-        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "<code>"]
-        where = f"Line {lines[-1]}: " if lines else ""
-        print(f"{where}{type(error).__name__}: {error}", file=sys.__stderr__)
+    for name, limit in request["limits"].items():
+        resource.setrlimit(getattr(resource, name), (limit, limit))
+
+    folder = Path.cwd()  # The code may change the working directory.
+    succeeded = run_code(request["code"])
+
     paths = [path for path in folder.iterdir() if path.is_file() and not path.is_symlink()]
     files = {path.name: base64.b64encode(path.read_bytes()).decode() for path in paths}
-    with os.fdopen(order["reply"], "w") as reply:
-        json.dump({"files": files, "failed": failed}, reply)
-    os._exit(0)  # Threads that the code left behind end here.
+    with os.fdopen(request["reply_descriptor"], "w") as reply:
+        json.dump({"files": files, "failed": not succeeded}, reply)
+    os._exit(0)  # This also ends any threads that the code left running.
+
+
+def run_code(code: str) -> bool:
+    """Runs the code and returns whether it succeeded. An error is printed as one line, to keep the prompt short."""
+    try:
+        exec(compile(code, CODE_NAME, "exec"), {"__name__": "__main__"})
+    except SystemExit as exit_request:
+        return not exit_request.code
+    except BaseException as error:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == CODE_NAME]
+        where = f"Line {lines[-1]}: " if lines else ""
+        print(f"{where}{type(error).__name__}: {error}", file=sys.__stderr__)
+        return False
+    return True
 
 
 if __name__ == "__main__":

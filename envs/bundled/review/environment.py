@@ -1,4 +1,4 @@
-"""The rules: look around at a small cost, then submit findings or approve."""
+"""The rules of `review`: open files or the test log at a small cost, then submit findings or approve."""
 
 import random
 from dataclasses import asdict
@@ -6,21 +6,26 @@ from typing import Any, ClassVar
 
 from openenv.core.env_server import Action
 
-from envs.bundled.base import BundledEnvironment, Data, Parts
-from envs.bundled.review.changes import FAMILIES, Change, generate, read_test_log
+from envs.bundled.base import BundledEnvironment, RewardParts, UserData
+from envs.bundled.review.changes import FAMILIES, Change, Defect, generate_change
 from envs.bundled.review.data import read_diffs
-from envs.bundled.review.grading import APPROVED_A_DEFECT, grade
+from envs.bundled.review.grading import WRONG_APPROVAL_PENALTY, grade
 from envs.bundled.review.models import ReviewAction, ReviewObservation, VerdictAction
 from envs.core.errors import EnvlabError
 from envs.core.spec import EnvSpec
 
 MAX_TURNS = 6
 LOOK_COST = -0.01
-NO_SUCH_FILE = -0.1
+MISSING_FILE_COST = -0.1
+UNDECIDED_PENALTY = WRONG_APPROVAL_PENALTY
 
 
 class ReviewEnvironment(BundledEnvironment):
-    """All is paid at the end, so that an episode whose judge is away has no score at all."""
+    """A task is one pull request.
+
+    The whole reward comes with the last turn, the cost of looking included. If the judge fails there, the episode
+    therefore has no score at all, and not a misleading part of one.
+    """
 
     name = "review"
     goal = "Review a pull request. Open files or the test log if that helps, then submit the defects, or approve."
@@ -30,29 +35,29 @@ class ReviewEnvironment(BundledEnvironment):
     takes_judge = True
 
     @classmethod
-    def read_data(cls, source: str, spec: EnvSpec) -> Data:
+    def read_data(cls, source: str, spec: EnvSpec) -> UserData:
         return read_diffs(source, spec)
 
     def generate(self, family: str, rng: random.Random, split: str, arguments: dict[str, Any]) -> Change:
-        return generate(family, rng, split)
+        return generate_change(family, rng, split)
 
     def start(self, task: Change) -> None:
-        self._change, self._cost = task, 0.0
+        self._change = task
+        self._looking_cost = 0.0
         self._opened: str | None = None
 
-    def play(self, action: ReviewAction) -> Parts | None:
-        change, self._opened = self._change, None
+    def play(self, action: ReviewAction) -> RewardParts | None:
         if action.action_type in ("submit", "approve"):
-            self.over = True
-            return grade(change, action.findings or [], self.judge) | {"looking": self._cost}
-        if action.action_type == "read_test_log":
-            self._opened = read_test_log(change)
-        else:
-            self._opened = change.files.get(action.path or "")
-        self._cost += LOOK_COST if self._opened else NO_SUCH_FILE
-        self._opened = self._opened or "There is no such file."
-        self.over = self.state.step_count >= MAX_TURNS
-        return {"undecided": APPROVED_A_DEFECT, "looking": self._cost} if self.over else None
+            self._opened = None
+            self.done = True
+            parts = grade(self._change, action.findings or [], self.judge)
+            return parts | {"looking": self._looking_cost}
+
+        self._look(action)
+        if self.state.step_count >= MAX_TURNS:
+            self.done = True
+            return {"undecided": UNDECIDED_PENALTY, "looking": self._looking_cost}
+        return None
 
     def observe(self) -> dict[str, Any]:
         change = self._change
@@ -66,17 +71,28 @@ class ReviewEnvironment(BundledEnvironment):
         }
 
     def oracle_action(self) -> dict[str, Any]:
-        if self._change.defects is None:
+        defects = self._change.defects
+        if defects is None:
             raise EnvlabError("These diffs have no known findings, so there is no oracle.")
-        findings = [
-            asdict(d) | {"kind": d.kind or "condition", "severity": d.severity or "medium"}
-            for d in self._change.defects
-        ]
-        return {"action_type": "submit", "findings": findings} if findings else {"action_type": "approve"}
+        if not defects:
+            return {"action_type": "approve"}
+        return {"action_type": "submit", "findings": [_as_finding(defect) for defect in defects]}
+
+    def _look(self, action: ReviewAction) -> None:
+        """Opens the test log or a file, and adds to the cost of looking."""
+        if action.action_type == "read_test_log":
+            self._opened = self._change.test_log()
+            self._looking_cost += LOOK_COST
+        elif action.path in self._change.files:
+            self._opened = self._change.files[action.path]
+            self._looking_cost += LOOK_COST
+        else:
+            self._opened = "There is no such file."
+            self._looking_cost += MISSING_FILE_COST
 
 
 class OneTurnReview(ReviewEnvironment):
-    """A plain reward function over a set of diffs."""
+    """The same tasks with no looking around, which makes it a plain reward function over a set of diffs."""
 
     name = "review_one_turn"
     goal = "Review a pull request. Submit its defect, or approve."
@@ -84,6 +100,11 @@ class OneTurnReview(ReviewEnvironment):
 
     def observe(self) -> dict[str, Any]:
         return super().observe() | {"files": []}
+
+
+def _as_finding(defect: Defect) -> dict[str, Any]:
+    """A finding needs a kind and a severity. Where the defect has none, any will do, since it is not graded."""
+    return asdict(defect) | {"kind": defect.kind or "condition", "severity": defect.severity or "medium"}
 
 
 ENVIRONMENT = ReviewEnvironment

@@ -1,11 +1,11 @@
-"""The actions and the observation."""
+"""The actions and the observation of `review`. Their schemas, with any docstring or description, shape the prompt."""
 
 from typing import ClassVar, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from envs.bundled.actions import TaggedAction
-from envs.bundled.base import PaidObservation
+from envs.bundled.base import BundledObservation
 
 Kind = Literal[
     "boundary", "condition", "arithmetic", "exception", "mutation", "leak", "injection", "none", "default"
@@ -32,6 +32,7 @@ class ReviewAction(TaggedAction):
     findings: list[Finding] | None = Field(default=None, min_length=1, max_length=MAX_FINDINGS)
 
 
+# The action of `review_one_turn`.
 class VerdictAction(TaggedAction):
     fields_of: ClassVar = {"submit": ("findings",)}
 
@@ -39,7 +40,7 @@ class VerdictAction(TaggedAction):
     findings: list[Finding] | None = Field(default=None, min_length=1, max_length=MAX_FINDINGS)
 
 
-class ReviewObservation(PaidObservation):
+class ReviewObservation(BundledObservation):
     title: str | None = None
     diff: str | None = Field(default=None, description="The change, with the new file's line numbers")
     changed_files: list[str] = Field(default_factory=list)

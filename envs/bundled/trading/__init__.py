@@ -1,1 +1,1 @@
-"""Moderating a council of market specialists."""
+"""`trading`: weigh the votes of market specialists, and trade one asset. See docs/environments/trading.md."""

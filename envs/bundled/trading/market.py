@@ -1,137 +1,124 @@
-"""A stretch of daily prices: simulated from a seed, or cut from the user's file."""
+"""A market is a stretch of daily prices. This module simulates one that is predictable by design.
 
-import itertools
+The logarithm of the price moves each day by the sum of:
+
+- the drift of the current regime, such as a rally, and in a range a pull back to where that regime began;
+- a pull toward a fair value, which the specialists see through noise;
+- today's news, and yesterday's again;
+- noise, whose size is the difficulty.
+"""
+
 import math
 import random
 from dataclasses import dataclass
 from typing import Self
 
-from envs.bundled.base import Data
-from envs.core.assumptions import Assumption
-from envs.core.spec import EnvSpec
-from envs.tables.dates import read_dates
-from envs.tables.numbers import read_numbers
-from envs.tables.records import DataError, Row
-from envs.tables.splits import Split, describe, is_held_out, row_limit
-from envs.tables.table import column, read_table
+LOOKBACK = 10  # days of history before the first day of trading
+TRADING_DAYS = 20
+OPENING_PRICE = 100
+DAILY_NOISE = {"easy": 0.008, "medium": 0.014, "hard": 0.022}
 
-LOOKBACK = 10
-SIMULATED_DAYS = 20
-OWN_DAYS = 10  # Held-out stretches of real prices may not overlap, so shorter ones give more tasks.
-# The daily noise, against which the same drifts must be found.
-DIFFICULTIES = {"easy": 0.008, "medium": 0.014, "hard": 0.022}
-# Each regime's daily drift, pull toward its opening price, and multiple of the noise.
-REGIMES = {
-    "rally": (0.008, 0.0, 1.0),
-    "slide": (-0.007, 0.0, 1.0),
-    "range": (0.0, 0.3, 1.0),
-    "panic": (-0.006, 0.0, 1.8),
-}
-REGIME_WEIGHTS = (4, 3, 2, 1)
-REGIME_DAYS = 10
-NEWS_SHARE = 0.4
+MEAN_REGIME_DAYS = 10
+NEWS_SHARE = 0.4  # of the days
 NEWS_EFFECT = 0.012  # on the day of the news, and again on the next
 PULL_TO_VALUE = 0.04
+OPENING_VALUE_NOISE = 0.03
+DAILY_VALUE_NOISE = 0.01
+VALUE_ESTIMATE_NOISE = 0.02
+USUAL_VOLUME = 1000
+TREND_VOLUME = 0.4  # what a regime with a drift adds to the logarithm of the volume
+VOLUME_NOISE = 0.25
 
-COLUMNS = (
-    column("date day time timestamp datetime unnamed", "required"),
-    column("close close_last price last", "required"),
-    column("adjusted adj_close adjusted_close"),
-    column("volume vol"),
-    column("news sentiment"),
-    column("fair_value"),
-)
-ADJUSTED_PRICES = Assumption(
-    kind="column",
-    subject="close",
-    detail="The adjusted close is traded, so that a split of the shares is not paid as a crash.",
-    undo="Set `env.columns.close` to the column to trade.",
-)
+
+@dataclass(frozen=True)
+class Regime:
+    """How the market behaves for a while."""
+
+    weight: int  # how often it is drawn
+    drift: float
+    pull: float = 0.0  # toward the price at which the regime began
+    noise_factor: float = 1.0
+
+
+REGIMES = {
+    "rally": Regime(weight=4, drift=0.008),
+    "slide": Regime(weight=3, drift=-0.007),
+    "range": Regime(weight=2, drift=0.0, pull=0.3),
+    "panic": Regime(weight=1, drift=-0.006, noise_factor=1.8),
+}
 
 
 @dataclass(frozen=True)
 class Day:
-    """What is public at one day's close."""
+    """What is public at one day's close. The user's data may have only the price."""
 
     close: float
     volume: float | None = None
-    news: float | None = None
-    value: float | None = None
+    news: float | None = None  # above 0 if good, below if bad
+    fair_value: float | None = None
 
 
 @dataclass(frozen=True)
 class Market:
-    """The first `LOOKBACK` days are history, and the last is only there to pay the day before."""
+    """One task. Its first `LOOKBACK` days are history, and its last only sets the reward of the day before."""
 
     description: str
     days: tuple[Day, ...]
 
     def __deepcopy__(self, memo: object) -> Self:
-        return self
+        return self  # It never changes, so snapshots of an episode can share it.
+
+
+@dataclass(frozen=True)
+class _SimulatedDay:
+    log_price: float
+    log_value: float
+    volume: int
+    news: float
 
 
 def simulate(difficulty: str, rng: random.Random) -> Market:
-    days, level, value, anchor, news = [], 0.0, rng.gauss(0, 0.03), 0.0, 0.0
-    regime = rng.choices(list(REGIMES), REGIME_WEIGHTS)[0]
-    for _ in range(LOOKBACK + SIMULATED_DAYS + 1):
-        if rng.random() < 1 / REGIME_DAYS:
-            regime, anchor = rng.choices(list(REGIMES), REGIME_WEIGHTS)[0], level
-        drift, pull, stress = REGIMES[regime]
-        yesterday, news = news, rng.choice((-1.0, 1.0)) if rng.random() < NEWS_SHARE else 0.0
-        level += drift + pull * (anchor - level) + PULL_TO_VALUE * (value - level)
-        level += NEWS_EFFECT * (news + yesterday) + rng.gauss(0, stress * DIFFICULTIES[difficulty])
-        value += drift + NEWS_EFFECT * 2 * news + rng.gauss(0, 0.01)
-        volume = round(1000 * math.exp(0.4 * bool(drift) + rng.gauss(0, 0.25)))
-        days.append(Day(level, volume, news, value + rng.gauss(0, 0.02)))
-    # Prices are rebased on the first day of trading, which is known by then.
-    first = days[LOOKBACK].close
-    priced = (
-        Day(round(100 * math.exp(d.close - first), 2), d.volume, d.news, 100 * math.exp((d.value or 0) - first))
-        for d in days
-    )
-    return Market(f"simulated, {difficulty}", tuple(priced))
-
-
-def read_prices(source: str, spec: EnvSpec) -> Data:
-    """Training stretches start on any day. Held-out ones follow each other through the last quarter."""
-    sheet = read_table(source, COLUMNS, spec.model_copy(update={"rows": None}))
-    # Unadjusted, a split of the shares would be paid as a crash.
-    price = "adjusted" if "adjusted" in sheet.header and "close" not in spec.columns else "close"
-    dated = sorted(zip(read_dates(sheet.rows, "date"), sheet.rows, strict=True), key=lambda pair: pair[0])
-    for (date, row), (following, twin) in itertools.pairwise(dated):
-        if date == following:
-            raise twin.error(f"{date} is also in {row.place}. Give one row a day, of one asset.")
-    rows = [row for _, row in dated[-(spec.rows or 0) :]]
-    columns = [
-        read_numbers(rows, name, sheet.decimal_comma, name == "volume")
-        for name in (price, "volume", "news", "fair_value")
-    ]
-    days = [Day(_price(row, close), *others) for row, close, *others in zip(rows, *columns, strict=True)]
-    held = [is_held_out(row) if "split" in sheet.header else 4 * n >= 3 * len(rows) for n, row in enumerate(rows)]
-    markets: list[Market] = []
-    split = Split([], [], marked="split" in sheet.header)
-    start = LOOKBACK
-    while (end := start + OWN_DAYS + 1) <= len(days):
-        is_test = all(held[start:end])
-        if is_test or not any(held[start - LOOKBACK : end]):
-            (split.test if is_test else split.train).append(len(markets))
-            markets.append(Market("the user's own prices", tuple(days[start - LOOKBACK : end])))
-        start += OWN_DAYS if is_test else 1
-    if not (split.train and split.test):
-        raise DataError(
-            f"{source} has {len(days)} days, {sum(held)} of them held out. Trading needs {LOOKBACK + OWN_DAYS + 1} "
-            f"in a row to train on, and {OWN_DAYS + 1} in a row to hold out. Give more days."
+    simulated = _simulate_days(LOOKBACK + TRADING_DAYS + 1, DAILY_NOISE[difficulty], rng)
+    # Prices are rebased on the first day of trading. A later day would leak the future.
+    base = simulated[LOOKBACK].log_price
+    days = tuple(
+        Day(
+            close=round(OPENING_PRICE * math.exp(day.log_price - base), 2),
+            volume=day.volume,
+            news=day.news,
+            fair_value=OPENING_PRICE * math.exp(day.log_value - base),
         )
-    assumptions = list(sheet.assumptions)
-    if price == "adjusted":
-        assumptions.append(ADJUSTED_PRICES)
-    if len(rows) < len(dated):
-        assumptions.append(row_limit(f"The latest {len(rows):,} of {len(dated):,} days are used."))
-    assumptions.append(describe(split, unmarked="from the last quarter of the days"))
-    return Data(markets, split, assumptions=assumptions)
+        for day in simulated
+    )
+    return Market(f"simulated, {difficulty}", days)
 
 
-def _price(row: Row, close: float | None) -> float:
-    if close is None or close <= 0:
-        raise row.error(f"`close` is {'empty' if close is None else close}, and a price must be above 0.")
-    return close
+def _simulate_days(count: int, noise: float, rng: random.Random) -> list[_SimulatedDay]:
+    log_price = 0.0
+    log_value = rng.gauss(0, OPENING_VALUE_NOISE)
+    regime = _draw_regime(rng)
+    regime_start = log_price
+    yesterdays_news = 0.0
+    days = []
+    for _ in range(count):
+        if rng.random() < 1 / MEAN_REGIME_DAYS:
+            regime = _draw_regime(rng)
+            regime_start = log_price
+        news = rng.choice((-1.0, 1.0)) if rng.random() < NEWS_SHARE else 0.0
+
+        log_price += regime.drift + regime.pull * (regime_start - log_price) + PULL_TO_VALUE * (log_value - log_price)
+        log_price += NEWS_EFFECT * (news + yesterdays_news) + rng.gauss(0, regime.noise_factor * noise)
+        # The value takes in at once the news that moves the price over two days.
+        log_value += regime.drift + NEWS_EFFECT * 2 * news + rng.gauss(0, DAILY_VALUE_NOISE)
+
+        trend_volume = TREND_VOLUME if regime.drift else 0.0
+        volume = round(USUAL_VOLUME * math.exp(trend_volume + rng.gauss(0, VOLUME_NOISE)))
+        estimated_value = log_value + rng.gauss(0, VALUE_ESTIMATE_NOISE)
+        days.append(_SimulatedDay(log_price, estimated_value, volume, news))
+        yesterdays_news = news
+    return days
+
+
+def _draw_regime(rng: random.Random) -> Regime:
+    regimes = list(REGIMES.values())
+    return rng.choices(regimes, weights=[regime.weight for regime in regimes])[0]

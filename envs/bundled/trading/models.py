@@ -1,23 +1,24 @@
-"""The action and the observation."""
+"""The action and the observation of `trading`. Their schemas, with any docstring or description, shape the prompt."""
 
 from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from envs.bundled.actions import TaggedAction
-from envs.bundled.base import PaidObservation
+from envs.bundled.base import BundledObservation
 
 Vote = Literal["buy", "sell", "hold"]
+MAX_ORDER = 1000  # shares
 
 
 class TradingAction(TaggedAction):
     fields_of: ClassVar = {"buy": ("quantity",), "sell": ("quantity",)}
 
     action_type: Vote
-    quantity: int | None = Field(default=None, ge=1, le=1000, description="Shares")
+    quantity: int | None = Field(default=None, ge=1, le=MAX_ORDER, description="Shares")
 
 
-class TradingObservation(PaidObservation):
+class TradingObservation(BundledObservation):
     market: str = Field(default="", description="Whether the prices are simulated or the user's own")
     day: int = 0
     price: float = Field(default=0, description="Today's close, at which an order is filled")

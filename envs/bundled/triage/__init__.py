@@ -1,1 +1,1 @@
-"""A maintainer's issue queue."""
+"""`triage`: work through a maintainer's issue queue. See docs/environments/triage.md."""

@@ -1,11 +1,11 @@
-"""The action and the observation."""
+"""The action and the observation of `triage`. Their schemas, with any docstring or description, shape the prompt."""
 
 from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from envs.bundled.actions import TaggedAction
-from envs.bundled.base import PaidObservation
+from envs.bundled.base import BundledObservation
 
 ActionType = Literal[
     "label", "close_spam", "request_info", "link_duplicate", "assign", "comment", "merge_pr", "query_history", "wait"
@@ -29,7 +29,7 @@ class TriageAction(TaggedAction):
     text: str | None = Field(default=None, min_length=1, max_length=200)
 
 
-class TriageObservation(PaidObservation):
+class TriageObservation(BundledObservation):
     issue: str | None = Field(default=None, description="The issue at the head of the queue")
     pull_request: str | None = Field(default=None, description="The pull request at the head of the queue")
     checks: str | None = Field(default=None, description="The state of the pull request's checks")
