@@ -1,4 +1,4 @@
-"""Small random models."""
+"""Small random models, which have the size of SmolLM2's vocabulary unless a test changes that."""
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -23,6 +23,7 @@ SIZES = {
 
 
 def random_model(kind="llama", **changes):
+    """`kind` is a `model_type` of transformers, and `changes` go into its config."""
     torch.manual_seed(0)
     return AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **SIZES | changes)).eval()
 

@@ -2,12 +2,16 @@
 
 import copy
 import gc
+import os
 from dataclasses import dataclass
+from types import SimpleNamespace
+from unittest import mock
 
 import torch
 from datasets import Dataset
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
+from trl.generation.vllm_generation import VLLMGeneration
 
 from envs.core.records import Task
 from envs.play.episode import Start
@@ -19,8 +23,8 @@ from training.learning.config import advantage_scale
 from training.learning.grpo import GrpoLearner
 from training.learning.learner import Row
 from training.learning.processes import Processes
-from training.models.fast.matmul import quicken_adapters
 from training.models.loading import with_new_adapter
+from training.models.path_choice import choose_path
 from training.sampling.draws import Draws
 from training.sampling.local_model import LocalModel
 from training.sampling.sampler import Request
@@ -117,7 +121,9 @@ class TreeRun:
     `rollouts` holds each step's rows in the form of TRL's `rollout_func`, with masks that do not come from `Row`.
     """
 
-    def __init__(self, tokenizer, folder, rewards, settings=None, options=None, turns=1, schema=None):
+    def __init__(
+        self, tokenizer, folder, rewards, settings=None, options=None, turns=1, schema=None, model=None, fast=True
+    ):
         self.tokenizer = tokenizer
         self.folder = str(folder)
         self.rewards = rewards
@@ -138,21 +144,24 @@ class TreeRun:
             "train.options": self.options,
         }
         self.spec = make_spec(defaults, settings or {})
-        model = adapted_model() if schema else adapted_model(vocab_size=SMALL_VOCABULARY)
+        if model is None:
+            model = adapted_model() if schema else adapted_model(vocab_size=SMALL_VOCABULARY)
         self.initial_model = copy.deepcopy(model)
-        self.model = LocalModel(quicken_adapters(model), tokenizer, self.spec.actions)
+        choose_path(fast).prepare_adapters(model)
+        self.model = LocalModel(model, tokenizer, self.spec.actions, fast)
         self.learner = WatchedLearner(self.model, self.spec, folder)
         self.rollouts = []
 
     def train(self):
         self.sampler = TreeSampler(self.model, self.learner.activations)
         for step in range(1, self.spec.train.steps + 1):
-            self.rows = self._rows(step)
+            self.rows = self.sample_rows(step)
             self.metrics = self.learner.update(self.rows)
             self.sampler.sync()
         return self
 
-    def _rows(self, step):
+    def sample_rows(self, step):
+        """Rows end after different numbers of turns, and a made-up observation stands between two replies."""
         starts = [
             Start(Task(), seed=100 * step + group, group=group, member=member, group_size=GROUP_SIZE)
             for group in range(len(self.rewards) // GROUP_SIZE)
@@ -185,6 +194,7 @@ class TreeRun:
         ]
 
 
+@mock.patch.dict(os.environ, TRL_EXPERIMENTAL_SILENCE="1")  # TRL warns that `rollout_func` is experimental.
 def stock_gradients(model, tokenizer, folder, rollouts, rewards, group_size, **options):
     """The gradient of each step of an unmodified `GRPOTrainer`, which takes each of `rollouts` as one batch."""
     config = GRPOConfig(
@@ -212,3 +222,17 @@ def stock_gradients(model, tokenizer, folder, rollouts, rewards, group_size, **o
         callbacks=[gradients],
     ).train()
     return gradients.steps
+
+
+def server_generation(generate):
+    """TRL's `VLLMGeneration` in server mode, with `generate` standing in for the server's client."""
+    generation = object.__new__(VLLMGeneration)
+    vars(generation).update(
+        dict.fromkeys(["top_p", "top_k", "min_p", "repetition_penalty", "max_completion_length", "logprobs"], 1),
+        mode="server",
+        accelerator=SimpleNamespace(is_main_process=True, process_index=0),
+        vllm_client=SimpleNamespace(generate=generate),
+        structured_outputs_regex=None,
+        return_sampling_mask=False,
+    )
+    return generation

@@ -14,7 +14,7 @@ TOOLS = [
 ]
 
 
-def form(schema, **settings):
+def format_of(schema, **settings):
     return make_format(ActionSpace(schema, ActionSpec(**settings)))
 
 
@@ -38,25 +38,27 @@ def form(schema, **settings):
     ],
 )
 def test_a_field_is_described_in_full_or_visibly_clipped(field, told):
-    assert form({"properties": {"x": field}}).instructions.endswith(told)
+    assert format_of({"properties": {"x": field}}).instructions.endswith(told)
 
 
 def test_the_docstring_is_shown_where_it_speaks_of_a_field():
     fields = {"amount": {"type": "number"}}
-    assert "cm of water" in form({"properties": fields, "description": "Farm.\n\namount: cm of water"}).instructions
-    assert "An action" not in form({"properties": fields, "description": "An action."}).instructions
+    assert (
+        "cm of water" in format_of({"properties": fields, "description": "Farm.\n\namount: cm of water"}).instructions
+    )
+    assert "An action" not in format_of({"properties": fields, "description": "An action."}).instructions
 
 
 def test_a_tools_whole_description_and_its_arguments_reach_the_prompt():
-    told = form(tools_schema(TOOLS)).instructions
+    told = format_of(tools_schema(TOOLS)).instructions
     assert "Pay back. Once an order.\n  arguments.order - As in A-1004" in told
-    [one_tool] = form(tools_schema(TOOLS), format="tools", tools="one").toolbox.definitions()
+    [one_tool] = format_of(tools_schema(TOOLS), format="tools", tools="one").toolbox.definitions()
     assert "refund: Pay back." in one_tool["function"]["description"]
 
 
 def test_the_tags_description_reaches_the_tools_that_it_names():
     schema = {"properties": {"verb": {"enum": ["run", "finish"], "description": "run executes code"}}}
-    assert form(schema, format="tools").toolbox.descriptions["run"] == "run executes code"
+    assert format_of(schema, format="tools").toolbox.descriptions["run"] == "run executes code"
 
 
 @pytest.mark.parametrize(

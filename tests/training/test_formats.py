@@ -32,11 +32,11 @@ ANSWER = {"action_type": "submit_answer", "answer": "42"}
 CALL = '<tool_call>\n{"name": "submit_answer", "arguments": {"answer": "42"}}\n</tool_call>'
 
 
-def form(name, model=OfficeAction, **more):
+def format_of(name, model=OfficeAction, **more):
     return make_format(ActionSpace(model.model_json_schema(), ActionSpec(format=name, patterns=PATTERNS, **more)))
 
 
-FORMS = {name: form(name) for name in ("json", "tools", "text")}
+FORMATS = {name: format_of(name) for name in ("json", "tools", "text")}
 
 
 @pytest.mark.parametrize(
@@ -66,24 +66,28 @@ FORMS = {name: form(name) for name in ("json", "tools", "text")}
     ],
 )
 def test_a_reply_is_an_action_or_a_named_fault(name, reply, outcome):
-    decision = FORMS[name].parse(reply)
-    assert (decision.fault or decision.action) == outcome and bool(decision.error) == isinstance(outcome, str)
+    decision = FORMATS[name].parse(reply)
+    assert (decision.fault or decision.action) == outcome
+    assert bool(decision.error) == isinstance(outcome, str)
 
 
-@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("name", FORMATS)
 def test_a_reply_that_ran_out_of_tokens_is_cut_off(name):
-    spelled = FORMS[name].spell({"action_type": "run_python", "code": "print({'name': 1})"})
-    assert FORMS[name].parse(spelled[:-6], cut_off=True).fault == "cut_off"
+    text = FORMATS[name].serialise({"action_type": "run_python", "code": "print({'name': 1})"})
+    assert FORMATS[name].parse(text[:-6], cut_off=True).fault == "cut_off"
 
 
 @pytest.mark.parametrize("one", ["one", "each"])
 @pytest.mark.parametrize("model", [OfficeAction, Everything, Nested])
-def test_what_a_format_spells_it_reads_back(model, one):
-    for name in ("json", "tools", *["text"] * (model is OfficeAction)):
-        each = form(name, model, tools=one)
+def test_what_a_format_writes_it_reads_back(model, one):
+    names = ["json", "tools"]
+    if model is OfficeAction:  # The patterns name its fields.
+        names.append("text")
+    for name in names:
+        each = format_of(name, model, tools=one)
         for seed in range(30):
             action = each.actions.random({}, random.Random(seed))
-            assert each.parse(each.spell(action)).action == action
+            assert each.parse(each.serialise(action)).action == action
 
 
 PIECES = [
@@ -111,7 +115,7 @@ PIECES = [
 @settings(max_examples=300, derandomize=True, deadline=None)
 @given(st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=30).map("".join))
 def test_no_reply_breaks_a_parser(reply):
-    for each in FORMS.values():
+    for each in FORMATS.values():
         decision = each.parse(reply.encode(errors="replace").decode())
         assert decision.error or each.actions.problem(decision.action) is None
         decision.model_dump_json()
@@ -119,18 +123,18 @@ def test_no_reply_breaks_a_parser(reply):
 
 def test_a_pattern_that_names_no_field_is_refused():
     with pytest.raises(EnvlabError, match="names code"):
-        form("text", Nested)
+        format_of("text", Nested)
 
 
 @pytest.fixture
-def calling(tokenizer):
+def tool_tokenizer(tokenizer):
     other = copy.deepcopy(tokenizer)
     other.chat_template = TOOL_TEMPLATE
     return other
 
 
 @pytest.mark.parametrize(("source", "tools"), [("adpolicy", "each"), ("trading", "one"), ("mcp", "each")])
-def test_tool_calls_go_through_the_models_own_template(connected, calling, source, tools):
+def test_tool_calls_go_through_the_models_own_template(connected, tool_tokenizer, source, tools):
     changes = {
         "actions.format": "tools",
         "actions.tools": tools,
@@ -139,21 +143,21 @@ def test_tool_calls_go_through_the_models_own_template(connected, calling, sourc
         "actions.string_tokens": 4,
     }
     environment = connected(standard.tools() if source == "mcp" else source, changes)
-    policy = local_policy(random_model(), calling, environment, 1.0)
+    policy = local_policy(random_model(), tool_tokenizer, environment, 1.0)
     [episode] = play_held_out(environment, policy, 1)
     assert not any(turn.fault for turn in episode.turns)
-    talk = policy.dialogue.prompter.conversation(episode.turns[:1], episode.final_observation)
+    conversation = policy.dialogue.prompter.conversation(episode.turns[:1], episode.final_observation)
     toolbox = policy.dialogue.format.toolbox
     messages = [
-        {"role": "system", "content": talk.system},
-        {"role": "user", "content": talk.users[0]},
+        {"role": "system", "content": conversation.system},
+        {"role": "user", "content": conversation.users[0]},
         {"role": "assistant", "content": "", "tool_calls": [{"function": toolbox.call(episode.actions[0])}]},
-        {"role": "tool", "content": talk.users[1]},
+        {"role": "tool", "content": conversation.users[1]},
     ]
-    native = calling.apply_chat_template(
+    native = tool_tokenizer.apply_chat_template(
         messages, tools=toolbox.definitions(), tokenize=False, add_generation_prompt=True
     )
-    assert calling.decode(policy.dialogue.context(talk)) == native
+    assert tool_tokenizer.decode(policy.dialogue.context(conversation)) == native
     assert (len(toolbox.tools) == 1) == (tools == "one")
 
 
@@ -164,7 +168,8 @@ def test_a_template_without_tool_calling_is_named(connected, tokenizer):
 
 
 def test_without_a_grammar_every_end_token_ends_a_reply_and_the_model_is_told_why_it_failed(connected, tokenizer):
-    environment, model = connected(socket(), {"actions.grammar": False}), random_model()
+    environment = connected(socket(), {"actions.grammar": False})
+    model = random_model()
     model.generation_config.eos_token_id = [2, 7]
     model.lm_head.bias = torch.nn.Parameter(torch.zeros(49152).index_fill(0, torch.tensor(7), 50))
     [episode] = play_held_out(environment, local_policy(model, tokenizer, environment, 0), 1)
@@ -173,7 +178,8 @@ def test_without_a_grammar_every_end_token_ends_a_reply_and_the_model_is_told_wh
 
 
 def test_an_endpoint_gets_the_tools_and_its_calls_are_read(connected, serve):
-    app, asked = FastAPI(), []
+    app = FastAPI()
+    asked = []
     app.get("/models")(lambda: {"data": [{"id": "caller"}]})
 
     @app.post("/chat/completions")

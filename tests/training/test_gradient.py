@@ -31,7 +31,7 @@ def passes(monkeypatch):
     replaying = ActivationCache.replaying
 
     def spy(cache, tree, device):
-        replayed.append(cache.places(tree) is not None)
+        replayed.append(cache.covers(tree))
         return replaying(cache, tree, device)
 
     monkeypatch.setattr(ActivationCache, "replaying", spy)
@@ -145,7 +145,7 @@ def test_a_step_may_have_any_number_of_rows_each_with_its_own_advantage(tokenize
     run = TreeRun(tokenizer, tmp_path, [0] * 9, SPLIT, turns=2, schema=CLOSED_AND_FREE)
     run.sampler = TreeSampler(run.model, run.learner.activations)
     advantages = [2.0, -0.5, 0.0, 0.25, 1.5, -3.0, 0.75]
-    run.rows = [replace(row, advantage=each) for row, each in zip(run._rows(1), advantages, strict=False)]
+    run.rows = [replace(row, advantage=each) for row, each in zip(run.sample_rows(1), advantages, strict=False)]
     run.learner.update(run.rows)
     weights = [weight for weight in run.initial_model.parameters() if weight.requires_grad]
     expected = flat(torch.autograd.grad(loss_by_formula(run, 0), weights))

@@ -1,3 +1,5 @@
+"""Replies under the grammar are valid, spell each option in one way, and end at their budgets."""
+
 import json
 import random
 import re
@@ -11,6 +13,7 @@ from jsonschema import Draft202012Validator
 from envs.core.spec import ActionSpec
 from envs.schema.normalise import normalise
 from tests.schemas import MODELS, action_schemas
+from training.prompts.cursor import Cursor
 from training.prompts.grammar import Grammars
 
 VOCABULARY = 49152
@@ -21,13 +24,21 @@ def grammars(tokenizer):
     return Grammars(tokenizer, VOCABULARY, ActionSpec(string_tokens=4, max_tokens=48))
 
 
+@pytest.fixture(scope="module")
+def wide_grammars(tokenizer):
+    """With the default budgets."""
+    return Grammars(tokenizer, VOCABULARY, ActionSpec())
+
+
 def one_field(field):
     return normalise({"type": "object", "properties": {"x": field}, "required": ["x"]})[0]
 
 
 def write(grammars, schema, seed):
-    """Chooses evenly among the allowed tokens, which is harder on a grammar than any model."""
-    cursor, rng, chosen = grammars.start(schema), random.Random(seed), 0
+    """Returns an action and its number of choices. Choosing evenly is harder on a grammar than any model is."""
+    cursor = Cursor(grammars.compiled(schema))
+    rng = random.Random(seed)
+    chosen = 0
     while allowed := cursor.next_branch():
         cursor.choose(int(rng.choice(allowed.ids or np.flatnonzero(allowed.mask(VOCABULARY)))))
         chosen += 1
@@ -36,7 +47,8 @@ def write(grammars, schema, seed):
 
 
 def every_reply(grammars, schema, path=()):
-    cursor = grammars.start(schema)
+    """Returns the value of `x` for every sequence of closed choices that begins with `path`."""
+    cursor = Cursor(grammars.compiled(schema))
     for token in path:
         cursor.next_branch()
         cursor.choose(token)
@@ -81,11 +93,6 @@ def test_merging_spellings_never_loses_a_choice(wide_grammars, values):
     assert set(every_reply(wide_grammars, one_field({"enum": sorted(values)}))) == values
 
 
-@pytest.fixture(scope="module")
-def wide_grammars(tokenizer):
-    return Grammars(tokenizer, VOCABULARY, ActionSpec())
-
-
 def test_a_choice_costs_one_decision_and_a_constant_none(grammars):
     assert write(grammars, one_field({"enum": ["approve", "reject"]}), 0)[1] == 1
     assert write(grammars, one_field({"const": "only"}), 0) == ({"x": "only"}, 0)
@@ -95,9 +102,9 @@ def test_a_free_string_is_closed_at_its_budget(grammars):
     assert max(write(grammars, one_field({"type": "string"}), seed)[1] for seed in range(20)) == 5
 
 
-def ramble(grammars, schema, word=" word"):
+def write_endlessly(grammars, schema, word=" word"):
     """Writes the word for as long as it may, and never closes a string or a number by choice."""
-    cursor = grammars.start(schema)
+    cursor = Cursor(grammars.compiled(schema))
     [token] = grammars.tokenizer.tokenize_str(word)
     while allowed := cursor.next_branch():
         is_open = token in allowed.ids or (allowed.bits and allowed.mask(VOCABULARY)[token])
@@ -112,14 +119,14 @@ def opening_token(grammars, allowed):
 
 def test_each_string_is_closed_at_its_own_budget_and_that_is_recorded(wide_grammars):
     fields = {"user_id": {"type": "string"}, "code": {"type": "string"}}
-    cursor = ramble(wide_grammars, normalise({"properties": fields, "required": list(fields)})[0])
+    cursor = write_endlessly(wide_grammars, normalise({"properties": fields, "required": list(fields)})[0])
     lengths = {name: len(text.split()) for name, text in json.loads(cursor.text).items()}
     assert lengths == {"user_id": 32, "code": 512}
     assert cursor.closed_by_budget
 
 
 def test_a_float_is_short_and_its_end_is_no_budget(wide_grammars):
-    cursor = ramble(wide_grammars, one_field({"type": "number", "minimum": 3, "maximum": 4}), "3")
+    cursor = write_endlessly(wide_grammars, one_field({"type": "number", "minimum": 3, "maximum": 4}), "3")
     assert json.loads(cursor.text) == {"x": 3.33333}
     assert not cursor.closed_by_budget
 

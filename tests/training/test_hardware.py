@@ -18,7 +18,7 @@ from envs.core.ports import free_port
 from tests.servers.handwritten import socket
 from tests.servers.running import has_logged, until
 from training.hub import distribution
-from training.learning import grpo
+from training.learning.log_probs import Scorer
 from training.models import memory
 from training.models.loading import load_model
 from training.spec import presets, trl_options
@@ -63,24 +63,44 @@ def test_a_cpu_needs_half_the_room_for_weights_stored_in_16_bits(tmp_path):
 
 
 def test_out_of_memory_keeps_the_last_step_and_a_resume_takes_a_smaller_batch(quick, serve, monkeypatch):
-    score, calls = grpo.score_rows, []
+    forward = Scorer.forward
+    batch_sizes = []
 
-    def greedy(*arguments):
-        calls.append(len(arguments[1]))
-        return torch.empty(2**60, dtype=torch.uint8) if len(calls) == 3 else score(*arguments)
+    def failing_at_the_third_call(scorer, rows, activations=None):
+        batch_sizes.append(len(rows))
+        if len(batch_sizes) == 3:
+            torch.empty(2**60, dtype=torch.uint8)
+        return forward(scorer, rows, activations)
 
-    monkeypatch.setattr(grpo, "score_rows", greedy)
+    monkeypatch.setattr(Scorer, "forward", failing_at_the_third_call)
     run = quick(serve(socket()).url, {"train.steps": 4}, "failed")
     assert "Out of memory" in run.error and "`train.batch_tokens`" in run.error
     assert open_run(run.id).checkpoint_steps() == [2]
     with pytest.raises(training.EnvlabError, match="cannot change in a resume"):
         training.resume(run.id, {"seed": 5})
     resumed = training.resume(run.id, {"train.batch_tokens": 50})
-    assert (resumed.status, len(resumed.steps)) == ("done", 4) and calls[-1] < calls[0]
+    assert (resumed.status, len(resumed.steps)) == ("done", 4)
+    assert batch_sizes[-1] < batch_sizes[0]
+
+
+@pytest.mark.parametrize(
+    ("error", "expected"),
+    [
+        (MemoryError(), True),
+        (torch.OutOfMemoryError("Whatever its words."), True),
+        (RuntimeError("CUDA error: out of memory"), True),
+        (ValueError("Free memory on device (1.0/80.0 GiB) on startup is less than desired."), True),
+        (RuntimeError("The shapes do not match."), False),
+        (training.EnvlabError("The server says that it is out of memory."), False),
+    ],
+    ids=repr,
+)
+def test_running_out_of_memory_is_told_from_other_errors(error, expected):
+    assert memory.is_out_of_memory(error) == expected
 
 
 @pytest.mark.parametrize("kind", ["bf16", "4bit", "quantised already"])
-def test_a_run_in_lower_precision(quick, serve, tiny, tokenizer, tmp_path, kind, monkeypatch):
+def test_a_run_in_lower_precision_trains_its_adapter(quick, serve, tiny, tokenizer, tmp_path, kind, monkeypatch):
     monkeypatch.setattr("bitsandbytes.nn.modules.has_avx512bf16", lambda: True)
     settings = {"model.precision": kind, "model.gradient_checkpointing": True}
     if kind == "quantised already":
@@ -112,6 +132,8 @@ def test_jobs_and_spaces_install_the_packages_extras():
 
 @pytest.fixture
 def config(tmp_path):
+    """Writes Accelerate's config for two CPU processes, and returns its path."""
+
     def write(**more):
         path = tmp_path / f"accelerate{more.get('machine_rank', '')}.yaml"
         path.write_text(json.dumps({"distributed_type": "MULTI_CPU", "num_processes": 2, **more}))
@@ -133,20 +155,30 @@ def test_two_processes_learn_what_one_does_through_a_stop_and_a_second_machine(s
         "train.steps": 10,
         "train.tasks_per_step": 2,
         "train.group_size": 4,
+        "train.learning_rate": 0.01,
+        "train.batch_tokens": 40,
+        "train.exploration": 0.01,
+        "train.replace_tied": 1,
+        "eval.episodes": 8,
     }
-    settings |= {"eval.episodes": 8, "train.learning_rate": 0.01, "train.batch_tokens": 40, "train.exploration": 0.01}
-    settings |= {"train.replace_tied": 1}
     with monkeypatch.context() as detached:
         detached.setattr(training.pipeline.launch, "spawn", quick.spawn)
         run = training.train(training.make_spec(settings, {"train.accelerate_config": config()}))
-        until(lambda: len((latest := training.get_run(run.id)).steps) >= 3 or latest.status == "failed", 300)
+
+        def has_three_steps_or_failed():
+            latest = training.get_run(run.id)
+            return len(latest.steps) >= 3 or latest.status == "failed"
+
+        until(has_three_steps_or_failed, 300)
         processes = psutil.Process(training.get_run(run.id).pid).children(recursive=True)
         assert training.wait(training.stop(run.id).id).status == "stopped", open_run(run.id).log_tail()
         assert len(processes) >= 3 and not psutil.wait_procs(processes, 10)[1]
 
-        held["at"], two = None, {"num_machines": 2, "main_process_ip": "127.0.0.1", "main_process_port": free_port()}
-        config(**two)
-        other = subprocess.Popen([Path(sys.executable).with_name("envlab"), "join", config(**two, machine_rank=1)])
+        held["at"] = None
+        two_machines = {"num_machines": 2, "main_process_ip": "127.0.0.1", "main_process_port": free_port()}
+        config(**two_machines)
+        second_config = config(**two_machines, machine_rank=1)
+        other = subprocess.Popen([Path(sys.executable).with_name("envlab"), "join", second_config])
         run = training.wait(training.resume(run.id).id)
         assert (run.status, other.wait(60)) == ("done", 0), open_run(run.id).log_tail()
     assert re.search(r"digests (\w+), \1\.", open_run(run.id).log_path.read_text())

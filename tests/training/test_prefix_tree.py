@@ -15,14 +15,17 @@ from training.learning.log_probs import Scorer
 from training.learning.micro_batches import micro_batches
 from training.models.fast import attention
 from training.models.network import Network
+from training.models.plain_path import masked_attention
 from training.models.prefix_tree import PrefixTree
 from training.prompts.grammar import Allowed
-from training.sampling import prefix_cache as cache_module
+from training.sampling import prefix_cache
 from training.sampling.draws import Draws
 from training.sampling.prefix_cache import PrefixCache
 from training.sampling.sampler import Choice
 
-VOCABULARY, PROMPT, TEMPERATURE = 512, 6, 0.7
+VOCABULARY = 512
+PROMPT_TOKENS = 6
+TEMPERATURE = 0.7
 EVEN = Allowed(bits=np.packbits(np.arange(VOCABULARY) % 2 == 0, bitorder="little").tobytes())
 MODELS = {
     "llama": {},
@@ -37,10 +40,10 @@ MODELS = {
 }
 
 
-def network(kind="llama"):
+def network(kind="llama", fast=True):
     model = random_model(kind, vocab_size=VOCABULARY, **MODELS[kind])
     model.get_output_embeddings().requires_grad_(False)
-    return Network(model)
+    return Network(model, fast)
 
 
 def gradient_of(net, total):
@@ -49,14 +52,20 @@ def gradient_of(net, total):
 
 def branching_rows():
     """Two groups whose members part at different depths, with closed and free choices."""
-    rng, rows = random.Random(0), []
+    rng = random.Random(0)
+    rows = []
     for group in range(2):
+        prompt = [10, 12, 14, 16, 20 + 2 * group, 18]
         for _ in range(4):
-            ids = [10, 12, 14, 16, 20 + 2 * group, 18, *(rng.choice([30, 32]) for _ in range(rng.randint(8, 14)))]
-            rows.append(
-                Row(ids, [Choice(p, EVEN if p % 4 else Allowed((30, 32, 34)), 0) for p in range(PROMPT, len(ids), 2)])
-            )
+            ids = prompt + [rng.choice([30, 32]) for _ in range(rng.randint(8, 14))]
+            positions = range(PROMPT_TOKENS, len(ids), 2)
+            choices = [Choice(position, EVEN if position % 4 else Allowed((30, 32, 34)), 0) for position in positions]
+            rows.append(Row(ids, choices))
     return rows
+
+
+def count_prefixes(rows):
+    return len({tuple(row.inputs[:end]) for row in rows for end in range(1, len(row.inputs) + 1)})
 
 
 def plain_scores(model, rows):
@@ -81,7 +90,8 @@ def our_scores(net, rows, activations=None):
 
 
 def assert_equal_to_plain(net, rows, ours):
-    weights, plain = torch.randn_like(ours), plain_scores(net.model, rows)
+    plain = plain_scores(net.model, rows)
+    weights = torch.randn_like(ours)
     torch.testing.assert_close(ours, plain, atol=1e-4, rtol=0)
     gradients = [gradient_of(net, (table * weights).sum()) for table in (ours, plain)]
     assert all(gradient.abs().max() > 0 for gradient in gradients[1])
@@ -90,81 +100,125 @@ def assert_equal_to_plain(net, rows, ours):
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setitem(attention.SLACK, "cpu", 0.1)
+    monkeypatch.setattr(attention, "CPU_KEY_COST", 0.1)
 
 
+def test_two_sequences_are_packed_as_in_the_modules_example():
+    a, b, c, d, e = range(5)
+    tree = PrefixTree.of([[a, b, c], [a, b, d, e]])
+    assert tree.tokens == [a, b, c, d, e]
+    assert tree.depths == [0, 1, 2, 2, 3]
+    assert tree.attention_mask(range(5), range(5)).astype(int).tolist() == [
+        [1, 0, 0, 0, 0],
+        [1, 1, 0, 0, 0],
+        [1, 1, 1, 0, 0],
+        [1, 1, 0, 1, 0],
+        [1, 1, 0, 1, 1],
+    ]
+    assert tree.locate(PrefixTree.of([[a, b, d, e]])) == [0, 1, 3, 4]
+    assert tree.locate(PrefixTree.of([[a, b, e]])) is None
+
+
+@pytest.mark.parametrize("fast", [True, False], ids=["fast path", "plain path"])
 @pytest.mark.parametrize("kind", MODELS)
-def test_log_probabilities_and_gradients_equal_the_plain_padded_computation(kind):
-    net, rows = network(kind), branching_rows()
+def test_log_probabilities_and_gradients_equal_the_plain_padded_computation(kind, fast):
+    net = network(kind, fast)
+    rows = branching_rows()
     assert net.shares_prefixes([row.ids for row in rows]) == (kind not in ("mistral", "gemma2", "lfm2"))
     assert_equal_to_plain(net, rows, our_scores(net, rows))
 
 
+def test_a_recurrent_model_that_lists_no_layer_types_gets_no_tree():
+    model = random_model("rwkv", vocab_size=VOCABULARY)
+    assert not hasattr(model.config, "layer_types")
+    assert not Network(model).shares_prefixes([[5, 6]])
+
+
 def test_a_model_that_cannot_attend_in_blocks_still_shares_prefixes():
-    model, rows = network().model, branching_rows()
-    model.set_attn_implementation("eager")
-    net = Network(model)
-    assert net.shares_prefixes([row.ids for row in rows]) and not net.in_blocks and network().in_blocks
+    usual = network()
+    assert usual.attention is attention.block_attention
+    usual.model.set_attn_implementation("eager")
+    net = Network(usual.model)
+    rows = branching_rows()
+    assert net.attention is masked_attention
+    assert net.shares_prefixes([row.ids for row in rows])
     assert_equal_to_plain(net, rows, our_scores(net, rows))
 
 
 def test_attention_grows_with_the_tree_and_not_with_its_square():
-    def pairs(branches):
-        tree = PrefixTree.of([*range(100), *[branch] * 50] for branch in range(branches))
-        return sum(len(nodes) * len(keys) for nodes, keys in tree.blocks(range(len(tree)), 20))
+    def pairs(sequences):
+        tree = PrefixTree.of(sequences)
+        blocks = attention.split_into_blocks(tree, range(len(tree)), key_cost=20)
+        return sum(len(block.nodes) * len(block.keys) for block in blocks)
 
-    assert pairs(200) <= 10.5 * pairs(20)
-    chain = PrefixTree.of([range(2000)])
-    assert sum(len(nodes) * len(keys) for nodes, keys in chain.blocks(range(2000), 20)) < 0.6 * 2000**2
+    def replies_to_one_prompt(count):
+        return [[*range(100), *[reply] * 50] for reply in range(count)]
+
+    assert pairs(replies_to_one_prompt(200)) <= 10.5 * pairs(replies_to_one_prompt(20))
+    assert pairs([range(2000)]) < 0.6 * 2000**2
 
 
 @pytest.mark.parametrize(
     ("kind", "batch_tokens", "sampled", "multiplied"),
     [
         ("llama", 1000, 8, "none"),
-        ("llama", 90, 8, "some"),  # Past its room, the tape holds only the layers' outputs.
+        ("llama", 90, 8, "some"),  # Past the first 30 nodes, the cache holds only the layers' outputs.
         ("llama", 2, 8, "all"),
         ("llama", 1000, 5, "all"),  # Another process sampled the rest.
         ("qwen3", 1000, 8, "none"),
-        ("olmo2", 1000, 8, "none"),  # A norm reads each layer's last product.
+        ("olmo2", 1000, 8, "none"),  # A norm reads each layer's last matmul.
         ("mixtral", 1000, 8, "none"),
     ],
 )
-def test_an_update_from_the_tape_equals_the_plain_computation(monkeypatch, kind, batch_tokens, sampled, multiplied):
-    model = get_peft_model(
-        network(kind).model, LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False)
-    )
-    net, rows = Network(model.eval()), branching_rows()
-    last, counts, forward = net.causal.model.layers[-1].self_attn.o_proj, [], torch.nn.Linear.forward
+def test_an_update_from_cached_activations_equals_the_plain_computation(
+    monkeypatch, kind, batch_tokens, sampled, multiplied
+):
+    """`sampled` is how many of the 8 rows the sampler saw, and `multiplied` for which nodes a matmul is run again."""
+    config = LoraConfig(target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    net = Network(get_peft_model(network(kind).model, config).eval())
+    rows = branching_rows()
     activations = net.new_activation_cache(batch_tokens)
     with torch.no_grad():
         cache = PrefixCache(net, activations)
-        for end in (PROMPT, PROMPT + 3, None):
+        for end in (PROMPT_TOKENS, PROMPT_TOKENS + 3, None):
             cache.last_hidden([row.inputs[:end] for row in reversed(rows[:sampled])])
+
+    watched = net.causal_lm.model.layers[-1].self_attn.o_proj
+    forward = torch.nn.Linear.forward
+    node_counts = []
+
+    def counting_forward(module, inputs):
+        if module is watched:
+            node_counts.append(inputs.shape[-2])
+        return forward(module, inputs)
+
     with monkeypatch.context() as patch:
-        patch.setattr(torch.nn.Linear, "forward", lambda m, x: counts.append((m, x.shape[-2])) or forward(m, x))
+        patch.setattr(torch.nn.Linear, "forward", counting_forward)
         gradient_of(net, our_scores(net, rows, activations).sum())
-    ours = our_scores(net, rows, activations)
-    nodes = len({tuple(row.inputs[:end]) for row in rows for end in range(1, len(row.inputs) + 1)})
-    assert sum(n for m, n in counts if m is last) == {"none": 0, "some": nodes - 30, "all": nodes}[multiplied]
-    assert_equal_to_plain(net, rows, ours)
+    nodes = count_prefixes(rows)
+    assert sum(node_counts) == {"none": 0, "some": nodes - 30, "all": nodes}[multiplied]
+    assert_equal_to_plain(net, rows, our_scores(net, rows, activations))
 
 
-def test_there_is_no_tape_for_layers_that_pass_on_more_than_their_output():
-    net, side = network(), {}
-    first, second = net.causal.model.layers
+def test_there_is_no_activation_cache_for_layers_that_pass_on_more_than_their_output():
+    net = network()
+    side = {}
+    first, second = net.causal_lm.model.layers
     first.mlp.register_forward_hook(lambda module, inputs, output: side.update(state=output))
     second.mlp.register_forward_hook(lambda module, inputs, output: output + side["state"].cos().flip(-1))
-    assert net.new_activation_cache(100) is None and network().new_activation_cache(100)
+    assert net.new_activation_cache(100) is None
+    assert network().new_activation_cache(100) is not None
 
 
 @pytest.mark.parametrize("kind", ["llama", "mistral"])
 @torch.no_grad()
 def test_the_cache_agrees_with_a_fresh_pass_through_chunks_and_evictions(monkeypatch, kind):
-    monkeypatch.setattr(cache_module, "CHUNK_TOKENS", 5)
-    monkeypatch.setattr(cache_module, "KEPT_TOKENS", 20)
-    net, rng = network(kind), random.Random(0)
-    cache, sequences = PrefixCache(net), [[7, 8] for _ in range(5)]
+    monkeypatch.setattr(prefix_cache, "MAX_PASS_NODES", 5)
+    monkeypatch.setattr(prefix_cache, "MAX_NODES", 20)
+    net = network(kind)
+    rng = random.Random(0)
+    cache = PrefixCache(net)
+    sequences = [[7, 8] for _ in range(5)]
     for _ in range(12):
         sequences = [[*rng.choice(sequences), *rng.choices(range(3), k=rng.randint(0, 4))] for _ in sequences]
         expected = net.padded_hidden(sequences, [[len(ids) - 1] for ids in sequences])
@@ -173,8 +227,9 @@ def test_the_cache_agrees_with_a_fresh_pass_through_chunks_and_evictions(monkeyp
 
 @torch.no_grad()
 def test_each_distinct_prefix_is_computed_once():
-    net, computed = network(), []
-    net.causal.get_input_embeddings().register_forward_hook(
+    net = network()
+    computed = []
+    net.causal_lm.get_input_embeddings().register_forward_hook(
         lambda module, inputs, output: computed.append(inputs[0].numel())
     )
     cache = PrefixCache(net)
@@ -183,11 +238,12 @@ def test_each_distinct_prefix_is_computed_once():
     assert computed == [4, 1]
     rows = branching_rows()
     Scorer(net, 1.0)(rows)
-    assert computed[2:] == [len({tuple(row.inputs[:end]) for row in rows for end in range(1, len(row.inputs) + 1)})]
+    assert computed[2:] == [count_prefixes(rows)]
 
 
 def test_micro_batches_keep_groups_whole_unless_one_alone_is_too_large():
-    net, rows = network(), branching_rows()
+    net = network()
+    rows = branching_rows()
     groups = [rows[:4], rows[4:]]
     assert micro_batches(net, groups, 1000) == [rows]
     assert micro_batches(net, groups, 50) == groups
@@ -197,7 +253,8 @@ def test_micro_batches_keep_groups_whole_unless_one_alone_is_too_large():
 
 @pytest.mark.parametrize("last", [2, 1000])
 def test_each_member_samples_the_policy_and_a_group_covers_every_likely_choice(last):
-    first, second = np.array([0.3, 0.4, *[0.0] * (last - 2), 0.3]), np.array([0.2, 0.8])
+    first = np.array([0.3, 0.4, *[0.0] * (last - 2), 0.3])
+    second = np.array([0.2, 0.8])
     counts = np.zeros((last + 1, 2))
     for seed in range(2000):
         draws = [Draws(Start(Task(), seed=seed, member=member, group_size=8), 0) for member in range(8)]

@@ -62,9 +62,10 @@ class Step:
 
 @pytest.fixture
 def step(connected, tokenizer, tmp_path):
-    return lambda app, settings=None, edit=None: Step(
-        connected(app, SMALL | (settings or {})), tokenizer, tmp_path, edit
-    )
+    def take_step(app, settings=None, edit=None):
+        return Step(connected(app, SMALL | (settings or {})), tokenizer, tmp_path, edit)
+
+    return take_step
 
 
 @pytest.mark.parametrize(
@@ -146,8 +147,10 @@ def test_only_chosen_tokens_carry_loss_in_a_multi_turn_episode(step, tokenizer):
 )
 def test_micro_batches_do_not_change_the_gradient(step, options):
     settings = {"env.action_schema": WITH_TEXT, "train.options": options}
-    whole, parts = (step(socket(turns=3), settings | {"train.batch_tokens": n}) for n in (9999, 50))
-    assert (len(whole.batches), len(parts.batches) > 2) == (1, True)
+    whole = step(socket(turns=3), settings | {"train.batch_tokens": 9999})
+    parts = step(socket(turns=3), settings | {"train.batch_tokens": 50})
+    assert len(whole.batches) == 1
+    assert len(parts.batches) > 2
     assert whole.gradient.abs().max() > 1e-3
     torch.testing.assert_close(whole.gradient, parts.gradient, atol=1e-5, rtol=1e-3)
 
@@ -162,7 +165,8 @@ def test_micro_batches_do_not_change_the_gradient(step, options):
     ],
 )
 def test_an_option_reaches_the_gradient_and_checkpointing_does_not(step, settings, changes):
-    plain, other = step(socket()), step(socket(), settings)
+    plain = step(socket())
+    other = step(socket(), settings)
     assert changes != torch.allclose(plain.gradient, other.gradient, atol=1e-6)
 
 
@@ -176,23 +180,22 @@ def test_tied_groups_skip_the_backward_pass_and_the_gradient_stays(step, monkeyp
     skipping = step(app(), settings)
     monkeypatch.setattr(GrpoLearner, "_has_gradient", lambda self, group: True)
     plain = step(app(), settings)
-    [active], [everything] = skipping.batches, plain.batches
+    [active] = skipping.batches
+    [everything] = plain.batches
     assert 0 < len(active) < len(everything)
     assert skipping.metrics.entropy == pytest.approx(plain.metrics.entropy, rel=1e-4)
     torch.testing.assert_close(skipping.gradient, plain.gradient, atol=1e-5, rtol=1e-3)
 
 
 def test_an_unscored_episode_has_no_advantage_and_no_loss(step):
-    done = step(
-        socket(turns=1, pay=lambda quiz, action, right: {"animal": "?", "fruit": 1.0}.get(action["kind"], 0.0)),
-        {"train.group_size": 16},
-    )
+    rewards = {"animal": "?", "fruit": 1.0, "vehicle": 0.0}
+    done = step(socket(turns=1, pay=lambda quiz, action, right: rewards[action["kind"]]), {"train.group_size": 16})
     unscored = [row for row, episode in zip(done.rows, done.episodes, strict=True) if episode.score is None]
     assert unscored and any(row.advantage for row in done.rows)
     assert not any(row.advantage or row.choices for row in unscored)
 
 
-def test_a_batch_of_forced_tokens_alone_is_a_step_of_nothing(step):
+def test_a_batch_of_forced_tokens_alone_has_no_gradient(step):
     done = step(socket(), {"actions.fix.kind": "fruit"})
     assert done.gradient.abs().max() == 0
 
@@ -210,8 +213,11 @@ def test_a_context_is_the_sampled_ids_with_more_appended(connected, tokenizer):
 
 
 def test_one_long_observation_ends_only_its_own_episode(connected, tokenizer):
-    app = socket(show=lambda quiz: {"page": "word " * 300 * (quiz.seed == 1_000_000 and quiz.turn)})
-    environment = connected(app, {"prompt.max_tokens": 250})
+    def show(quiz):
+        words = 300 * quiz.turn if quiz.seed == 1_000_000 else 0
+        return {"page": "word " * words}
+
+    environment = connected(socket(show=show), {"prompt.max_tokens": 250})
     episodes = play_held_out(environment, local_policy(random_model(), tokenizer, environment, 0), 3)
     assert [episode.end_reason for episode in episodes] == ["context_full", "done", "done"]
 
@@ -233,7 +239,9 @@ def test_a_snapshot_restores_the_state_without_replay(connected):
     episodes = play_groups(environment, Oracle(), environment.spec, 1, 5, no_watch)
     depths = {episode.group: len(episode.lead_in) for episode in episodes}.values()
     assert max(depths) > 1 and {episode.score for episode in episodes} == {1.0}
-    lead_ins, replayed_once, resets_and_steps = sum(1 + d for d in depths if d), sum(depths), 2 * len(episodes)
+    lead_ins = sum(1 + depth for depth in depths if depth)
+    replayed_once = sum(depths)
+    resets_and_steps = 2 * len(episodes)
     assert environment.pool.requests == lead_ins + replayed_once + resets_and_steps
 
 

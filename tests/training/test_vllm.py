@@ -1,7 +1,6 @@
 """The real engine, colocated, wherever vLLM imports; and TRL's server branch against a stand-in client."""
 
 import functools
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -10,32 +9,23 @@ import training
 from tests.models import local_policy, random_model
 from tests.policies import play_held_out
 from tests.servers.handwritten import socket
+from tests.trainers import server_generation
 from tests.training.test_trainer import WITH_TEXT
 from training.sampling.vllm_sampler import VllmSampler
 
 
 def test_through_a_server_no_rollout_continues_anothers_history(connected, tokenizer):
     """The stand-in answers as TRL's server does: `n` replies for each prompt, each with its prompt's code word."""
-    from trl.generation.vllm_generation import VLLMGeneration
 
     def generate(prompts, n, **options):
         words = [tokenizer.decode(ids).rpartition("code: ")[2].split("<")[0] for ids in prompts for _ in range(n)]
         replies = [tokenizer(f'{{"kind": "fruit", "why": "{word}"}}<|im_end|>')["input_ids"] for word in words]
         return {"prompt_ids": prompts, "completion_ids": replies, "logprobs": [[[-1.0]] * len(ids) for ids in replies]}
 
-    generation = object.__new__(VLLMGeneration)
-    vars(generation).update(
-        dict.fromkeys(["top_p", "top_k", "min_p", "repetition_penalty", "max_completion_length", "logprobs"], 1),
-        mode="server",
-        accelerator=SimpleNamespace(is_main_process=True, process_index=0),
-        vllm_client=SimpleNamespace(generate=generate),
-        structured_outputs_regex=None,
-        return_sampling_mask=False,
-    )
     app = socket(turns=3, show=lambda quiz: {"code": f"w{quiz.seed}t{quiz.turn}"})
     environment = connected(app, {"env.action_schema": WITH_TEXT})
     policy = local_policy(random_model(), tokenizer, environment, 1.0)
-    policy.sampler = VllmSampler(generation, policy.model.grammars)
+    policy.sampler = VllmSampler(server_generation(generate), policy.model.grammars)
     turns = [turn for episode in play_held_out(environment, policy, 8) for turn in episode.turns]
     assert len(turns) == 24 and all(turn.action["why"] == turn.observation["code"] for turn in turns)
 
@@ -58,9 +48,8 @@ def test_colocated_vllm_samples_under_the_grammar_with_the_weights_of_each_step(
         monkeypatch.setattr(
             vllm_generation, "LLM", functools.partial(vllm_generation.LLM, enforce_eager=True, dtype="float32")
         )
-    random_model(hidden_size=128, head_dim=64, num_attention_heads=2, initializer_range=0.05).save_pretrained(
-        tmp_path / "model"
-    )
+    model = random_model(hidden_size=128, head_dim=64, num_attention_heads=2, initializer_range=0.05)
+    model.save_pretrained(tmp_path / "model")
     tokenizer.save_pretrained(tmp_path / "model")
     settings = {
         "model.name": str(tmp_path / "model"),

@@ -1,4 +1,4 @@
-"""The Hub's client, with its failures as messages."""
+"""The Hub's client, with its failures turned into errors that tell the user what to do."""
 
 import os
 from collections.abc import Iterator
@@ -10,14 +10,18 @@ from huggingface_hub.errors import HfHubHTTPError
 
 from envs.core.errors import EnvlabError
 
+MAX_REASON_CHARS = 300
+# These are bugs and not failures of the Hub, so they keep their traceback.
+PROGRAMMING_ERRORS = (ArithmeticError, AttributeError, LookupError, NameError, TypeError)
+
 
 class HubError(EnvlabError):
-    pass
+    """The Hub refused a request, or could not be reached."""
 
 
 @contextmanager
 def hub(purpose: str) -> Iterator[HfApi]:
-    """`purpose` completes the sentence "Cannot ..."."""
+    """Yields a client, and raises the failures within as `HubError`. `purpose` completes the sentence "Cannot ..."."""
     try:
         yield HfApi(endpoint=os.environ.get("HF_ENDPOINT"))
     except EnvlabError:
@@ -25,16 +29,20 @@ def hub(purpose: str) -> Iterator[HfApi]:
     except HfHubHTTPError as error:
         status = error.response.status_code
         advice = "Check the name, and set HF_TOKEN to a token that may do this." if status < 500 else "Try again."
-        said = f": {error.server_message}" if error.server_message else ""
-        raise HubError(f"Cannot {purpose}. The Hub answers {status}{said}. {advice}") from error
+        detail = f": {error.server_message}" if error.server_message else ""
+        raise HubError(f"Cannot {purpose}. The Hub answers {status}{detail}. {advice}") from error
+    except PROGRAMMING_ERRORS:
+        raise
     except Exception as error:
-        if isinstance(error, ArithmeticError | AttributeError | LookupError | NameError | TypeError):
-            raise
-        raise HubError(f"Cannot {purpose}: {(str(error).strip() or repr(error)).splitlines()[0][:300]}") from error
+        reason = str(error).strip() or repr(error)
+        raise HubError(f"Cannot {purpose}: {reason.splitlines()[0][:MAX_REASON_CHARS]}") from error
 
 
 def create_repository(api: HfApi, name: str, private: bool, **options: Any) -> RepoUrl:
-    """One that exists keeps its visibility, so a public one is refused where a private one was asked for."""
+    """Creates a repository, unless it exists.
+
+    One that exists keeps its visibility, so a public one is refused where a private one was asked for.
+    """
     address = api.create_repo(name, private=private, exist_ok=True, **options)
     if private and not api.repo_info(address.repo_id, repo_type=options.get("repo_type")).private:
         raise EnvlabError(

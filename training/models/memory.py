@@ -1,117 +1,156 @@
-"""How much memory a run will need, estimated from the model's config before anything is loaded."""
+"""A run's memory: an estimate made before anything is loaded, and the handling of memory once it runs.
+
+The dashboard imports this module, so it imports no model library.
+"""
 
 import ctypes
 import gc
-import json
 import sys
 from dataclasses import dataclass
-from typing import Any
 
 import psutil
 
 from envs.core.errors import EnvlabError
-from training.models.files import config_path
+from training.models.model_shape import ModelShape, read_config, read_shape
 from training.spec.presets import gpu_bytes, installed
 from training.spec.run_spec import RunSpec
 
 GB = 2**30
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
-LIBRARIES = 0.8 * GB
+LIBRARY_BYTES = 0.8 * GB
+BYTES_PER_4_BIT_WEIGHT = 0.55  # with its share of the scales
+BYTES_PER_ADAPTER_WEIGHT = 16  # fp32, with its gradient and Adam's two moments
 WAYS_OUT = "Lower `train.batch_tokens`, set `model.gradient_checkpointing`, or set `train.backend` to transformers"
 SMALLER = "set `model.precision` to 4bit, or choose a smaller `model.name`"
+
+# glibc's numbers for two options of `mallopt`.
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
+MAX_HEAP_ALLOCATION_BYTES = 2**25  # the most that glibc accepts
+MAX_KEPT_BYTES = GB
+
+# These failures have no exception type of their own, so here, and only here, the libraries' words are read.
+UNTYPED_OUT_OF_MEMORY = (
+    "can't allocate memory",  # torch's CPU allocator
+    "not enough memory",  # the same on Windows
+    "out of memory",  # the CUDA driver, NCCL and vLLM, which allocate outside torch's GPU allocator
+    "free memory on device",  # vLLM, if it finds less than its share when it starts
+)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    needed: float
+    needed: float  # bytes
     available: float
     where: str
-    vllm_share: float = 0.0
+    vllm_share: float = 0.0  # the part of the GPU that colocated vLLM needs
 
     def __str__(self) -> str:
         return f"The run needs about {self.needed / GB:.1f} GB of the {self.available / GB:.0f} GB of {self.where}."
 
 
-def _config(spec: RunSpec) -> Any:
-    try:
-        return dict(json.loads(config_path(spec.model).read_text("utf-8")))
-    except (OSError, ValueError, TypeError):
-        return {}
-
-
 def uses_vllm(spec: RunSpec, job_gpu: int | None = None) -> bool:
-    """Not by default with 4 bits, since vLLM's own copy of the weights would be whole."""
+    """Whether vLLM samples in training. For a Job, `job_gpu` is the size of its GPU in bytes, or 0 if it has none."""
     if spec.train.backend != "auto" or spec.vllm.server_url:
         return spec.train.backend != "transformers"
-    is_at_hand = bool(job_gpu) if job_gpu is not None else gpu_bytes() > 0 and installed("vllm")
-    return is_at_hand and spec.model.precision != "4bit" and "quantization_config" not in _config(spec)
+    is_available = gpu_bytes() > 0 and installed("vllm") if job_gpu is None else job_gpu > 0
+    # With 4 bits it is not the default, since vLLM's own copy of the weights would not be quantised.
+    return is_available and spec.model.precision != "4bit" and not _is_quantised(spec)
 
 
 def require_room(spec: RunSpec, job_gpu: int | None = None) -> None:
-    if uses_vllm(spec, job_gpu) and not spec.vllm.server_url and "quantization_config" in _config(spec):
+    """Raises an error that says what to change, if the run would not fit in memory."""
+    if uses_vllm(spec, job_gpu) and not spec.vllm.server_url and _is_quantised(spec):
         raise EnvlabError("TRL cannot sync vLLM's copy of a quantised checkpoint. Set `train.backend` to transformers.")
-    if spec.train.force or (found := estimate(spec, job_gpu)) is None:
+    if spec.train.force:
+        return
+    found = estimate(spec, job_gpu)
+    if found is None:
         return
     if found.needed > found.available:
         raise EnvlabError(f"{found} {WAYS_OUT}; {SMALLER}. To try anyway, set `train.force`.")
     if found.vllm_share > spec.vllm.memory_share:
-        raise EnvlabError(f"vLLM's copy of the model needs a `vllm.memory_share` of {found.vllm_share + 0.005:.2f}.")
+        rounded_up = f"{found.vllm_share + 0.005:.2f}"
+        raise EnvlabError(f"vLLM's copy of the model needs a `vllm.memory_share` of {rounded_up}.")
 
 
 def estimate(spec: RunSpec, job_gpu: int | None = None) -> Estimate | None:
-    """For full batches, on this machine or on a job's GPU. None for a config that is not of the usual shape."""
-    try:
-        config = _config(spec)
-        is_16_bit = (config.get("dtype") or config.get("torch_dtype")) in ("bfloat16", "float16")
-        quantised = spec.model.precision == "4bit" or "quantization_config" in config
-        config = config.get("text_config", config)
-        width, inner, layers, heads, words = (
-            int(config[key])
-            for key in ("hidden_size", "intermediate_size", "num_hidden_layers", "num_attention_heads", "vocab_size")
-        )
-        head = config.get("head_dim") or width // heads
-        keys = 2 * head * (config.get("num_key_value_heads") or heads)
-        experts = config.get("num_local_experts") or config.get("num_experts") or 1
-        expert = config.get("moe_intermediate_size") or inner
-    except (ValueError, TypeError, KeyError, AttributeError, ZeroDivisionError):
+    """Estimates the peak with full micro-batches, here or on a Job's GPU. Returns None for an unusual config."""
+    shape = read_shape(spec.model)
+    if shape is None:
         return None
-    gpu, tokens = job_gpu or gpu_bytes(), spec.train.batch_tokens
-    size = 2 if spec.model.precision == "bf16" or (gpu and spec.model.precision != "fp32") else 4
-    linear = layers * width * (2 * heads * head + keys + 3 * expert * experts)
-    stored = 2 if is_16_bit and not (gpu or spec.sft.teacher or uses_vllm(spec, job_gpu)) else size
-    embeddings = words * width * (1 if config.get("tie_word_embeddings") else 2)
-    weights = linear * (0.55 if quantised else stored) + embeddings * stored
-    adapter = 16 * spec.model.lora_rank * layers * (11 * width + 3 * inner)  # With its gradient and Adam's moments.
-    layer = tokens * size * (10 * width + 4 * inner)
-    recomputes = bool(gpu) if spec.model.gradient_checkpointing is None else spec.model.gradient_checkpointing
-    update: float = layer + tokens * size * width * layers if recomputes else layer * layers
-    sampling = 2 * spec.prompt.max_tokens * layers * keys * size
-    share = 0.0
-    if gpu and uses_vllm(spec, job_gpu):
-        share = 0 if spec.vllm.server_url else (2 * (linear + words * width) + sampling) / gpu
-        update, sampling = update + spec.vllm.memory_share * gpu * (not spec.vllm.server_url), 0
-    needed = LIBRARIES + weights + adapter + max(update, sampling)
-    return (
-        Estimate(needed, gpu, "the GPU", share)
-        if gpu
-        else Estimate(needed, psutil.virtual_memory().total, "this machine")
-    )
+    gpu = job_gpu or gpu_bytes()
+    with_vllm = uses_vllm(spec, job_gpu)
+    computes_in_bf16 = spec.model.precision == "bf16" or (gpu and spec.model.precision != "fp32")
+    value_bytes = 2 if computes_in_bf16 else 4
+    has_16_bit_storage = shape.is_stored_in_16_bits and not (gpu or spec.sft.teacher or with_vllm)
+    weights = _weight_bytes(spec, shape, 2 if has_16_bit_storage else value_bytes)
+    update = _update_bytes(spec, shape, value_bytes, on_gpu=bool(gpu))
+    kv_cache = 2 * spec.prompt.max_tokens * shape.layers * shape.kv_size * value_bytes  # of two full contexts
+
+    vllm_share = 0.0
+    if not (gpu and with_vllm):
+        working = max(update, kv_cache)  # The sampler frees its cache before the update.
+    elif spec.vllm.server_url:
+        working = update
+    else:
+        working = update + spec.vllm.memory_share * gpu
+        vllm_share = (2 * (shape.linear_weights + shape.embedding_weights) + kv_cache) / gpu
+
+    needed = LIBRARY_BYTES + weights + working
+    if gpu:
+        return Estimate(needed, gpu, "the GPU", vllm_share)
+    return Estimate(needed, psutil.virtual_memory().total, "this machine")
+
+
+def _is_quantised(spec: RunSpec) -> bool:
+    return "quantization_config" in read_config(spec.model)
+
+
+def _weight_bytes(spec: RunSpec, shape: ModelShape, bytes_per_weight: int) -> float:
+    """The base model and the adapter."""
+    is_4_bit = spec.model.precision == "4bit" or shape.is_quantised
+    linear = shape.linear_weights * (BYTES_PER_4_BIT_WEIGHT if is_4_bit else bytes_per_weight)
+    embeddings = shape.embedding_weights * (1 if shape.has_tied_embeddings else 2) * bytes_per_weight
+    # The inputs and outputs of a layer's seven linear maps add up to about this many values.
+    adapter_weights = spec.model.lora_rank * shape.layers * (11 * shape.hidden_size + 3 * shape.intermediate_size)
+    return linear + embeddings + adapter_weights * BYTES_PER_ADAPTER_WEIGHT
+
+
+def _update_bytes(spec: RunSpec, shape: ModelShape, value_bytes: int, on_gpu: bool) -> float:
+    """The activations of one micro-batch."""
+    tokens = spec.train.batch_tokens
+    # Autograd keeps about this many values for each token in each layer.
+    one_layer = tokens * value_bytes * (10 * shape.hidden_size + 4 * shape.intermediate_size)
+    checkpointing = on_gpu if spec.model.gradient_checkpointing is None else spec.model.gradient_checkpointing
+    if checkpointing:
+        layer_inputs = tokens * value_bytes * shape.hidden_size * shape.layers
+        return one_layer + layer_inputs
+    return one_layer * shape.layers
 
 
 def keep_freed() -> None:
     """Has glibc keep freed tensors' memory for the next ones. Taking it back from the system costs a fault a page."""
-    if sys.platform == "linux" and (set_option := getattr(ctypes.CDLL(None), "mallopt", None)):
-        set_option(M_MMAP_THRESHOLD, 2**25)
-        set_option(M_TRIM_THRESHOLD, 2**30)
+    if sys.platform != "linux":
+        return
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None)  # musl has none
+    if mallopt:
+        mallopt(M_MMAP_THRESHOLD, MAX_HEAP_ALLOCATION_BYTES)
+        mallopt(M_TRIM_THRESHOLD, MAX_KEPT_BYTES)
 
 
 def release() -> None:
-    """Frees the last model, which a trainer's cycles hold, for the next one or for another process."""
+    """Frees the last phase's model, which a trainer's reference cycles hold, for the next one or another process."""
     gc.collect()
-    if (torch := sys.modules.get("torch")) and torch.cuda.is_initialized():
+    torch = sys.modules.get("torch")
+    if torch and torch.cuda.is_initialized():
         torch.cuda.empty_cache()
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    words = ("out of memory", "can't allocate memory", "not enough memory", "free memory on device")
-    return isinstance(error, MemoryError) or any(word in str(error).lower() for word in words)
+    """Whether the error says that the machine or its GPU ran out of memory."""
+    torch = sys.modules.get("torch")
+    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
+        return True
+    if not isinstance(error, RuntimeError | ValueError):
+        return False
+    return any(words in str(error).lower() for words in UNTYPED_OUT_OF_MEMORY)

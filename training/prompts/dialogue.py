@@ -12,21 +12,25 @@ from training.spec.run_spec import PromptSpec
 
 
 class Dialogue:
+    """Joins the three parts of a prompt: the action format, the messages, and the model's chat template."""
+
     def __init__(self, tokenizer: Any, environment: Environment, spec: PromptSpec, advise: Advise | None) -> None:
         self.format = make_format(environment.actions)
         self.template = ChatTemplate(tokenizer, spec.template_options, self.format.toolbox)
         self.prompter = Prompter(environment.goal, self.format.instructions, spec, advise)
 
     def reply(self, turn: Turn) -> list[int]:
-        """The ids as sampled. Only a turn that someone else played is tokenised."""
+        """Returns a turn's reply in the ids that were sampled. Only a turn that another policy played is tokenised."""
         if turn.sample:
             return turn.sample.reply
         if turn.action is None or turn.error:
-            return self.template.text(turn.completion) + self.template.end_of_turn
-        return self.template.reply(self.format.spell(turn.action))
+            return self.template.encode(turn.completion) + self.template.end_of_turn
+        return self.template.reply(self.format.serialise(turn.action))
 
     def context(self, conversation: Conversation) -> list[int]:
-        return self.template.context(conversation, list(map(self.reply, conversation.turns)))
+        """Returns the ids that the model reads before its next reply."""
+        return self.template.context(conversation, [self.reply(turn) for turn in conversation.turns])
 
     def context_at(self, history: Sequence[Turn], observation: Observation) -> list[int]:
+        """Returns the `context` in which the model answers `observation`, after the turns of `history`."""
         return self.context(self.prompter.conversation(history, observation))

@@ -1,6 +1,6 @@
-"""Builds the conversation from the environment's description, schema and observations."""
+"""Builds the messages of a conversation from the environment's description, action schema and observations."""
 
-import itertools
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,12 +9,15 @@ from envs.core.rendering import clip, render, value_at
 from envs.play.episode import LiveEpisode
 from training.spec.run_spec import PLACEHOLDER, PromptSpec
 
+DEFAULT_SYSTEM = "{goal}\n{actions}"
+
+# Returns the observations with the advisors' votes added.
 Advise = Callable[[Sequence[Observation]], list[Observation]]
 
 
 @dataclass(frozen=True)
 class Conversation:
-    """`users` has one entry more than `turns`: the message that awaits an answer."""
+    """The messages so far. Each of `turns` answers one of `users`, and the last of `users` awaits its answer."""
 
     system: str
     users: list[str]
@@ -22,36 +25,50 @@ class Conversation:
 
 
 class Prompter:
-    """`instructions` say how to write an action, and `advise` adds the advisors' votes to observations."""
+    """Writes the system prompt and the user messages. `instructions` tell the model how to write an action."""
 
     def __init__(self, goal: str, instructions: str, spec: PromptSpec, advise: Advise | None = None) -> None:
-        self.spec, self.advise = spec, advise or list
+        self.spec = spec
+        self.advise = advise or list
         parts = {"goal": spec.goal or goal, "actions": instructions}
-        layout = spec.system or "{goal}\n{actions}"
-        self.system = PLACEHOLDER.sub(lambda found: parts.get(found[1], found[0]), layout).strip()
+        # Any other braces stay as they are, since the user's prompt may show JSON.
+        self.system = PLACEHOLDER.sub(
+            lambda match: parts.get(match[1], match[0]), spec.system or DEFAULT_SYSTEM
+        ).strip()
 
     def conversations(self, episodes: Sequence[LiveEpisode]) -> list[Conversation]:
+        """Returns the conversation of each episode at its current turn."""
         self.advise([episode.observation for episode in episodes])  # In one batch; each then finds its votes cached.
         return [self.conversation(episode.history, episode.observation) for episode in episodes]
 
     def conversation(self, history: Sequence[Turn], observation: Observation) -> Conversation:
-        first = 0 if self.spec.history is None else max(0, len(history) - self.spec.history)
-        seen = self.advise([*(turn.observation for turn in history[first:]), observation])
+        """Returns the conversation that ends in `observation`, with the turns that `prompt.history` leaves in view."""
+        first_shown = 0 if self.spec.history is None else max(0, len(history) - self.spec.history)
+        turns = list(history[first_shown:])
+        observations = self.advise([*(turn.observation for turn in turns), observation])
+
         users = []
-        for place, (earlier, now) in enumerate(itertools.pairwise([{}, *seen]), first):
-            error = history[place - 1].error if place else None
-            # After an invalid action the observation has not changed, so it is repeated only if out of view.
-            lines = [f"Invalid action: {error}"] if error else []
-            if not error or place == first:
-                lines.append(self.render(now, earlier))
+        previous: Observation = {}
+        for number, current in enumerate(observations, first_shown):
+            error = history[number - 1].error if number else None
+            lines = []
+            if error:
+                lines.append(f"Invalid action: {error}")
+            # After an invalid action the observation has not changed, so it is repeated only if it is out of view.
+            if not error or number == first_shown:
+                lines.append(self.render(current, previous))
             users.append("\n".join(lines))
-        return Conversation(self.system, users, list(history[first:]))
+            previous = current
+        return Conversation(self.system, users, turns)
 
     def render(self, observation: Observation, earlier: Observation | None = None) -> str:
+        """Returns an observation as text. Without `prompt.template`, long fields that `earlier` showed are left out."""
         spec = self.spec
         if spec.template is None:
             return render(observation, spec.fields, spec.field_chars, earlier)
-        return PLACEHOLDER.sub(
-            lambda found: "" if (value := value_at(observation, found[1])) is None else clip(value, spec.field_chars),
-            spec.template,
-        )
+
+        def field_text(placeholder: re.Match[str]) -> str:
+            value = value_at(observation, placeholder[1])
+            return "" if value is None else clip(value, spec.field_chars)
+
+        return PLACEHOLDER.sub(field_text, spec.template)

@@ -1,12 +1,17 @@
-"""A chat template, cut into the fixed token ids that go around each message.
+"""A model's chat template, cut into the fixed token ids that go around each message.
 
-A context is built by joining ids. Nothing that a model sampled is ever tokenised again, so a template
-that rewrites earlier turns cannot change them, and an observation cannot smuggle in a control token.
+The template is rendered a few times with markers as the messages, and the text between the markers is kept:
+
+    <|im_start|>user\\nENVLAB0MARK<|im_end|>\\n<|im_start|>assistant\\n
+
+A context is then built by joining ids. Nothing that a model sampled is ever tokenised again, so a template that
+rewrites earlier turns cannot change them, and an observation cannot smuggle in a control token.
 """
 
 import json
+import os
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
 
@@ -14,95 +19,126 @@ from envs.core.errors import EnvlabError
 from training.prompts.prompt import Conversation
 from training.prompts.tools import Toolbox
 
-MARK = "ENVLAB{}MARK"
-CALL_ID = "envlab000"
-CALL = re.compile(r'\{\s*"name":\s*"ENVLABCALL",\s*"(\w+)":\s*\{\s*"ENVLABKEY":\s*1\s*\}')
-PLAIN = (
-    "{% for message in messages %}{{ message.role }}:\n{{ message.content }}"
-    "{{ eos_token if message.role == 'assistant' }}\n\n{% endfor %}assistant:{{ '\n' }}"
+MARKER = "ENVLAB{}MARK"
+CALL_ID = "envlab000"  # Mistral's templates insist on nine letters or digits.
+MARKER_TOOL = "ENVLABCALL"
+MARKER_CALL = {"id": CALL_ID, "type": "function", "function": {"name": MARKER_TOOL, "arguments": {"ENVLABKEY": 1}}}
+# `MARKER_CALL` as JSON. The group is the template's key for the arguments.
+RENDERED_CALL = re.compile(r'\{\s*"name":\s*"ENVLABCALL",\s*"(\w+)":\s*\{\s*"ENVLABKEY":\s*1\s*\}')
+MAX_END_OF_TURN_TOKENS = 2
+# For a base model, which has no template.
+PLAIN_TEMPLATE = (
+    "{% for message in messages %}"
+    "{{ message.role }}:\n"
+    "{{ message.content }}"
+    "{{ eos_token if message.role == 'assistant' }}\n\n"
+    "{% endfor %}"
+    "assistant:{{ '\n' }}"
 )
 
 
+class _Frame(NamedTuple):
+    """The ids around a message that stands between two replies."""
+
+    before: list[int]
+    after: list[int]
+
+
 class ChatTemplate:
-    """With a `toolbox`, replies are tool calls, and what the environment answers is a tool's result."""
+    """Builds contexts. With a `toolbox`, replies are tool calls, and an observation is a tool's result."""
 
     def __init__(self, tokenizer: Any, options: dict[str, Any] | None = None, toolbox: Toolbox | None = None) -> None:
-        self.tokenizer, self.options = tokenizer, dict(options or {})
+        self.tokenizer = tokenizer
+        self.options = dict(options or {})
         if toolbox:
             self.options["tools"] = toolbox.definitions()
+
         try:
-            opening = self._cut("system", "user")
-            self._before_system, self._before_user, self._before_reply = map(self._control, opening)
-        except (TemplateError, ValueError):
+            self._before_system, self._before_user, self._before_reply = self._markup_around("system", "user")
+        except (EnvlabError, TemplateError, ValueError):
             # Without a system role, the instructions open the first user message.
-            self._before_system, self._before_reply = map(self._control, self._cut("user"))
-            self._before_user = self.text("\n\n")
-        *_, between, after = map(self._control, self._cut("user", "assistant", "user"))
-        special = {*tokenizer.all_special_ids, *tokenizer.added_tokens_decoder}
-        ends = next((place + 1 for place, token in enumerate(between[:2]) if token in special), 0)
-        self.end_of_turn: list[int] = between[:ends] or [tokenizer.eos_token_id]
-        self._around_user = self._around_result = between[ends:], after
+            self._before_system, self._before_reply = self._markup_around("user")
+            self._before_user = self.encode("\n\n")
+
+        *_, after_reply, after_user = self._markup_around("user", "assistant", "user")
+        end_length = self._end_of_turn_length(after_reply)
+        self.end_of_turn: list[int] = after_reply[:end_length] or [tokenizer.eos_token_id]
+        self._user_frame = _Frame(after_reply[end_length:], after_user)
+        self._result_frame = self._user_frame
+        # The markup around a tool call's JSON, such as `<tool_call>` and `</tool_call>`.
         self.call_opening: list[int] = []
         self.call_closing: list[int] = []
         if toolbox:
-            self._learn_calls(toolbox)
+            self._find_tool_markup(toolbox)
 
-    def text(self, text: str) -> list[int]:
+    def encode(self, text: str) -> list[int]:
+        """Tokenises a message's text. What looks like a special token in it stays ordinary text."""
         return self.tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"]
 
-    def reply(self, spelled: str) -> list[int]:
-        """The ids of an action that someone else played."""
-        return [*self.call_opening, *self.text(spelled), *self.call_closing, *self.end_of_turn]
+    def reply(self, action_text: str) -> list[int]:
+        """Returns the ids of a whole reply, for an action that another policy played."""
+        return [*self.call_opening, *self.encode(action_text), *self.call_closing, *self.end_of_turn]
 
     def context(self, conversation: Conversation, replies: list[list[int]]) -> list[int]:
-        """`replies` holds the ids of each earlier turn, end-of-turn token included."""
-        first, *later = conversation.users
-        ids = [*self._before_system, *self.text(conversation.system), *self._before_user]
-        ids += [*self.text(first), *self._before_reply]
-        for turn, reply, user in zip(conversation.turns, replies, later, strict=True):
-            before, after = self._around_user if turn.action is None else self._around_result
-            ids += [*reply, *before, *self.text(user), *after]
+        """Returns the ids that the model reads. `replies` has each earlier turn's, with its end-of-turn token."""
+        first_user, *later_users = conversation.users
+        ids = [*self._before_system, *self.encode(conversation.system)]
+        ids += [*self._before_user, *self.encode(first_user), *self._before_reply]
+        for turn, reply, user in zip(conversation.turns, replies, later_users, strict=True):
+            frame = self._user_frame if turn.action is None else self._result_frame
+            ids += [*reply, *frame.before, *self.encode(user), *frame.after]
         return ids
 
-    def _control(self, text: str) -> list[int]:
+    def _encode_markup(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False)["input_ids"]
 
     def _render(self, messages: list[dict[str, Any]]) -> str:
-        template = None if self.tokenizer.chat_template else PLAIN
+        template = None if self.tokenizer.chat_template else PLAIN_TEMPLATE
         return self.tokenizer.apply_chat_template(
             messages, chat_template=template, tokenize=False, add_generation_prompt=True, **self.options
         )
 
-    def _cut(self, *roles: str) -> list[str]:
-        text = self._render([{"role": role, "content": MARK.format(place)} for place, role in enumerate(roles)])
-        pieces = re.split(MARK.format(r"\d"), text)
+    def _markup_around(self, *roles: str) -> list[list[int]]:
+        """Renders one message of each role, and returns the ids before, between and after them."""
+        text = self._render([{"role": role, "content": MARKER.format(index)} for index, role in enumerate(roles)])
+        pieces = re.split(MARKER.format(r"\d"), text)
         if len(pieces) != len(roles) + 1:
-            raise (ValueError if "system" in roles else EnvlabError)(
-                "The model's chat template drops or repeats messages. Choose another model."
-            )
-        return pieces
+            raise EnvlabError("The model's chat template drops or repeats messages. Choose another model.")
+        return [self._encode_markup(piece) for piece in pieces]
 
-    def _learn_calls(self, toolbox: Toolbox) -> None:
+    def _end_of_turn_length(self, after_reply: list[int]) -> int:
+        """Returns how many of the ids after a reply end its turn: those up to a special token, if one comes early."""
+        special = {*self.tokenizer.all_special_ids, *self.tokenizer.added_tokens_decoder}
+        for length, token in enumerate(after_reply[:MAX_END_OF_TURN_TOKENS], 1):
+            if token in special:
+                return length
+        return 0
+
+    def _find_tool_markup(self, toolbox: Toolbox) -> None:
         """Renders one call and its result, and keeps what stands around them."""
-        call = {"id": CALL_ID, "type": "function", "function": {"name": "ENVLABCALL", "arguments": {"ENVLABKEY": 1}}}
-        user = {"role": "user", "content": MARK.format(0)}
-        result = {"role": "tool", "name": "tool", "tool_call_id": CALL_ID, "content": MARK.format(1)}
+        user = {"role": "user", "content": MARKER.format(0)}
+        assistant = {"role": "assistant", "content": "", "tool_calls": [MARKER_CALL]}
+        result = {"role": "tool", "name": "tool", "tool_call_id": CALL_ID, "content": MARKER.format(1)}
         try:
-            whole = self._render([user, {"role": "assistant", "content": "", "tool_calls": [call]}, result])
+            rendered = self._render([user, assistant, result])
         except (TemplateError, TypeError):
-            whole = ""
-        middle, marked, after = whole.partition(MARK.format(0))[2].partition(MARK.format(1))
-        found, end = CALL.search(middle), self.tokenizer.decode(self.end_of_turn)
-        if not (found and marked and end in middle[found.end() :]):
-            lack = "writes tool calls in another form than JSON" if "ENVLABCALL" in whole else "has no tool calling"
+            rendered = ""
+        after_user = rendered.partition(MARKER.format(0))[2]
+        between, result_marker, after_result = after_user.partition(MARKER.format(1))
+        call = RENDERED_CALL.search(between)
+        end_of_turn = self.tokenizer.decode(self.end_of_turn)
+        if not (call and result_marker and end_of_turn in between[call.end() :]):
+            fault = "writes tool calls in another form than JSON" if MARKER_TOOL in rendered else "has no tool calling"
             raise EnvlabError(
-                f"The model's chat template {lack}. Set `actions.format` to json, or choose another model."
+                f"The model's chat template {fault}. Set `actions.format` to json, or choose another model."
             )
-        toolbox.arguments_key = found[1]
-        asked = self._render([user]).partition(MARK.format(0))[2]
-        closing, _, before = middle[json.JSONDecoder().raw_decode(middle, found.start())[1] :].partition(end)
-        shared = next(
-            (n for n, (one, other) in enumerate(zip(asked, middle, strict=False)) if one != other), len(asked)
-        )
-        self.call_opening = self._control(middle[shared : found.start()])
-        self.call_closing, self._around_result = self._control(closing), (self._control(before), self._control(after))
+        toolbox.arguments_key = call[1]
+
+        # A context ends in the generation prompt already, so the opening is what comes after that.
+        generation_prompt = self._render([user]).partition(MARKER.format(0))[2]
+        opening_start = len(os.path.commonprefix([generation_prompt, between]))  # noqa: RUF071 - not paths
+        _, call_end = json.JSONDecoder().raw_decode(between, call.start())
+        closing, _, before_result = between[call_end:].partition(end_of_turn)
+        self.call_opening = self._encode_markup(between[opening_start : call.start()])
+        self.call_closing = self._encode_markup(closing)
+        self._result_frame = _Frame(self._encode_markup(before_result), self._encode_markup(after_result))

@@ -9,8 +9,10 @@ from training.prompts.grammar import Grammars
 
 
 class LocalModel:
-    def __init__(self, model: Any, tokenizer: Any, spec: ActionSpec) -> None:
-        self.network = Network(model)
+    """A loaded model, its tokenizer, and the grammars compiled for that. With `fast` off, it takes the plain path."""
+
+    def __init__(self, model: Any, tokenizer: Any, spec: ActionSpec, fast: bool = True) -> None:
+        self.network = Network(model, fast)
         self.tokenizer = tokenizer
-        self.grammars = Grammars(tokenizer, self.network.vocabulary, spec)
+        self.grammars = Grammars(tokenizer, self.network.vocab_size, spec)
         self.max_positions = getattr(self.network.config, "max_position_embeddings", None) or math.inf

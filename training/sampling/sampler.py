@@ -21,7 +21,7 @@ class Request:
     schema: Schema | None
     end_tokens: tuple[int, ...] = ()
     draws: Draws | None = None
-    group: int = 0
+    group: int = 0  # Under DDP, this decides which process samples it.
     max_tokens: int | None = None
 
 
@@ -36,13 +36,17 @@ class Choice:
 
 @dataclass
 class Completion:
+    """The tokens that follow a request's context, both forced and chosen."""
+
     ids: list[int] = field(default_factory=list)
     choices: list[Choice] = field(default_factory=list)
-    cut_off: bool = False
-    closed_by_budget: bool = False
+    cut_off: bool = False  # It ran out of tokens before its end.
+    closed_by_budget: bool = False  # A token budget, and not the model, ended it or one of its strings.
 
 
 class Sampler(Protocol):
+    """Completes prompts with the weights that are being trained."""
+
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
         """Returns one completion for each request. A temperature of 0 is greedy."""
 

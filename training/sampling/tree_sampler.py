@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 
-from training.models.fast.activation_cache import ActivationCache
-from training.prompts.grammar import Allowed, Cursor, FreeCursor
+from envs.schema.budgets import MIN_TURN_TOKENS
+from training.models.plain_path import Activations
+from training.prompts.cursor import Cursor, FreeCursor
+from training.prompts.grammar import Allowed
 from training.sampling.local_model import LocalModel
 from training.sampling.prefix_cache import PrefixCache
 from training.sampling.sampler import Choice, Completion, Request
@@ -28,27 +31,36 @@ class _Draft:
         return Completion(self.cursor.ids, self.choices, self.cursor.cut_off, self.cursor.closed_by_budget)
 
 
+class _Branch(NamedTuple):
+    """A draft that waits for the model to choose its next token."""
+
+    draft: _Draft
+    allowed: Allowed
+
+
 class TreeSampler:
-    """All requests advance together, one choice at a time. Tokens that the grammar forces take no decoding step.
+    """A `Sampler`. All requests advance together, one choice at a time, and forced tokens take no pass of their own.
 
     In training, `activations` records the forward passes, so that the update need not repeat them.
     """
 
-    def __init__(self, model: LocalModel, activations: ActivationCache | None = None) -> None:
+    def __init__(self, model: LocalModel, activations: Activations | None = None) -> None:
         self.model = model
         self.cache = PrefixCache(model.network, activations)
 
     @torch.no_grad()
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
         drafts = [self._start(request) for request in requests]
-        unfinished = drafts
-        while branches := [(draft, allowed) for draft in unfinished if (allowed := self._next_branch(draft))]:
-            hidden = self.cache.last_hidden([draft.ids for draft, _ in branches])
+        branches = self._advance(drafts)
+        while branches:
+            hidden = self.cache.last_hidden([branch.draft.ids for branch in branches])
             # Closed branches need only a few rows of the output layer, so they are scored apart from free ones.
-            for closed in (True, False):
-                if chosen := [i for i, (_, allowed) in enumerate(branches) if bool(allowed.ids) == closed]:
-                    self._choose(hidden[chosen], [branches[i] for i in chosen], temperature)
-            unfinished = [draft for draft, _ in branches]
+            closed = [row for row, branch in enumerate(branches) if branch.allowed.ids]
+            free = [row for row, branch in enumerate(branches) if not branch.allowed.ids]
+            for rows in (closed, free):
+                if rows:
+                    self._choose(hidden[rows], [branches[row] for row in rows], temperature)
+            branches = self._advance([branch.draft for branch in branches])
         return [draft.completion() for draft in drafts]
 
     def release(self) -> None:
@@ -61,19 +73,26 @@ class TreeSampler:
     def _start(self, request: Request) -> _Draft:
         grammars = self.model.grammars
         if request.schema:
-            return _Draft(request, grammars.start(request.schema))
-        return _Draft(request, grammars.free(request.end_tokens, request.max_tokens))
+            return _Draft(request, Cursor(grammars.compiled(request.schema)))
+        max_tokens = request.max_tokens or grammars.spec.max_tokens or MIN_TURN_TOKENS
+        return _Draft(request, FreeCursor(grammars.any_token, request.end_tokens, max_tokens))
 
-    def _next_branch(self, draft: _Draft) -> Allowed | None:
-        """Appends the forced tokens, and returns those that may follow, or None if the completion has ended."""
-        allowed = draft.cursor.next_branch()
-        if allowed and len(draft.ids) >= self.model.max_positions:
-            draft.cursor.cut_off = True
-            return None
-        return allowed
+    def _advance(self, drafts: list[_Draft]) -> list[_Branch]:
+        """Appends each draft's forced tokens, and returns the next branch of those that have not ended."""
+        branches = []
+        for draft in drafts:
+            allowed = draft.cursor.next_branch()
+            if allowed is None:
+                continue
+            if len(draft.ids) >= self.model.max_positions:
+                draft.cursor.cut_off = True
+            else:
+                branches.append(_Branch(draft, allowed))
+        return branches
 
-    def _choose(self, hidden: torch.Tensor, branches: list[tuple[_Draft, Allowed]], temperature: float) -> None:
-        allowed_sets = [allowed for _, allowed in branches]
+    def _choose(self, hidden: torch.Tensor, branches: list[_Branch], temperature: float) -> None:
+        """Picks a token at each branch. The branches are all closed, or all free."""
+        allowed_sets = [branch.allowed for branch in branches]
         table, tokens = self.model.network.log_probs(hidden, allowed_sets, temperature or 1.0)
         table = table.cpu()
         for (draft, allowed), log_probs, probs in zip(branches, table.numpy(), table.exp().numpy(), strict=True):

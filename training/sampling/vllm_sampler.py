@@ -1,25 +1,28 @@
-"""vLLM as the writer in training, through TRL's `VLLMGeneration`, which also syncs the weights."""
+"""Samples with vLLM in training."""
 
 import json
-import math
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from envs.schema.budgets import ANY_KEY, Budgets, fit_budgets
+from envs.schema.budgets import Budgets, fit_budgets
 from envs.schema.normalise import Schema
-from training.prompts.grammar import MAX_CLOSED_TOKENS, SPACING, Allowed, Grammars
+from training.prompts.grammar import JSON_SPACING, MAX_CLOSED_TOKENS, Allowed, Grammars
 from training.sampling.sampler import Choice, Completion, Request
-
-CHARS_A_TOKEN = 4
+from training.sampling.vllm_budgets import has_full_string, with_max_lengths
+from training.sampling.vllm_client import Generated, VllmClient
 
 
 class VllmSampler:
-    """vLLM samples under the grammar. The same grammar is then walked here, to learn what each token's rivals were."""
+    """A `Sampler`, over TRL's `VLLMGeneration`.
+
+    vLLM samples under the grammar, but does not say which tokens it allowed. The learner needs those, so each
+    completion is run through the same grammar again here.
+    """
 
     def __init__(self, generation: Any, grammars: Grammars) -> None:
-        self.generation, self.grammars = generation, grammars
+        self.client = VllmClient(generation)
+        self.grammars = grammars
 
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
         return self.sample_share(requests, [True] * len(requests), temperature)
@@ -28,82 +31,72 @@ class VllmSampler:
         """vLLM keeps its share of the GPU, or with `vllm_enable_sleep_mode` gives it up by itself."""
 
     def sync(self) -> None:
-        self.generation.sync_weights()
+        self.client.sync_weights()
 
-    def sample_share(self, requests: Sequence[Request], mine: Sequence[bool], temperature: float) -> list[Completion]:
-        """Writes the requests that are this process's. Every process is given all, and so calls vLLM equally often."""
-        keys = [json.dumps([request.schema, request.end_tokens]) for request in requests]
-        written: dict[int, Completion] = {}
-        for key in dict.fromkeys(keys):
-            first = requests[keys.index(key)]
-            own = [place for place, each in enumerate(keys) if each == key and mine[place]]
-            budgets = fit_budgets(first.schema or {}, self.grammars.spec)
-            schema = first.schema and _bounded(first.schema, budgets)
-            self.generation.max_completion_length = first.max_tokens or budgets.turn
-            self.generation.temperature = temperature
-            self.generation.generation_kwargs = {"stop_token_ids": list(first.end_tokens)} | _constraint(schema)
-            # With more than one generation a prompt, a server would give every member the first one's history.
-            _, ids, logs, *_ = self.generation.generate([requests[place].context for place in own], None, 1)
-            for place, reply, chances in zip(own, ids, logs or [], strict=True):
-                written[place] = self._walk(requests[place], schema, list(reply), [each[0] for each in chances])
-                written[place].closed_by_budget = self._is_closed_by_budget(written[place], schema, budgets)
-        return [written[place] for place in sorted(written)]
+    def sample_share(self, requests: Sequence[Request], is_own: Sequence[bool], temperature: float) -> list[Completion]:
+        """Completes this process's requests. Every process is given all, and so calls vLLM equally often."""
+        batches = defaultdict(list)  # One call has one grammar, and one set of end tokens.
+        for index, request in enumerate(requests):
+            batches[json.dumps([request.schema, request.end_tokens])].append(index)
 
-    def _is_closed_by_budget(self, written: Completion, schema: Schema | None, budgets: Budgets) -> bool:
-        if written.cut_off or schema is None:
-            return written.cut_off
-        text = self.grammars.tokenizer.decode_bytes(written.ids).decode(errors="replace")
-        return _fills_a_string(json.loads(text, strict=False), budgets)
+        completions: dict[int, Completion] = {}
+        for indices in batches.values():
+            own = [index for index in indices if is_own[index]]
+            contexts = [requests[index].context for index in own]
+            completions.update(zip(own, self._sample_batch(requests[indices[0]], contexts, temperature), strict=True))
+        return [completions[index] for index in sorted(completions)]
 
-    def _walk(self, request: Request, schema: Schema | None, ids: list[int], logs: list[float | None]) -> Completion:
-        start, known = len(request.context), [math.nan if log is None else log for log in logs]
-        if schema is None:
-            choices = [Choice(start + place, self.grammars.everything, log) for place, log in enumerate(known)]
-            return Completion(ids, choices, cut_off=not ids or ids[-1] not in request.end_tokens)
-        matcher, written = self.grammars.compiled(schema).matcher.deep_copy(), Completion()
-        for token, log in zip(ids, known, strict=True):
+    def _sample_batch(self, request: Request, contexts: list[list[int]], temperature: float) -> list[Completion]:
+        """Completes each of the contexts, with the schema and the limits of `request`."""
+        budgets = fit_budgets(request.schema or {}, self.grammars.spec)
+        schema = with_max_lengths(request.schema, budgets) if request.schema else None
+        grammar = _lark_grammar(schema) if schema else None
+        max_tokens = request.max_tokens or budgets.turn
+        outputs = self.client.generate(contexts, temperature, max_tokens, request.end_tokens, grammar)
+
+        completions = []
+        for context, generated in zip(contexts, outputs, strict=True):
+            if schema:
+                completions.append(self._json_completion(generated, len(context), schema, budgets))
+            else:
+                completions.append(self._free_completion(generated, len(context), request.end_tokens))
+        return completions
+
+    def _free_completion(self, generated: Generated, start: int, end_tokens: tuple[int, ...]) -> Completion:
+        choices = [
+            Choice(position, self.grammars.any_token, log_prob)
+            for position, log_prob in enumerate(generated.log_probs, start)
+        ]
+        cut_off = not generated.ids or generated.ids[-1] not in end_tokens
+        return Completion(generated.ids, choices, cut_off=cut_off, closed_by_budget=cut_off)
+
+    def _json_completion(self, generated: Generated, start: int, schema: Schema, budgets: Budgets) -> Completion:
+        """Keeps the tokens up to the end of the JSON. A token is a choice if the grammar allowed others too."""
+        tokenizer = self.grammars.tokenizer
+        matcher = self.grammars.compiled(schema).matcher.deep_copy()
+        completion = Completion()
+        for token, log_prob in zip(generated.ids, generated.log_probs, strict=True):
             if matcher.is_accepting():
                 break
-            free = Allowed(bits=matcher.compute_bitmask())
-            rivals = np.flatnonzero(free.mask(self.grammars.tokenizer.vocab_size))
+            allowed = Allowed(bits=matcher.compute_bitmask())
+            allowed_ids = allowed.mask(tokenizer.vocab_size).nonzero()[0]
             if not matcher.consume_token(token):
                 break
-            if len(rivals) > 1 and token in rivals:
-                allowed = free if len(rivals) > MAX_CLOSED_TOKENS else Allowed(tuple(rivals.tolist()))
-                written.choices.append(Choice(start + len(written.ids), allowed, log))
-            written.ids.append(token)
-        written.cut_off = not matcher.is_accepting()
-        return written
+            if len(allowed_ids) > 1 and token in allowed_ids:
+                if len(allowed_ids) <= MAX_CLOSED_TOKENS:
+                    allowed = Allowed(ids=tuple(allowed_ids.tolist()))
+                completion.choices.append(Choice(start + len(completion.ids), allowed, log_prob))
+            completion.ids.append(token)
+
+        if matcher.is_accepting():
+            text = tokenizer.decode_bytes(completion.ids).decode(errors="replace")
+            completion.closed_by_budget = has_full_string(json.loads(text, strict=False), budgets)
+        else:
+            completion.cut_off = True
+            completion.closed_by_budget = True
+        return completion
 
 
-def _constraint(schema: Schema | None) -> dict[str, Any]:
-    """As Lark with a JSON rule, which only llguidance reads, so vLLM's masks are those of the scorer."""
-    if schema is None:
-        return {}
-    return {"structured_outputs": {"grammar": f"start: %json {json.dumps(schema | {'x-guidance': SPACING})}"}}
-
-
-def _bounded(node: Schema, budgets: Budgets, key: str = "") -> Schema:
-    """vLLM cannot close a string at a budget of tokens, so the schema limits its length."""
-    if node.get("type") == "string" and not {"pattern", "format"} & set(node):
-        chars = CHARS_A_TOKEN * budgets.string(key)
-        return node | {"maxLength": max(node.get("minLength", 0), min(node.get("maxLength", chars), chars))}
-    bounded = dict(node)
-    if "items" in node:
-        bounded["items"] = _bounded(node["items"], budgets, key)
-    if node.get("additionalProperties"):
-        bounded["additionalProperties"] = _bounded(node["additionalProperties"], budgets, ANY_KEY)
-    for keyword in {"anyOf", "prefixItems"} & set(node):
-        bounded[keyword] = [_bounded(each, budgets, key) for each in node[keyword]]
-    if "properties" in node:
-        bounded["properties"] = {name: _bounded(field, budgets, name) for name, field in node["properties"].items()}
-    return bounded
-
-
-def _fills_a_string(value: Any, budgets: Budgets, key: str = "") -> bool:
-    """Whether a string in the value has just the length that `_bounded` allows."""
-    if isinstance(value, dict):
-        return any(_fills_a_string(item, budgets, name) for name, item in value.items())
-    if isinstance(value, list):
-        return any(_fills_a_string(item, budgets, key) for item in value)
-    return isinstance(value, str) and len(value) == CHARS_A_TOKEN * budgets.string(key)
+def _lark_grammar(schema: Schema) -> str:
+    """Only llguidance reads Lark with a JSON rule. So vLLM has to use it, and its masks are those of the learner."""
+    return f"start: %json {json.dumps(schema | {'x-guidance': JSON_SPACING})}"

@@ -1,10 +1,12 @@
-"""Attention over a prefix tree, in blocks that each read only their own ancestors.
+"""Attention over a prefix tree in blocks of nodes, each of which reads only the keys of its own ancestors.
 
-One mask over the whole tree costs the square of its size, though nearly all of it is masked.
+One mask over a tree of N nodes costs N * N pairs of query and key, though nearly all of them are masked. Take a prompt
+of 100 tokens with 200 replies of 50: N is 10,100, which makes 102 million pairs. With one block for each reply, there
+are 100 * 100 + 200 * 50 * 150 pairs, or 1.5 million. The pairs left out all had a weight of 0, so the result is equal.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,50 +14,105 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-from training.models.prefix_tree import PrefixTree
+from training.models.plain_path import additive_mask
+from training.models.prefix_tree import ROOT, PrefixTree
 
-NAME = "prefix_tree"
-# What a block's key costs to fetch, in masked pairs. A GPU would rather mask many than start another kernel.
-SLACK = {"cpu": 20}
-SLACK_ELSEWHERE = 20_000
+IMPLEMENTATION = "prefix_tree"
+# What it costs to gather one key for a block, in masked pairs. A GPU would rather mask many than start another kernel.
+CPU_KEY_COST = 20
+GPU_KEY_COST = 20_000
+KEYS_PER_CALL = 128  # One more call of attention costs as much as gathering this many keys.
 
 
-def additive_mask(tree: PrefixTree, nodes: range, keys: list[int] | range, like: Tensor) -> Tensor:
-    hidden = torch.from_numpy(~tree.visibility(nodes, keys)).to(like.device)
-    return like.new_zeros(hidden.shape).masked_fill_(hidden, torch.finfo(like.dtype).min)
+class Block(NamedTuple):
+    nodes: range
+    keys: list[int]  # the nodes and their ancestors
 
 
 @dataclass(frozen=True)
-class Blocks:
+class BlockMasks:
+    """The blocks of one forward pass, as every layer's attention takes them."""
+
     keys: Tensor  # those of each block in turn
     masks: list[Tensor]  # for each block, its nodes by its keys
 
-    @classmethod
-    def of(cls, tree: PrefixTree, nodes: range, like: Tensor) -> "Blocks":
-        blocks = tree.blocks(nodes, SLACK.get(like.device.type, SLACK_ELSEWHERE))
-        keys = torch.tensor([key for _, own in blocks for key in own], device=like.device)
-        return cls(keys, [additive_mask(tree, *block, like) for block in blocks])
+
+def split_into_blocks(tree: PrefixTree, nodes: range, key_cost: float) -> list[Block]:
+    """Cuts the nodes into consecutive blocks. One ends when its masked pairs cost more than a new block would."""
+    ranges = []
+    start = nodes.start
+    keys = {ROOT}
+    unmasked_pairs = 0
+    for node in nodes:
+        depth = tree.depths[node]
+        own_pairs = depth + 2  # its ancestors, itself, and ROOT, which `keys` counts too
+        tree.collect_ancestors(node, keys)
+        unmasked_pairs += own_pairs
+        masked_pairs = (node + 1 - start) * len(keys) - unmasked_pairs
+        if masked_pairs > key_cost * (depth + KEYS_PER_CALL):
+            ranges.append(range(start, node))
+            start = node
+            keys = {ROOT}
+            tree.collect_ancestors(node, keys)
+            unmasked_pairs = own_pairs
+    ranges.append(range(start, nodes.stop))
+    return [Block(block, tree.with_ancestors(block)) for block in ranges]
+
+
+def block_attention(tree: PrefixTree, nodes: range, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
+    """A `TreeAttention` for a model that has been through `enable_block_attention`."""
+    blocks = split_into_blocks(tree, nodes, CPU_KEY_COST if device.type == "cpu" else GPU_KEY_COST)
+    keys = torch.tensor([key for block in blocks for key in block.keys], device=device)
+    masks = [additive_mask(tree, block.nodes, block.keys, dtype, device) for block in blocks]
+    # Never read, and takes no memory. Without a 4D mask, the model would build one of its own.
+    placeholder = torch.zeros((), dtype=dtype, device=device).expand(len(nodes), nodes.stop)
+    return {"attention_mask": placeholder[None, None], "tree_blocks": BlockMasks(keys, masks)}
+
+
+def enable_block_attention(causal_lm: Any) -> None:
+    """Switches a model from SDPA to `_attend`, if it hands extra keyword arguments on to its attention function."""
+    if causal_lm.config._attn_implementation == "sdpa" and causal_lm.is_backend_compatible():
+        causal_lm.set_attn_implementation(IMPLEMENTATION)
 
 
 def _attend(
-    module: Any, query: Tensor, key: Tensor, value: Tensor, mask: Any, tree_blocks: Blocks | None = None, **options: Any
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Any,
+    tree_blocks: BlockMasks | None = None,
+    **options: Any,
 ) -> tuple[Tensor, None]:
+    """An attention function of transformers, which is SDPA in any pass that brings no `tree_blocks`.
+
+    The inputs are (1, heads, nodes, head size), and the output is (1, nodes, heads, head size).
+    """
     if tree_blocks is None:
         return sdpa_attention_forward(module, query, key, value, mask, **options)
-    masks, size = tree_blocks.masks, query.shape[-1]
-    nodes, keys = ([each.shape[axis] for each in masks] for axis in (0, 1))
-    # Query heads that share a key head stand in its batch, so that keys and values are not copied for each.
-    queries = query[0].unflatten(0, (key.shape[1], -1)).split(nodes, dim=2)
-    own_keys, own_values = (each[0].index_select(1, tree_blocks.keys).split(keys, dim=1) for each in (key, value))
-    scale = options.get("scaling") or size**-0.5
-    outputs = [
-        torch.nn.functional.scaled_dot_product_attention(
-            q, k[:, None].expand(-1, q.shape[1], -1, -1), v[:, None].expand(-1, q.shape[1], -1, -1), m, scale=scale
-        ).permute(2, 0, 1, 3)
-        for q, k, v, m in zip(queries, own_keys, own_values, masks, strict=True)
-    ]
+    masks = tree_blocks.masks
+    node_counts = [block_mask.shape[0] for block_mask in masks]
+    key_counts = [block_mask.shape[1] for block_mask in masks]
+    kv_heads = key.shape[1]
+    queries_per_kv_head = query.shape[1] // kv_heads
+    # Key heads take the place of the batch, so that keys and values are not copied for each of their query heads.
+    queries = query[0].unflatten(0, (kv_heads, -1)).split(node_counts, dim=2)
+    keys = key[0].index_select(1, tree_blocks.keys).split(key_counts, dim=1)
+    values = value[0].index_select(1, tree_blocks.keys).split(key_counts, dim=1)
+    scale = options.get("scaling") or query.shape[-1] ** -0.5
+
+    outputs = []
+    for block_query, block_key, block_value, block_mask in zip(queries, keys, values, masks, strict=True):
+        output = torch.nn.functional.scaled_dot_product_attention(
+            block_query,
+            block_key[:, None].expand(-1, queries_per_kv_head, -1, -1),
+            block_value[:, None].expand(-1, queries_per_kv_head, -1, -1),
+            block_mask,
+            scale=scale,
+        )
+        outputs.append(output.permute(2, 0, 1, 3))
     return torch.cat(outputs).flatten(1, 2)[None], None
 
 
-AttentionInterface.register(NAME, _attend)
-AttentionMaskInterface.register(NAME, sdpa_mask)
+AttentionInterface.register(IMPLEMENTATION, _attend)
+AttentionMaskInterface.register(IMPLEMENTATION, sdpa_mask)

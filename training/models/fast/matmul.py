@@ -1,147 +1,121 @@
-"""Products with frozen weights, and with the adapters beside them.
+"""Multiplies fp32 activations by frozen weights that are stored in 16 bits.
 
-Most checkpoints hold 16 bits a weight, and most CPUs are quick only in 32. A narrow model keeps its matrices as they
-are stored and widens a block at a time as it multiplies: the arithmetic of fp32, in half the memory.
+Most checkpoints hold 16 bits a weight, and most CPUs are quick only in 32. Converting the whole model would double its
+memory. So a matrix W stays as it is stored, and is converted one block of rows W_b at a time, as it is multiplied:
+
+    forward    y     = x W^T     = the blocks x fp32(W_b)^T, side by side
+    backward   dL/dx = dL/dy W   = the sum over blocks of dL/dy_b fp32(W_b)
+
+Every bf16 or fp16 value is exactly an fp32 value, so this is the arithmetic of an fp32 model in half its memory. For
+example, an output layer of 49,152 by 576 takes 57 MB and not 113. It goes through one buffer of 4 MB in 28 blocks of up
+to 1,792 rows. W is frozen, so there is no dL/dW to compute, and x need not be kept for the backward pass.
 """
 
 import threading
 from collections.abc import Callable
 from functools import lru_cache, partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from peft.tuners import lora
 from torch import Tensor
-from torch.nn import Embedding, Identity, Linear, Module
 
-MANY_ROWS = 700  # From here, one product is as quick as a batch.
-BLOCK_WEIGHTS = 2**20  # Widened, a block still fits in the processor's cache.
+MAX_BLOCK_WEIGHTS = 2**20  # In fp32, a block still fits in the processor's cache.
+BLOCK_ROW_MULTIPLE = 64
+MIN_UNSPLIT_ROWS = 700  # From this many rows of x, BLAS shares one matmul well among its threads.
 # PyTorch's BLAS leaves AVX-512 unused on AMD's processors, and oneDNN does not. The choice is by the processor and
 # never by timing, so that a run repeats exactly.
 USE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
-FEW_ROWS = 8  # Below this, calling oneDNN costs more than it saves.
+MIN_ONEDNN_ROWS = 8  # Below this, calling oneDNN costs more than it saves.
 
 
-def onednn_linear(rows: Tensor, weight: Tensor) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
+def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """`torch.nn.functional.linear`, which also takes fp32 inputs with a frozen weight of 16 bits."""
+    if inputs.dtype == weight.dtype:
+        return torch.nn.functional.linear(inputs, weight, bias)
+    if inputs.requires_grad:
+        output = FrozenMatmul.apply(inputs, weight, partial(_forward, weight=weight))
+    else:
+        output = _forward(inputs, weight)
+    return output if bias is None else output + bias
 
 
-class _Scratch(threading.local):
-    """Room for one widened block. Its views are kept, since a pass of few tokens is mostly such small calls."""
+class FrozenMatmul(torch.autograd.Function):
+    """y = x W^T for a frozen W, with the gradient dL/dx = dL/dy W.
 
-    def __init__(self) -> None:
-        self.room, self.views = torch.empty(0), lru_cache(64)(self._views)
+    That gradient needs neither x nor y. So the value of y is left to `compute`, which may multiply or look it up.
+    """
 
-    def _views(self, shape: torch.Size, transposed: bool, threads: int) -> tuple[Tensor, Tensor]:
-        if len(self.room) < shape.numel():
-            self.room = torch.empty(max(shape.numel(), BLOCK_WEIGHTS), dtype=torch.float32)
-        block = self.room[: shape.numel()].view(shape)
-        matrix = block.T if transposed else block
-        return block, matrix.unflatten(1, (1 if matrix.shape[1] % threads else threads, -1)).transpose(0, 1)
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, compute: Callable[[Tensor], Tensor]) -> Tensor:
+        ctx.weight = weight
+        return compute(inputs)
 
-    def times(self, rows: Tensor, narrow: Tensor, transposed: bool) -> Tensor:
-        """As a batch, with some columns for each thread: BLAS shares out one product of few rows badly."""
-        block, shares = self.views(narrow.shape, transposed, torch.get_num_threads() if len(rows) < MANY_ROWS else 1)
-        block.copy_(narrow)
-        if USE_ONEDNN and len(rows) >= FEW_ROWS:
-            return onednn_linear(rows, block if transposed else block.T)
-        return torch.bmm(rows.expand(shares.shape[0], -1, -1), shares).transpose(0, 1).flatten(1)
-
-
-_scratch = _Scratch()
-
-
-def _block_rows(weight: Tensor) -> int:
-    return max(1, BLOCK_WEIGHTS // weight.shape[1] // 64) * 64
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
+        return _backward(gradients[0], ctx.weight), None, None
 
 
 def _forward(inputs: Tensor, weight: Tensor) -> Tensor:
     rows = inputs.reshape(-1, inputs.shape[-1])
-    if weight.numel() <= BLOCK_WEIGHTS:
-        output = _scratch.times(rows, weight, transposed=True)
+    if weight.numel() <= MAX_BLOCK_WEIGHTS:
+        output = _buffer.matmul(rows, weight, transpose=True)
     else:
-        output = torch.cat([_scratch.times(rows, each, True) for each in weight.split(_block_rows(weight))], dim=1)
+        blocks = weight.split(_rows_per_block(weight))
+        output = torch.cat([_buffer.matmul(rows, block, transpose=True) for block in blocks], dim=1)
     return output.view(*inputs.shape[:-1], weight.shape[0])
 
 
 def _backward(gradient: Tensor, weight: Tensor) -> Tensor:
     if gradient.dtype == weight.dtype:
         return gradient @ weight
-    size = _block_rows(weight)
-    blocks = zip(gradient.reshape(-1, weight.shape[0]).split(size, dim=1), weight.split(size), strict=True)
-    total = reduce(Tensor.add_, (_scratch.times(rows, block, transposed=False) for rows, block in blocks))
-    return total.view(*gradient.shape[:-1], weight.shape[1])
+    size = _rows_per_block(weight)
+    gradient_blocks = gradient.reshape(-1, weight.shape[0]).split(size, dim=1)
+    pairs = zip(gradient_blocks, weight.split(size), strict=True)
+    terms = (_buffer.matmul(rows, block, transpose=False) for rows, block in pairs)
+    return reduce(Tensor.add_, terms).view(*gradient.shape[:-1], weight.shape[1])
 
 
-class FrozenProduct(torch.autograd.Function):
-    """`inputs` times a frozen `weight`, as `result` gives it. Only the weight is kept for the backward pass."""
-
-    @staticmethod
-    def forward(context: Any, inputs: Tensor, weight: Tensor, result: Callable[[Tensor], Tensor]) -> Tensor:
-        context.weight = weight
-        return result(inputs)
-
-    @staticmethod
-    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return _backward(gradients[0], context.weight), None, None
+def _rows_per_block(weight: Tensor) -> int:
+    rows_that_fit = MAX_BLOCK_WEIGHTS // weight.shape[1]
+    return max(1, rows_that_fit // BLOCK_ROW_MULTIPLE) * BLOCK_ROW_MULTIPLE
 
 
-def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """In the type of the inputs."""
-    if inputs.dtype == weight.dtype:
-        return torch.nn.functional.linear(inputs, weight, bias)
-    result = partial(_forward, weight=weight)
-    product = FrozenProduct.apply(inputs, weight, result) if inputs.requires_grad else result(inputs)
-    return product if bias is None else product + bias
+def onednn_linear(rows: Tensor, weight: Tensor) -> Tensor:
+    """Returns `rows @ weight.T`, from the private oneDNN operator that `torch.compile` uses."""
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
 
 
-class NarrowLinear(Linear):
-    def forward(self, inputs: Tensor) -> Tensor:
-        if inputs.dtype != torch.float32:
-            raise TypeError("The model rounds its activations to the type of its weights.")
-        return linear(inputs, self.weight, self.bias)
+class _Views(NamedTuple):
+    block: Tensor  # the buffer, in the shape of a block of weights
+    column_groups: Tensor  # the same memory as the matmul's right operand, cut into a batch of columns for each thread
 
 
-class NarrowEmbedding(Embedding):
-    def forward(self, ids: Tensor) -> Tensor:
-        return super().forward(ids).float()
+class _Fp32Buffer(threading.local):
+    """Each Python thread's memory for one converted block."""
+
+    def __init__(self) -> None:
+        self.memory = torch.empty(0)
+        # A pass over few tokens is mostly such small calls, so the views are made once for each shape.
+        self.views = lru_cache(64)(self._views)
+
+    def matmul(self, rows: Tensor, weight: Tensor, transpose: bool) -> Tensor:
+        """Returns `rows @ weight` in fp32, or with `transpose`, `rows @ weight.T`."""
+        # BLAS shares a matmul of few rows badly among its threads, but a batch of matmuls well.
+        threads = torch.get_num_threads() if len(rows) < MIN_UNSPLIT_ROWS else 1
+        block, column_groups = self.views(weight.shape, transpose, threads)
+        block.copy_(weight)
+        if USE_ONEDNN and len(rows) >= MIN_ONEDNN_ROWS:
+            return onednn_linear(rows, block if transpose else block.T)
+        batch = rows.expand(column_groups.shape[0], -1, -1)
+        return torch.bmm(batch, column_groups).transpose(0, 1).flatten(1)
+
+    def _views(self, shape: torch.Size, transpose: bool, threads: int) -> _Views:
+        if len(self.memory) < shape.numel():
+            self.memory = torch.empty(max(shape.numel(), MAX_BLOCK_WEIGHTS), dtype=torch.float32)
+        block = self.memory[: shape.numel()].view(shape)
+        operand = block.T if transpose else block
+        groups = threads if operand.shape[1] % threads == 0 else 1
+        return _Views(block, operand.unflatten(1, (groups, -1)).transpose(0, 1))
 
 
-NARROW: dict[type, type] = {Linear: NarrowLinear, Embedding: NarrowEmbedding}
-
-
-def compute_in_fp32(model: Module) -> bool:
-    """Makes a model that was loaded in 16 bits narrow. If that would not equal fp32, says so and leaves it unusable."""
-    if any(buffer.is_floating_point() and buffer.dtype != torch.float32 for buffer in model.buffers()):
-        return False
-    for module in model.requires_grad_(False).modules():
-        for weight in module.parameters(recurse=False):
-            if weight.dim() < 2 or type(module) not in NARROW:
-                weight.data = weight.data.float()
-        module.__class__ = NARROW.get(type(module), type(module))
-    try:
-        return model(input_ids=torch.tensor([[0, 1]]), use_cache=False).logits.dtype == torch.float32
-    except (RuntimeError, TypeError):
-        return False
-
-
-class _QuickLora(lora.Linear):
-    """PEFT's layer, with the adapter's product added in one step. What is unusual is left to PEFT."""
-
-    def forward(self, inputs: Tensor, *arguments: Any, **options: Any) -> Tensor:
-        name, *others = self.active_adapters or [""]
-        if arguments or options or others or self.disable_adapters or self.merged or name not in self.scaling:
-            return super().forward(inputs, *arguments, **options)
-        down, up = self.lora_A[name].weight, self.lora_B[name].weight
-        if inputs.dtype != down.dtype or (self.training and type(self.lora_dropout[name]) is not Identity):
-            return super().forward(inputs)
-        base, low = self.get_base_layer()(inputs), torch.nn.functional.linear(inputs.flatten(0, -2), down)
-        add = Tensor.addmm if torch.is_grad_enabled() else Tensor.addmm_
-        return add(base.flatten(0, -2), low, up.T, alpha=self.scaling[name]).view(base.shape)
-
-
-def quicken_adapters(model: Any) -> Any:
-    for module in model.modules():
-        if type(module) is lora.Linear and not module.lora_variant and not any(module.lora_bias.values()):
-            module.__class__ = _QuickLora
-    return model
+_buffer = _Fp32Buffer()

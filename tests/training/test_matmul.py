@@ -7,7 +7,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 
 from tests.models import random_model
-from training.models.fast import matmul as products
+from training.models.fast import matmul
 from training.models.loading import load_model, load_trainable
 from training.models.network import Network
 from training.sampling.prefix_cache import PrefixCache
@@ -35,24 +35,25 @@ def each_kernel(request, monkeypatch):
     onednn, threads = request.param
     if onednn and not torch.backends.mkldnn.is_available():
         pytest.skip("This build of PyTorch has no oneDNN.")
-    monkeypatch.setattr(products, "USE_ONEDNN", onednn)
+    monkeypatch.setattr(matmul, "USE_ONEDNN", onednn)
     monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
 
 
 def as_peft_loads_it(spec, adapter):
-    return PeftModel.from_pretrained(load_model(spec, narrow=False), adapter, is_trainable=True).eval()
+    return PeftModel.from_pretrained(load_model(spec, fast=False), adapter, is_trainable=True).eval()
 
 
 def with_gradient(model, output):
-    return output, torch.autograd.grad(output.sin().sum(), [w for w in model.parameters() if w.requires_grad])
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    return output, torch.autograd.grad(output.sin().sum(), weights)
 
 
-def is_narrow(model):
+def has_16_bit_storage(model):
     return model.get_output_embeddings().weight.element_size() == 2
 
 
 @pytest.mark.parametrize(
-    ("kind", "dtype", "adapter", "narrow"),
+    ("kind", "dtype", "adapter", "stays_16_bit"),
     [
         ("llama", torch.bfloat16, {}, True),
         ("llama", torch.bfloat16, {"use_dora": True}, True),
@@ -61,32 +62,45 @@ def is_narrow(model):
         ("llama", torch.float32, {}, False),
     ],
 )
-def test_logits_and_gradients_equal_those_of_plain_fp32(stored, monkeypatch, each_kernel, kind, dtype, adapter, narrow):
-    monkeypatch.setattr(products, "BLOCK_WEIGHTS", 64 * 32)
+def test_logits_and_gradients_equal_those_of_plain_fp32(
+    stored, monkeypatch, each_kernel, kind, dtype, adapter, stays_16_bit
+):
+    monkeypatch.setattr(matmul, "MAX_BLOCK_WEIGHTS", 64 * 32)
     spec, folder = stored(kind, dtype, **adapter)
-    ours, plain = load_trainable(spec, 0, folder, narrow=True), as_peft_loads_it(spec, folder)
-    assert is_narrow(ours) == narrow and not is_narrow(plain)
-    torch.testing.assert_close(*(with_gradient(m, m(IDS).logits) for m in (ours, plain)), atol=2e-3, rtol=1e-4)
+    ours = load_trainable(spec, 0, folder, narrow=True)
+    plain = as_peft_loads_it(spec, folder)
+    assert has_16_bit_storage(ours) == stays_16_bit
+    assert not has_16_bit_storage(plain)
+    expected = with_gradient(plain, plain(IDS).logits)
+    torch.testing.assert_close(with_gradient(ours, ours(IDS).logits), expected, atol=2e-3, rtol=1e-4)
     with torch.no_grad():
         torch.testing.assert_close(ours(IDS).logits, plain(IDS).logits, atol=2e-5, rtol=0)
         with ours.disable_adapter(), plain.disable_adapter():
             torch.testing.assert_close(ours(IDS).logits, plain(IDS).logits, atol=2e-5, rtol=0)
 
 
-def test_a_narrow_update_from_the_tape_equals_plain_fp32(stored, each_kernel):
+def test_a_caller_can_refuse_16_bit_storage(stored):
+    spec, _ = stored()
+    assert not has_16_bit_storage(load_model(spec, narrow=False))
+
+
+def test_an_update_from_cached_activations_equals_plain_fp32(stored, each_kernel):
     spec, folder = stored()
-    net, plain = Network(load_trainable(spec, 0, folder, narrow=True)), as_peft_loads_it(spec, folder)
-    tape = net.new_activation_cache(30)
+    net = Network(load_trainable(spec, 0, folder, narrow=True))
+    plain = as_peft_loads_it(spec, folder)
+    activations = net.new_activation_cache(30)
     with torch.no_grad():
-        PrefixCache(net, tape).last_hidden(IDS.tolist())
-    ours = net.logits(net.hidden(IDS.tolist(), [range(12)] * 2, tape)).view(2, 12, -1)
-    assert tape.unread and len(tape.tree) == 24
+        PrefixCache(net, activations).last_hidden(IDS.tolist())
+    ours = net.head.logits(net.hidden(IDS.tolist(), [range(12)] * 2, activations)).view(2, 12, -1)
+    assert activations.skipped
+    assert len(activations.tree) == 24
     expected = with_gradient(plain, plain(IDS).logits)
     torch.testing.assert_close(with_gradient(net.model, ours), expected, atol=2e-3, rtol=1e-4)
 
 
-def test_threads_do_not_share_the_room_in_which_weights_are_widened(each_kernel):
-    inputs, weights = torch.randn(8, 256), [torch.randn(256, 256).bfloat16() for _ in range(4)] * 100
+def test_threads_do_not_share_the_buffer_in_which_weights_are_converted(each_kernel):
+    inputs = torch.randn(8, 256)
+    weights = [torch.randn(256, 256).bfloat16() for _ in range(4)] * 100
     with ThreadPoolExecutor(4) as threads:
-        found = list(threads.map(lambda weight: products.linear(inputs, weight, None), weights))
+        found = list(threads.map(lambda weight: matmul.linear(inputs, weight, None), weights))
     torch.testing.assert_close(found, [inputs @ weight.float().T for weight in weights], atol=1e-4, rtol=0)
