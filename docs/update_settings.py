@@ -1,7 +1,6 @@
-"""Rewrites the tables in settings.md from RunSpec: python docs/update_settings.py"""
+"""Rewrites the tables in settings.md from `RunSpec`: python docs/update_settings.py"""
 
 import json
-from itertools import groupby
 from pathlib import Path
 
 from training.spec.settings import SETTINGS, choices
@@ -11,23 +10,29 @@ MARK = "<!-- The rest is written by update_settings.py. -->"
 
 
 def page() -> str:
-    lines = [PAGE.read_text("utf-8").partition(MARK)[0] + MARK]
-    by_section = groupby(SETTINGS.items(), lambda item: item[0].rpartition(".")[0])
-    for section, settings in sorted(
-        ((name, list(items)) for name, items in by_section), key=lambda each: bool(each[0])
-    ):
-        lines += [
-            "",
-            f"## {f'`{section}`' if section else 'The run'}",
-            "",
-            "| Key | Default | Meaning |",
-            "|---|---|---|",
-        ]
-        for key, field in settings:
-            default = "unset" if field.default is None else f"`{json.dumps(field.default)}`"
-            options = f" One of {', '.join(f'`{name}`' for name in choices(key))}." if choices(key) else ""
-            lines.append(f"| `{key}` | {default} | {field.description}{options} |")
+    """The page's introduction as it stands, and then one table for each section of the spec."""
+    introduction, _, _ = PAGE.read_text("utf-8").partition(MARK)
+    sections: dict[str, list[str]] = {"": []}  # The settings outside any section come first.
+    for key in SETTINGS:
+        section, _, _ = key.rpartition(".")
+        sections.setdefault(section, []).append(key)
+
+    lines = [introduction + MARK]
+    for section, keys in sections.items():
+        title = f"`{section}`" if section else "The run"
+        lines += ["", f"## {title}", "", "| Key | Default | Meaning |", "|---|---|---|"]
+        lines += [_row(key) for key in keys]
     return "\n".join(lines) + "\n"
+
+
+def _row(key: str) -> str:
+    field = SETTINGS[key]
+    default = "unset" if field.default is None else f"`{json.dumps(field.default)}`"
+    meaning = field.description or ""
+    if choices(key):
+        words = ", ".join(f"`{word}`" for word in choices(key))
+        meaning += f" One of {words}."
+    return f"| `{key}` | {default} | {meaning} |"
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 import gc
 import json
-import os
 import subprocess
 import sys
 from contextlib import ExitStack, redirect_stderr, redirect_stdout
@@ -15,7 +14,7 @@ from tests.servers.hub import Hub
 from tests.servers.running import Running
 from training import make_spec
 from training.evaluation import held_out
-from training.pipeline import launch, worker
+from training.pipeline import launch, phases, worker
 from training.pipeline.processes import GC_THRESHOLD
 from training.spec.run_spec import ModelSpec
 from training.store.home import open_run, stores
@@ -28,13 +27,16 @@ def home(tmp_path, monkeypatch):
     """Each test has runs of its own, and leaves no worker behind."""
     monkeypatch.setenv("ENVLAB_HOME", str(tmp_path / "runs"))
     yield tmp_path / "runs"
+    folders = {str(store.folder) for store in stores()}
     for process in psutil.process_iter(["cmdline"]):
-        if (process.info["cmdline"] or [""])[-1] in {str(store.folder) for store in stores()}:
+        command = process.info["cmdline"]
+        if command and command[-1] in folders:
             process.kill()
 
 
 @pytest.fixture
 def serve():
+    """Serves an app on a free port until the test ends."""
     servers = []
 
     def start(app, **options):
@@ -48,9 +50,10 @@ def serve():
 
 @pytest.fixture
 def hub(serve, monkeypatch, tmp_path):
-    standing_in = Hub().serve(serve, monkeypatch, tmp_path)
-    yield standing_in
-    standing_in.close()
+    """A local stand-in for the Hugging Face Hub, which the real client talks to."""
+    fake = Hub().serve(serve, monkeypatch, tmp_path)
+    yield fake
+    fake.close()
 
 
 @pytest.fixture
@@ -86,10 +89,14 @@ def tiny(tmp_path_factory, tokenizer):
 
 @pytest.fixture
 def quick(tiny, monkeypatch):
-    """Whole runs of a tiny model, with the worker in this process, where the libraries are loaded already."""
+    """Whole runs of a tiny model, with the worker in this process, where the libraries are loaded already.
 
-    def work(store):
-        store.update(status="queued", error=None, stop_requested=False, **launch._owner(os.getpid()))
+    `quick(source, settings)` trains and returns the ended run. `quick.evaluate` evaluates a scripted policy, and
+    `quick.spawn` is the real `launch.spawn`.
+    """
+
+    def work_in_this_process(store):
+        launch.mark_queued(store)
         with store.log_path.open("a") as log, redirect_stdout(log), redirect_stderr(log):
             worker.main(str(store.folder))
 
@@ -108,13 +115,13 @@ def quick(tiny, monkeypatch):
     def evaluate(policy, source, settings=None):
         """A real evaluation, in which `policy` plays in the place of a model."""
         with monkeypatch.context() as patch:
-            patch.setattr(worker, "make_policy", lambda *_: policy)
+            patch.setattr(phases, "make_policy", lambda *_: policy)
             return training.evaluate("random", {"env.source": source, "eval.episodes": 24}, settings or {})
 
     run.evaluate = evaluate
-    gc.freeze()  # A run collects garbage between its phases, and need not search the libraries for it.
     run.spawn = launch.spawn
-    monkeypatch.setattr(launch, "spawn", work)
+    gc.freeze()  # A run collects garbage between its phases, and need not search the libraries for it.
+    monkeypatch.setattr(launch, "spawn", work_in_this_process)
     monkeypatch.setattr(worker.signal, "signal", lambda *_: None)
     for budget in ("BLIND_REQUESTS", "BLIND_REQUESTS_IN_PROCESS"):
         monkeypatch.setattr(held_out, budget, 200)
@@ -126,16 +133,18 @@ def envlab():
     """Runs the installed command. With --json, `.json` is its whole standard output, parsed."""
 
     def run(*arguments, settings=None, status=0, **options):
-        sets = [word for key, value in (settings or {}).items() for word in ("--set", f"{key}={value}")]
-        command = [Path(sys.executable).with_name("envlab"), *map(str, arguments), *sets]
+        command = [Path(sys.executable).with_name("envlab"), *map(str, arguments)]
+        for key, value in (settings or {}).items():
+            command += ["--set", f"{key}={value}"]
         result = subprocess.run(command, capture_output=True, text=True, timeout=900, **options)
         assert result.returncode == status, result.stdout[-2000:] + result.stderr[-2000:]
         assert "Traceback" not in result.stderr
         if "--json" in arguments:
             lines = [json.loads(line) for line in result.stdout.splitlines()]
-            result.json = (
-                lines if arguments[0] == "episodes" and not status else lines.pop() if len(lines) == 1 else None
-            )
+            if arguments[0] == "episodes" and status == 0:
+                result.json = lines
+            else:
+                result.json = lines[0] if len(lines) == 1 else None
         return result
 
     return run

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -24,12 +25,13 @@ SETTINGS = {
     "sft.episodes": 2,
     "eval.episodes": 2,
 }
-# Forks a real worker for each place, after one loading of the libraries. Each is killed where it first calls it.
+# Loads the libraries once, and forks a real worker for each of KILL_POINTS. Each resumes where the last was killed.
 KILLER = """
 import gc, importlib, json, os, signal, sys
 gc.disable()
-sys.modules["openenv.core.env_server.web_interface"] = None
-import envs.bundled.base, training.pipeline.loop, training.pipeline.sft
+from training.pipeline.worker_main import skip_openenv_web_interface
+skip_openenv_web_interface()
+import envs.bundled.base, training.pipeline.loop, training.pipeline.warm_start
 from training.evaluation import held_out
 from training.pipeline import launch
 from training.pipeline import worker
@@ -40,7 +42,7 @@ store = open_run(sys.argv[1])
 for module, name, condition in json.loads(sys.argv[2]):
     gc.freeze()
     if (pid := os.fork()) == 0:
-        store.update(status="queued", **launch._owner(os.getpid()))
+        launch.mark_queued(store)
         *owners, last = name.split(".")
         owner = importlib.import_module(module)
         for each in owners:
@@ -59,17 +61,18 @@ for module, name, condition in json.loads(sys.argv[2]):
     status = os.waitpid(pid, 0)[1]
     print(json.dumps([status, store.state().progress.phase, store.state().status]), flush=True)
 """
-PLACES = [
-    ("check", "training.pipeline.worker", "examine", "True"),
-    ("baseline", "training.pipeline.worker", "Worker._log", "a[3] == 'blind'"),
+# The phase, and the function at whose first call that meets the condition (on its arguments `a`) the worker is killed.
+KILL_POINTS = [
+    ("check", "training.pipeline.check_phase", "examine", "True"),
+    ("baseline", "training.pipeline.run_context", "RunContext.log", "a[3] == 'blind'"),
     ("before", "training.store.run_store", "RunStore.log_held_out", "True"),
-    ("teacher", "training.pipeline.worker", "successes", "True"),
-    ("sft", "training.store.run_store", "RunStore.keep_adapter", "True"),
-    ("train", "training.store.run_store", "RunStore.seal_checkpoint", "a[1] == 2"),
+    ("teacher", "training.pipeline.phases", "successes", "True"),
+    ("sft", "training.store.run_store", "RunStore.copy_adapter", "True"),
+    ("train", "training.store.run_store", "RunStore.complete_checkpoint", "a[1] == 2"),
     ("train", "training.pipeline.loop", "StepLog.begin", "a[1] == 4"),
     ("train", "torch", "save", "'checkpoint-4' in str(a[1])"),
-    ("train", "training.store.run_store", "RunStore.keep_adapter", "True"),
-    ("after", "training.pipeline.worker", "Worker._log", "True"),
+    ("train", "training.store.run_store", "RunStore.copy_adapter", "True"),
+    ("after", "training.pipeline.run_context", "RunContext.log", "True"),
 ]
 
 
@@ -86,11 +89,10 @@ def test_a_worker_killed_in_each_phase_and_in_mid_checkpoint_ends_as_an_unbroken
     with monkeypatch.context() as idle:
         idle.setattr(launch, "spawn", lambda store: None)
         broken = quick("triage", SETTINGS, "queued")
-    command = [sys.executable, "-c", KILLER, broken.id, json.dumps([place[1:] for place in PLACES])]
+    command = [sys.executable, "-c", KILLER, broken.id, json.dumps([point[1:] for point in KILL_POINTS])]
     killed = subprocess.run(command, capture_output=True, text=True)
-    assert list(map(json.loads, killed.stdout.splitlines())) == [[9, place[0], "failed"] for place in PLACES], (
-        killed.stderr[-3000:]
-    )
+    expected = [[signal.SIGKILL, phase, "failed"] for phase, *_ in KILL_POINTS]
+    assert [json.loads(line) for line in killed.stdout.splitlines()] == expected, killed.stderr[-3000:]
     run = training.resume(broken.id)
     assert (run.status, [step.step for step in run.steps]) == ("done", [1, 2, 3, 4])
     assert transcript(run.id) == transcript(unbroken.id)
@@ -145,30 +147,31 @@ def test_runs_come_back_from_storage_after_the_disk_is_lost(quick, home, tmp_pat
     settings = {"env.data": str(home / "issues.csv"), "train.steps": 4, "train.checkpoint_every": 1}
     unbroken = weights(quick("triage", settings).id)
     monkeypatch.setenv("ENVLAB_STORAGE", str(tmp_path / "bucket"))
-    play = StepLog.begin
+    begin = StepLog.begin
 
     def interrupted(self, step):
         if step == 3:
             shutil.copytree(tmp_path / "bucket", tmp_path / "at the restart")
             raise Stopped
-        return play(self, step)
+        return begin(self, step)
 
     with monkeypatch.context() as patch:
         patch.setattr(StepLog, "begin", interrupted)
         run = quick("triage", settings, "stopped")
     shutil.rmtree(home)
-    monkeypatch.setenv("ENVLAB_STORAGE", str(shelf := tmp_path / "at the restart"))
-    (shelf / run.id / "state-99999990.zip").write_bytes(b"cut off")
-    (shelf / "hopeless").mkdir()
-    (shelf / "hopeless" / "state-00000001.zip").write_bytes(b"cut off")
+    backups = tmp_path / "at the restart"
+    monkeypatch.setenv("ENVLAB_STORAGE", str(backups))
+    (backups / run.id / "state-99999990.zip").write_bytes(b"cut off")
+    (backups / "hopeless").mkdir()
+    (backups / "hopeless" / "state-00000001.zip").write_bytes(b"cut off")
     assert storage.restore() == ["hopeless"]
     [back] = training.list_runs()
     assert (back.status, back.error, len(back.steps)) == ("stopped", "The machine was restarted.", 2)
     assert training.resume(run.id).status == "done"
     torch.testing.assert_close(weights(run.id), unbroken, atol=1e-6, rtol=0)
-    assert len(list((shelf / run.id).glob("state-*"))) == len(list((shelf / run.id).glob("checkpoints/*"))) == 1
+    assert len(list((backups / run.id).glob("state-*"))) == len(list((backups / run.id).glob("checkpoints/*"))) == 1
     launch.delete(run.id)
-    assert not (shelf / run.id).exists()
+    assert not (backups / run.id).exists()
 
 
 def test_a_secret_in_an_error_reaches_neither_the_run_nor_its_log(quick, tmp_path, monkeypatch, home):
@@ -187,12 +190,15 @@ def test_a_secret_in_an_error_reaches_neither_the_run_nor_its_log(quick, tmp_pat
 def test_a_run_of_each_released_format_opens_whole(folder, home, tmp_path):
     """Never change these folders. `expected.json` holds the run and its episodes as they read when stored."""
     shutil.copytree(folder, home / folder.name)
-    expected, run = json.loads((folder / "expected.json").read_text()), training.get_run(folder.name)
+    expected = json.loads((folder / "expected.json").read_text())
+    run = training.get_run(folder.name)
 
     def kept(old, new):
         if isinstance(old, dict):
             return all(kept(value, new[key]) for key, value in old.items())
-        return len(old) == len(new) and all(map(kept, old, new)) if isinstance(old, list) else old == new
+        if isinstance(old, list):
+            return len(old) == len(new) and all(map(kept, old, new))
+        return old == new
 
     assert kept(expected["run"], run.model_dump(mode="json"))
     assert kept(expected["episodes"], [each.model_dump(mode="json") for each in training.episodes(run.id)])

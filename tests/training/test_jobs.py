@@ -35,7 +35,8 @@ def test_nothing_is_paid_before_the_price_is_agreed_and_the_environment_can_be_r
 
 
 def test_a_job_carries_its_files_reports_back_is_cancelled_and_resumes(hub, tiny, tmp_path):
-    project, gate = tmp_path / "my_quiz", tmp_path / "gate"
+    project = tmp_path / "my_quiz"
+    gate = tmp_path / "gate"  # While this file exists, the job's third step hangs.
     shutil.copytree(Path(__file__).parents[1] / "servers", project / "tests" / "servers")
     (project / "app.py").write_text("from tests.servers.handwritten import socket\napp = socket()\n")
     (project / ".env").write_text("A_TEST_SECRET=1")
@@ -75,7 +76,8 @@ def test_a_job_carries_its_files_reports_back_is_cancelled_and_resumes(hub, tiny
     assert store.log_path.read_text().count("Step 2/4") == 1 and run.spec.env.source == str(project)
     assert [(job["flavor"], job["timeoutSeconds"]) for job in hub.jobs] == [("cpu-upgrade", 1200)] * 2
 
-    [(place, files)] = hub.repos.items()
-    assert hub.created[place]["visibility"] == "private"
-    assert not any(name.endswith(".env") for name in zipfile.ZipFile(io.BytesIO(files["parcel.zip"])).namelist())
+    [(repository, files)] = hub.repos.items()
+    assert hub.created[repository]["visibility"] == "private"
+    [bundle] = [data for name, data in files.items() if name.endswith(".zip")]
+    assert not any(name.endswith(".env") for name in zipfile.ZipFile(io.BytesIO(bundle)).namelist())
     assert not any(b"hf_standin" in path.read_bytes() for path in store.folder.rglob("*") if path.is_file())

@@ -24,14 +24,14 @@ def stopped(quick, monkeypatch):
     """A run that is stopped after its first step, or in which `meanwhile` happens there."""
 
     def run(source, settings=None, meanwhile=None, status="stopped"):
-        play = StepLog.begin
+        begin = StepLog.begin
 
         def interrupted(self, step):
             if step == 2 and meanwhile is None:
                 raise Stopped
             if step == 2:
                 meanwhile()
-            return play(self, step)
+            return begin(self, step)
 
         with monkeypatch.context() as patch:
             patch.setattr(StepLog, "begin", interrupted)
@@ -145,12 +145,10 @@ def test_the_released_run_is_prompted_as_it_was_trained_and_pairs_with_a_new_one
 def test_runs_of_different_environments_or_scorings_are_not_comparable(quick, serve, other, settings, words):
     first = quick.evaluate(Rule(wrong_action), serve(socket()).url)
     source = other()
-    is_bundled = isinstance(source, str)
-    second = (
-        training.evaluate("oracle", {"env.source": source})
-        if is_bundled
-        else quick.evaluate(Rule(), serve(source).url, settings)
-    )
+    if isinstance(source, str):
+        second = training.evaluate("oracle", {"env.source": source})
+    else:
+        second = quick.evaluate(Rule(), serve(source).url, settings)
     report = training.compare(first.id, second.id)
     assert (report.verdict, report.delta) == (None, None)
     assert report.sentence.startswith("Not comparable") and words in report.sentence

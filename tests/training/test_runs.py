@@ -23,6 +23,14 @@ def weights(run_id):
     return load_file(open_run(run_id).adapter / "adapter_model.safetensors")
 
 
+def transcript(run_id):
+    return [(each.phase, each.step, each.task, each.actions) for each in training.episodes(run_id)]
+
+
+def actions(run_id, phase):
+    return [episode.actions for episode in training.episodes(run_id, phase)]
+
+
 def finished(run_id):
     run = training.wait(run_id)
     assert run.status == "done", open_run(run_id).log_tail()
@@ -38,12 +46,13 @@ def test_a_run_that_is_stopped_and_loses_its_environment_ends_with_the_unbroken_
         "env.patience": 1,
         "eval.every": 5,
     }
-    unbroken, play = quick(server.url, settings).id, StepLog.begin
-    mishaps = {3: lambda store: store.update(stop_requested=True), 10: lambda store: server.stop()}
+    unbroken = quick(server.url, settings).id
+    begin = StepLog.begin
+    mishaps = {3: lambda store: store.request_stop(), 10: lambda store: server.stop()}
 
     def interrupted(self, step):
         mishaps.pop(step, lambda store: None)(self.store)
-        return play(self, step)
+        return begin(self, step)
 
     monkeypatch.setattr(StepLog, "begin", interrupted)
     broken = quick(server.url, settings, "stopped").id
@@ -51,7 +60,8 @@ def test_a_run_that_is_stopped_and_loses_its_environment_ends_with_the_unbroken_
     away = training.resume(broken)
     assert (away.status, open_run(broken).checkpoint_steps()[-1]) == ("stopped", 9) and "Nothing answers" in away.error
 
-    original, other = server.app, ACTION_SCHEMA | {"properties": {"kind": {"enum": ["stone"]}}}
+    original = server.app
+    other = ACTION_SCHEMA | {"properties": {"kind": {"enum": ["stone"]}}}
     server.start(socket(documents={"/schema": {"action": other}}))
     refusal = training.resume(broken).error
     assert "schema has changed" in refusal and '+ "stone"' in refusal
@@ -61,10 +71,7 @@ def test_a_run_that_is_stopped_and_loses_its_environment_ends_with_the_unbroken_
     run = finished(training.resume(broken).id)
     assert [step.step for step in run.steps] == list(range(1, 13))
     assert list(run.report.held_out) == [0, 5, 10, 12]
-    first, second = (
-        [(e.phase, e.step, e.task, e.actions) for e in training.episodes(each)] for each in (unbroken, broken)
-    )
-    assert first == second
+    assert transcript(broken) == transcript(unbroken)
     torch.testing.assert_close(weights(broken), weights(unbroken), atol=1e-6, rtol=0)
     assert training.compare(f"{broken}@5", unbroken).paired
 
@@ -78,17 +85,14 @@ def test_evaluation_applies_the_saved_adapter_to_a_fresh_base(quick, home, tiny)
     assert [baseline.policy for baseline in trained.report.baselines] == ["random", "blind", "oracle"]
     assert trained.report.cost == pytest.approx(sum(trained.report.seconds.values()))
 
-    learned, checkpoint = weights(trained.id), open_run(trained.id).checkpoint(2) / "adapter_model.safetensors"
+    learned = weights(trained.id)
+    checkpoint = open_run(trained.id).checkpoint(2) / "adapter_model.safetensors"
     save_file({name: 0 * weight for name, weight in learned.items()}, open_run(trained.id).adapter / checkpoint.name)
     save_file({name: 300 * weight for name, weight in learned.items()}, checkpoint)
     zero, strong = (finished(training.evaluate(policy).id) for policy in (trained.id, f"{trained.id}@2"))
     report = training.compare(f"{trained.id}:before", zero.id)
     assert (report.verdict, report.paired, report.delta.mean, report.ties) == ("no_detectable_change", True, 0, 8)
-    base, same, other = (
-        [e.actions for e in training.episodes(*where)]
-        for where in ((trained.id, "before"), (zero.id, "after"), (strong.id, "after"))
-    )
-    assert base == same != other
+    assert actions(trained.id, "before") == actions(zero.id, "after") != actions(strong.id, "after")
 
 
 @pytest.mark.parametrize(
@@ -118,7 +122,8 @@ def test_a_run_that_would_learn_from_nonsense_is_refused(serve, quick, app, sett
 def test_tied_groups_are_replaced_and_the_step_reports_what_came_first(serve, quick):
     url = serve(socket(pay=lambda quiz, action, right: float(right and quiz.seed % 2))).url
     plain, run = (quick(url, {"train.steps": 1, "train.tasks_per_step": 6, "train.replace_tied": n}) for n in (0, 1))
-    [first], [step] = plain.steps, run.steps
+    [first] = plain.steps
+    [step] = run.steps
     assert (step.reward, step.tied_share) == (first.reward, first.tied_share) and 0 < step.tied_share < 1
     episodes = list(training.episodes(run.id, "train"))
     fresh = [episode for episode in episodes if episode.group >= 6]
@@ -143,7 +148,8 @@ def test_every_bundled_recipe_trains(quick, name):
 
 def test_a_run_on_a_file_counts_epochs_and_will_not_resume_on_other_rows(quick, tmp_path):
     rows = "".join(f"Issue {n},{('bug', 'docs')[n % 2]}\n" for n in range(16))
-    (path := tmp_path / "issues.csv").write_text(f"title,label\n{rows}")
+    path = tmp_path / "issues.csv"
+    path.write_text(f"title,label\n{rows}")
     run = quick("triage", {"env.data": str(path), "train.epochs": 1})
     assert (len(run.steps), run.report.n) == (6, 4)
     assert len({episode.reset["row"] for episode in training.episodes(run.id, "train")}) == 12

@@ -1,3 +1,5 @@
+"""Settings in and out of a spec: from Python, TOML, `--set` and the form."""
+
 import json
 import shlex
 
@@ -21,7 +23,7 @@ UNUSUAL = {
 }
 
 
-def test_defaults_then_the_recipe_then_each_layer():
+def test_the_recipe_overrides_the_defaults_and_each_layer_overrides_the_last():
     assert make_spec({"env.source": "localhost:1"}).train.credit == "episode"
     assert make_spec().train.credit == "step"
     spec = make_spec({"train": {"steps": 5, "group_size": 3}}, {"train.steps": "7"})

@@ -1,3 +1,5 @@
+"""Runs that start from something: an earlier adapter, or SFT on a teacher's episodes."""
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -8,9 +10,10 @@ from tests.policies import play_held_out
 from tests.servers.chat import chat
 from tests.servers.handwritten import socket
 from tests.servers.quiz import best_action
+from training.learning.sft import IGNORE_INDEX, examples_of, fine_tune
 from training.models.adapters import adapter_folder
+from training.models.loading import load_trainable
 from training.pipeline.play import Game
-from training.pipeline.sft import sequences
 from training.pipeline.teacher import save_demonstration
 from training.prompts.dialogue import Dialogue
 from training.store.home import open_run
@@ -41,11 +44,22 @@ def test_sft_labels_the_policys_tokens_alone(connected, tokenizer):
     for settings, count in (({"train.credit": "episode"}, 1), ({}, 4)):
         environment = connected("adpolicy", settings)
         episode = next(each for each in play_held_out(environment, Oracle()) if len(each.turns) == 4)
-        rows = sequences(episode, Dialogue(tokenizer, environment, environment.spec.prompt, None))
+        rows = examples_of(episode, Dialogue(tokenizer, environment, environment.spec.prompt, None))
         labelled = [label for row in rows for label in row["labels"] if label >= 0]
         assert len(rows) == count
         assert tokenizer.decode(labelled) == "".join(f"{turn.completion}<|im_end|>" for turn in episode.turns)
-        assert all(label in (-100, token) for row in rows for token, label in zip(*row.values(), strict=True))
+        assert all(label in (IGNORE_INDEX, token) for row in rows for token, label in zip(*row.values(), strict=True))
+
+
+def test_trl_takes_the_sft_loss_over_the_labelled_tokens_alone(tiny, tokenizer):
+    """Fails if `SFTTrainer` stops honouring ready-made labels, which would train on observations in silence."""
+    spec = training.make_spec({"model.name": tiny})
+    model = load_trainable(spec.model, spec.seed, None, narrow=False)
+    example = {"input_ids": [11, 12, 13, 14, 15], "labels": [IGNORE_INDEX] * 3 + [14, 15]}
+    expected = model(**{name: torch.tensor([ids], device=model.device) for name, ids in example.items()}).loss.item()
+    losses = []
+    fine_tune(model, tokenizer, [example], spec, lambda step, steps, loss: losses.append(loss))
+    assert losses == [pytest.approx(expected, abs=1e-3)]
 
 
 def test_an_endpoint_teaches_and_each_stage_is_credited_with_its_own_gain(quick, serve):

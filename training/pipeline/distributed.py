@@ -20,6 +20,8 @@ from training.store.monitor import Stopped
 
 logger = logging.getLogger(__name__)
 
+DIGEST_CHARS = 12
+
 
 class _Calls:
     """The calls that all processes make together."""
@@ -29,6 +31,7 @@ class _Calls:
         self.processes = processes
 
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
+        """Each process samples its own groups. Returns all completions, in the order of the requests."""
         sampler = self.replica.sampler
         is_own = [self.processes.owns(request.group) for request in requests]
         if isinstance(sampler, VllmSampler):
@@ -48,11 +51,12 @@ class _Calls:
         return self.replica.learner.update(rows)
 
     def adapter_digests(self) -> list[str]:
+        """A hash of the trained weights on each process. DDP keeps them equal."""
         digest = hashlib.sha256()
         for weight in self.replica.model.network.model.parameters():
             if weight.requires_grad:
                 digest.update(weight.detach().float().cpu().numpy().tobytes())
-        return self.processes.gather(digest.hexdigest()[:12])
+        return self.processes.gather(digest.hexdigest()[:DIGEST_CHARS])
 
 
 class _Leader:
@@ -62,6 +66,7 @@ class _Leader:
         self.calls = calls
 
     def call(self, name: str, *arguments: Any) -> Any:
+        """Has every process call the method `name` of `_Calls`."""
         from_leader((name, arguments))
         return getattr(self.calls, name)(*arguments)
 

@@ -1,86 +1,122 @@
-"""The program of a job: runs the worker on the unpacked parcel, and sends the run back as it goes."""
+"""The program of a Hugging Face Job: runs a worker on the unpacked bundle, and uploads the run as it goes.
+
+`training/hub/relay.py` starts it, and downloads what it uploads.
+"""
 
 import contextlib
 import json
+import logging
 import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete
 from huggingface_hub.utils import disable_progress_bars
 
+from envs.core.retry import retry
 from envs.core.secrets import without_secrets
 from training.models.hub_client import HubError, hub
 from training.pipeline.launch import spawn
+from training.pipeline.worker_log import logging_to_stdout
+from training.spec.run_spec import RunSpec
 from training.spec.settings import changed
 from training.store.home import stores
-from training.store.mirror import closed_files, is_final
+from training.store.mirror import closed_files, is_immutable
 from training.store.run_store import RunStore
 
-LAST_TRIES = 7
+logger = logging.getLogger("training.pipeline.job")  # `__name__` is `__main__` here.
+
+MAX_LAST_UPLOAD_SECONDS = 120
+MAX_PAUSE_SECONDS = 30
 
 
+@logging_to_stdout()
 def main(repository: str) -> None:
     [store] = stores()
-    changes = {key: _absolute(value) for key, value in json.loads(Path("changes.json").read_text()).items()}
-    if folder := changes.get("env.source"):
-        changes["env.python"] = _interpreter_for(Path(folder))
-    if store.spec().env.source == "office" and not shutil.which("bwrap"):
-        subprocess.call("apt-get update -qq && apt-get install -qq -y bubblewrap", shell=True)
-    spec = changed(store.spec(), changes | {"job.flavor": None, "trackers.log_to": []})
+    spec = _spec_for_this_machine(store.spec())
     store.save_spec(spec, store.provenance())
+    if spec.env.source == "office" and not shutil.which("bwrap"):
+        subprocess.call("apt-get update -qq && apt-get install -qq -y bubblewrap", shell=True)
     store.log_path.write_text("")
-    sent, worker = set[str](), spawn(store)
-    has_ended = False
-    while not has_ended:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            worker.wait(spec.job.sync_seconds)
-        has_ended = worker.poll() is not None  # Before the sending, so that the last one holds everything.
-        for attempt in range(LAST_TRIES if has_ended else 1):
-            try:
-                sent = _send(store, repository, sent)
-                break
-            except HubError as error:  # Also when a checkpoint was replaced while it was being sent.
-                print(error)
-                time.sleep(2**attempt)
-    print(store.log_tail())
+
+    uploader = _Uploader(store, repository)
+    worker = spawn(store)
+    while not _ends_within(worker, spec.job.sync_seconds):
+        try:
+            uploader.upload()
+        except HubError as error:  # Also when a checkpoint was deleted during its upload. The next one makes up for it.
+            logger.warning(error)
+    try:
+        retry(uploader.upload, HubError, MAX_LAST_UPLOAD_SECONDS, MAX_PAUSE_SECONDS, on_failure=logger.warning)
+    finally:
+        logger.info(f"The end of worker.log:\n{store.log_tail()}")
+
+
+class _Uploader:
+    """Keeps a copy of the run in the job's repository, under `attempt-N/`."""
+
+    def __init__(self, store: RunStore, repository: str) -> None:
+        self.store = store
+        self.repository = repository
+        self.prefix = f"attempt-{store.state().attempt}/"
+        self.uploaded: set[str] = set()
+
+    def upload(self) -> None:
+        """Makes one commit with all that has changed."""
+        with hub("send the run back") as api, tempfile.TemporaryDirectory() as scratch, disable_progress_bars():
+            files = closed_files(self.store, Path(scratch))
+            files["worker.log"] = Path(shutil.copy(self.store.log_path, scratch))  # The open file would grow meanwhile.
+            operations: list[Any] = [CommitOperationDelete(self.prefix + name) for name in self.uploaded - set(files)]
+            for name, path in files.items():
+                if name not in self.uploaded or not is_immutable(name):
+                    operations.append(CommitOperationAdd(self.prefix + name, path))
+            api.create_commit(self.repository, operations, commit_message="Update the run", repo_type="dataset")
+        self.uploaded = set(files)
+
+
+def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(seconds)
+    return process.poll() is not None
+
+
+def _spec_for_this_machine(spec: RunSpec) -> RunSpec:
+    """The spec with the bundle's copies in place of the user's files. The local worker feeds the trackers."""
+    bundled = json.loads(Path("changes.json").read_text())
+    changes = {key: _absolute(value) for key, value in bundled.items()}
+    if "env.source" in changes:
+        changes["env.python"] = _install_server(Path(changes["env.source"]))
+    return changed(spec, changes | {"job.flavor": None, "trackers.log_to": []})
 
 
 def _absolute(value: Any) -> Any:
+    """A setting's value, with its paths into the bundle made absolute."""
     if isinstance(value, list):
-        return list(map(_absolute, value))
+        return [_absolute(item) for item in value]
     return str(Path(value).resolve()) if value.startswith("files/") else value
 
 
-def _interpreter_for(folder: Path) -> str | None:
-    """A folder with requirements of its own gets them apart, where they cannot change envlab's."""
-    listed = next(
-        (path for path in (folder / "requirements.txt", folder / "server/requirements.txt") if path.exists()), None
-    )
-    wanted = [str(folder)] if (folder / "pyproject.toml").exists() else ["-r", str(listed)] if listed else []
-    if not wanted:
+def _install_server(folder: Path) -> str | None:
+    """Installs a server's requirements, if it has any, apart from envlab's. Returns the interpreter that has them."""
+    requirements = _pip_arguments(folder)
+    if not requirements:
         return None
     subprocess.check_call([sys.executable, "-m", "venv", "--system-site-packages", "server-venv"])
     python = str(Path("server-venv/bin/python").absolute())
-    subprocess.check_call([python, "-m", "pip", "install", "--quiet", *wanted], env=without_secrets())
+    subprocess.check_call([python, "-m", "pip", "install", "--quiet", *requirements], env=without_secrets())
     return python
 
 
-def _send(store: RunStore, repository: str, sent: set[str]) -> set[str]:
-    prefix = f"attempt-{store.state().attempt}/"
-    with hub("send the run back") as api, tempfile.TemporaryDirectory() as scratch, disable_progress_bars():
-        files = closed_files(store, Path(scratch))
-        files["worker.log"] = Path(shutil.copy(store.log_path, scratch))  # The open one would grow under the upload.
-        operations: list[Any] = [CommitOperationDelete(prefix + name) for name in sent - set(files)]
-        operations += [
-            CommitOperationAdd(prefix + n, path) for n, path in files.items() if not (is_final(n) and n in sent)
-        ]
-        api.create_commit(repository, operations, commit_message="Update the run", repo_type="dataset")
-    return set(files)
+def _pip_arguments(folder: Path) -> list[str]:
+    if (folder / "pyproject.toml").exists():
+        return [str(folder)]
+    for path in (folder / "requirements.txt", folder / "server" / "requirements.txt"):
+        if path.exists():
+            return ["-r", str(path)]
+    return []
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Starts, stops, resumes and deletes runs. The worker is detached, and outlives whoever started it."""
+"""Starts, stops, resumes, renames and deletes runs. A run's worker is detached, and outlives whoever started it."""
 
 import os
 import secrets
@@ -8,8 +8,9 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -18,55 +19,164 @@ from filelock import FileLock
 from envs.core.errors import EnvlabError
 from training.evaluation.runs import read_run
 from training.hub import relay
-from training.hub.distribution import PACKAGES
 from training.hub.quote import confirmed
-from training.models import memory
 from training.models.adapters import adapter_folder
 from training.pipeline import preflight
-from training.pipeline.policies import PolicyName, policy_spec
-from training.pipeline.processes import GC_THRESHOLD
+from training.pipeline.policies import policy_spec
 from training.spec.run_spec import RunSpec
-from training.spec.settings import changed, flatten
+from training.spec.settings import changed, differences
 from training.store import inputs, storage
 from training.store.home import home, open_run
-from training.store.monitor import keep_safe
 from training.store.records import Progress, Provenance, Run
 from training.store.run_store import RunStore
+from training.store.state import StateChanges
 
-LIBRARIES = ("envlab", "torch", "transformers", "trl", "peft", "llguidance", "openenv")
+WORKER_SCRIPT = Path(__file__).resolve().with_name("worker_main.py")
+RECORDED_LIBRARIES = ("envlab", "torch", "transformers", "trl", "peft", "llguidance", "openenv")
+MAX_NAME_CHARS = 80
+POLL_SECONDS = 0.2
+# The settings that a resume may change. They decide what the run takes of the machine, and not what it learns.
 CHANGEABLE = (
-    "train.batch_tokens", "model.gradient_checkpointing", "vllm.memory_share", "vllm.server_url", "train.backend",
-    "train.force", "env.timeout", "env.patience", "env.capacity",
-    "job.flavor", "job.timeout_minutes", "job.max_cost",
-)  # fmt: skip
-# With -P and this path, a `training` or `envs` in the user's own folder cannot shadow envlab's.
-# OpenEnv does without its web interface if that cannot be imported, which saves a worker the loading of Gradio.
-WORKER = (
-    f"import gc, sys; gc.set_threshold{GC_THRESHOLD}; "
-    f"sys.path.insert(0, {str(PACKAGES)!r}); sys.modules['openenv.core.env_server.web_interface'] = None; "
-    "from training.pipeline.worker import main; main(sys.argv[1])"
+    "train.batch_tokens",
+    "model.gradient_checkpointing",
+    "vllm.memory_share",
+    "vllm.server_url",
+    "train.backend",
+    "train.force",
+    "env.timeout",
+    "env.patience",
+    "env.capacity",
+    "job.flavor",
+    "job.timeout_minutes",
+    "job.max_cost",
 )
 
 
 def train(spec: RunSpec) -> Run:
     """Starts a run and returns at once; `wait` returns when it has ended. Runs queue for the machine."""
     spec = preflight.for_training(spec)
-    return _start(confirmed(spec) if spec.job.flavor else spec, None)
+    if spec.job.flavor:
+        spec = confirmed(spec)
+    return _start(spec, policy=None)
 
 
 def evaluate(policy: str, *settings: Mapping[str, Any]) -> Run:
     """Starts a run that only evaluates the policy on the held-out tasks, and returns at once."""
-    spec = preflight.with_environment(policy_spec(policy.strip(), *settings))
-    spec = changed(spec, {"job.flavor": None})
-    if PolicyName(policy.strip()).is_local_model:
-        memory.require_room(
-            changed(spec, {"train.batch_tokens": 1, "train.backend": "transformers", "vllm.server_url": None})
+    policy = policy.strip()
+    return _start(preflight.for_evaluation(policy_spec(policy, *settings), policy), policy)
+
+
+def resume(run_id: str, settings: Mapping[str, Any] | None = None) -> Run:
+    """Continues a run from its last checkpoint, and returns at once. A run that is live or done is left as it is.
+
+    `settings` may change what the run takes of the machine, but not what it learns.
+    """
+    store = open_run(run_id)
+    earlier = store.spec()
+    spec = changed(earlier, settings or {})
+    changed_keys = list(differences([earlier, spec]))
+    if spec.name != earlier.name:
+        changed_keys.append("name")
+    for key in changed_keys:
+        if key not in CHANGEABLE:
+            raise EnvlabError(f"`{key}` cannot change in a resume; only {', '.join(CHANGEABLE)} can. Start a new run.")
+    if store.state().job and spec.job != earlier.job:
+        raise EnvlabError(f"The job of {run_id} may still be running. Stop the run first, or resume it unchanged.")
+    with _launch_lock():
+        if store.state().status in ("stopped", "failed"):
+            if spec.job.flavor:
+                spec = confirmed(spec)
+            store.save_spec(spec, store.provenance())
+            spawn(store)
+    return read_run(store)
+
+
+def stop(run_id: str) -> Run:
+    """Asks the worker to write a checkpoint and end. `wait` returns once it has."""
+    store = open_run(run_id)
+    if store.state().is_live:
+        store.request_stop()
+        _signal_worker_of_0_1(store)
+    else:
+        relay.cancel(store)  # A job goes on when the worker that followed it has died.
+    return read_run(store)
+
+
+def wait(run_id: str) -> Run:
+    """Returns the run once it is done, stopped or failed."""
+    store = open_run(run_id)
+    while store.state().is_live:
+        time.sleep(POLL_SECONDS)
+    return read_run(store)
+
+
+def rename(run_id: str, name: str) -> None:
+    store = open_run(run_id)
+    store.update(name=name.strip()[:MAX_NAME_CHARS])
+    state = store.state()
+    if not state.is_live and not state.example:  # A live run is backed up by its worker.
+        storage.back_up(store)
+
+
+def delete(run_id: str) -> None:
+    """Deletes a run that has ended, with its backup, and cancels its job if it still has one."""
+    store = open_run(run_id)
+    with _launch_lock():
+        try:
+            state = store.state()
+        except EnvlabError:
+            pass  # A damaged run can still be deleted.
+        else:
+            if state.example:
+                raise EnvlabError("The example cannot be deleted.")
+            if state.is_live:
+                raise EnvlabError(f"Stop the run {run_id} first.")
+            relay.cancel(store)
+        storage.delete(store.id)
+        shutil.rmtree(store.folder)
+
+
+def spawn(store: RunStore) -> subprocess.Popen[bytes]:
+    """Queues the run, and starts its worker."""
+    mark_queued(store)
+    variables = {"ENVLAB_HOME": str(home()), "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
+    with store.log_path.open("ab") as log:
+        worker = subprocess.Popen(
+            [sys.executable, "-P", "-u", str(WORKER_SCRIPT), str(store.folder)],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+            env=os.environ | variables,
+            start_new_session=True,
         )
-    return _start(spec, policy.strip())
+    store.update(**_owned_by(worker.pid))
+    threading.Thread(target=worker.wait, daemon=True).start()  # Reaps it, so that it leaves no zombie.
+    return worker
+
+
+def mark_queued(store: RunStore) -> None:
+    """Makes the run live. This process is its owner until there is a worker, so that it never looks dead."""
+    store.clear_stop_request()
+    changes: StateChanges = {"status": "queued", "error": None, "progress": Progress(), "queued_at": time.time()}
+    store.update(**changes | _owned_by(os.getpid()))
+
+
+def _start(spec: RunSpec, policy: str | None) -> Run:
+    versions = {found.name: found.version for name in RECORDED_LIBRARIES for found in metadata.distributions(name=name)}
+    provenance = Provenance(versions=versions, model_revision=spec.model.revision, file_digests=inputs.digests(spec))
+    with _launch_lock():
+        run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
+        state: StateChanges = {"created": time.time(), "policy": policy}
+        store = RunStore.create(home() / run_id, spec, provenance, **state | _owned_by(os.getpid()))
+        if spec.model.adapter and policy is None:
+            store.copy_adapter(adapter_folder(spec.model.adapter), store.start)  # Its source may change, or go.
+        spawn(store)
+    return read_run(store)
 
 
 @contextmanager
-def _alone() -> Iterator[None]:
+def _launch_lock() -> Iterator[None]:
+    """Lets one process at a time start or delete a run, so that no run ever has two workers."""
     try:
         home().mkdir(parents=True, exist_ok=True)
         with FileLock(home() / ".launch.lock"):
@@ -77,100 +187,16 @@ def _alone() -> Iterator[None]:
         ) from error
 
 
-def _start(spec: RunSpec, policy: str | None) -> Run:
-    versions = {found.name: found.version for name in LIBRARIES for found in metadata.distributions(name=name)}
-    provenance = Provenance(versions=versions, model_revision=spec.model.revision, file_digests=inputs.digests(spec))
-    with _alone():
-        folder = home() / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
-        store = RunStore.create(folder, spec, provenance, created=time.time(), policy=policy, **_owner(os.getpid()))
-        if spec.model.adapter and policy is None:
-            store.keep_adapter(adapter_folder(spec.model.adapter), store.start)  # Its source may change, or go.
-        spawn(store)
-    return read_run(store)
-
-
-def _owner(pid: int) -> dict[str, Any]:
+def _owned_by(pid: int) -> StateChanges:
     return {"pid": pid, "process_started": psutil.Process(pid).create_time()}
 
 
-def spawn(store: RunStore) -> "subprocess.Popen[bytes]":
-    # Until the worker exists this process answers for the run, so that it never looks dead.
-    store.update(
-        status="queued",
-        error=None,
-        stop_requested=False,
-        progress=Progress(),
-        queued_at=time.time(),
-        **_owner(os.getpid()),
-    )
-    settings = {"ENVLAB_HOME": str(home()), "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
-    with store.log_path.open("ab") as log:
-        worker = subprocess.Popen(
-            [sys.executable, "-P", "-u", "-c", WORKER, str(store.folder)],
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-            env=os.environ | settings,
-            start_new_session=True,
-        )
-    store.update(**_owner(worker.pid))
-    threading.Thread(target=worker.wait, daemon=True).start()
-    return worker
+def _signal_worker_of_0_1(store: RunStore) -> None:
+    """Stops a worker that envlab 0.1 started. It knows no stop file, but takes SIGTERM as the same request.
 
-
-def resume(run_id: str, settings: Mapping[str, Any] | None = None) -> Run:
-    """Goes on from the last checkpoint. A run that is live or done is left as it is.
-
-    `settings` may change what the run takes of the machine, but not what it learns.
+    No other process is signalled, since a run that is starting is owned by the dashboard or the user's script.
     """
-    store = open_run(run_id)
-    earlier = store.spec()
-    spec = changed(earlier, settings or {})
-    for (key, value), old in zip(flatten(spec).items(), flatten(earlier).values(), strict=True):
-        if value != old and key not in CHANGEABLE:
-            raise EnvlabError(f"`{key}` cannot change in a resume; only {', '.join(CHANGEABLE)} can. Start a new run.")
-    if store.state().job and spec.job != earlier.job:
-        raise EnvlabError(f"The job of {run_id} may still be running. Stop the run first, or resume it unchanged.")
-    with _alone():
-        if store.state().status in ("stopped", "failed"):
-            store.save_spec(confirmed(spec) if spec.job.flavor else spec, store.provenance())
-            spawn(store)
-    return read_run(store)
-
-
-def stop(run_id: str) -> Run:
-    """Asks the worker to write a checkpoint and end. `wait` returns once it has."""
-    store = open_run(run_id)
-    if store.state().is_live:
-        store.update(stop_requested=True)
-    else:
-        relay.cancel(store)  # A job goes on when the process that watched it has died.
-    return read_run(store)
-
-
-def wait(run_id: str) -> Run:
-    store = open_run(run_id)
-    while store.state().is_live:
-        time.sleep(0.2)
-    return read_run(store)
-
-
-def rename(run_id: str, name: str) -> None:
-    (store := open_run(run_id)).update(name=name.strip()[:80])
-    if not (store.state().is_live or store.state().example):
-        keep_safe(store)
-
-
-def delete(run_id: str) -> None:
-    store = open_run(run_id)
-    with _alone():
-        try:
-            state = store.state()
-        except EnvlabError:
-            state = None  # A damaged run can still be deleted.
-        if state and (state.is_live or state.example):
-            raise EnvlabError("The example cannot be deleted." if state.example else f"Stop the run {run_id} first.")
-        if state:
-            relay.cancel(store)
-        storage.forget(store.id)
-        shutil.rmtree(store.folder)
+    process = store.state().process()
+    with suppress(psutil.Error):
+        if process and any("from training.runs.worker import main" in word for word in process.cmdline()):
+            process.terminate()

@@ -6,7 +6,7 @@ import time
 from collections import deque
 
 from envs.core.errors import EnvlabError
-from envs.core.records import Episode, mean_score
+from envs.core.records import mean_score
 from envs.play.environment import Environment
 from training.evaluation.held_out import evaluate
 from training.evaluation.steps import summarise
@@ -16,9 +16,11 @@ from training.learning.learner import Metrics
 from training.models.memory import is_out_of_memory
 from training.pipeline.replica import Replica, load_replica
 from training.pipeline.rollouts import Rollouts, play_step
+from training.pipeline.run_context import labelled
 from training.sampling.local_policy import LocalPolicy
+from training.store import storage
 from training.store.database import EpisodeFilter
-from training.store.monitor import Monitor, Stopped, keep_safe
+from training.store.monitor import Monitor, Stopped
 from training.store.run_store import RunStore
 from training.store.trackers import Trackers
 
@@ -31,7 +33,8 @@ def train(environment: Environment, store: RunStore, monitor: Monitor, replica: 
     """Runs the train phase, from the last whole checkpoint to the last step."""
     spec = store.spec()
     replica = replica or load_replica(spec, store.first_adapter(), store.last_checkpoint(), store.checkpoints)
-    sampler, learner = replica.sampler, replica.learner
+    sampler = replica.sampler
+    learner = replica.learner
     policy = LocalPolicy(replica.model, environment, spec, spec.train.temperature, sampler)
     horizon = store.state().horizon or 1
 
@@ -55,7 +58,7 @@ def train(environment: Environment, store: RunStore, monitor: Monitor, replica: 
 
 
 class StepLog:
-    """All that goes into the run's folder around a step: its episodes and figures, evaluations, and checkpoints."""
+    """All that goes into the run's folder around a step: its episodes and metrics, evaluations, and checkpoints."""
 
     def __init__(
         self, environment: Environment, store: RunStore, monitor: Monitor, trackers: Trackers, replica: Replica
@@ -74,21 +77,27 @@ class StepLog:
         monitor.show(done=self.last_step, total=self.spec.train.steps, note="")
 
     def begin(self, step: int) -> None:
-        """Raises `Stopped` if the user has asked for that. Makes an evaluation that is due, so a resume does too."""
-        self.monitor.poll(now=True)
-        done, every = step - 1, self.spec.eval.every
-        if every and done and done % every == 0 and done not in self.store.state().held_out:
+        """Raises `Stopped` if the user has asked for that, and makes the evaluation that `eval.every` calls for.
+
+        That is done here and not in `end`, so that a resume makes up for one that was interrupted.
+        """
+        self.monitor.poll()
+        done = step - 1
+        every = self.spec.eval.every
+        is_due = every > 0 and done > 0 and done % every == 0
+        if is_due and done not in self.store.state().held_out:
             self._evaluate(done)
         self.began = time.perf_counter()
 
     def end(self, step: int, rollouts: Rollouts, metrics: Metrics) -> None:
+        """Logs the step's episodes and metrics, and saves a checkpoint if one is due."""
         train = self.spec.train
-        # Replacing tied groups favours tasks of middling difficulty, so the figures are those of the first draw.
+        # Replacing tied groups favours tasks of middling difficulty, so the metrics are those of the first draw.
         summary = summarise(step, rollouts.first_draw, self.environment.actions)
         summary.loss = metrics.loss
         summary.entropy = metrics.entropy
         summary.logprob_gap = metrics.logprob_gap
-        self.store.log(_labelled(rollouts.episodes + rollouts.replaced, "train", step, "training"))
+        self.store.log(labelled(rollouts.episodes + rollouts.replaced, "train", "training", step))
         summary.seconds = time.perf_counter() - self.began
         self.store.log([], summary)
         self.last_step = step
@@ -109,8 +118,8 @@ class StepLog:
         step = self.last_step
         if step and step == self.replica.learner.step and step not in self.store.checkpoint_steps():
             self.replica.learner.save_checkpoint()
-            self.store.seal_checkpoint(step, self.spec.train.keep_checkpoints)
-            keep_safe(self.store)
+            self.store.complete_checkpoint(step, self.spec.train.keep_checkpoints)
+            storage.back_up(self.store)
 
     def _evaluate(self, step: int) -> None:
         """Plays the held-out tasks with a sampler of their own, as before and after training."""
@@ -118,10 +127,6 @@ class StepLog:
         policy = LocalPolicy(self.replica.model, self.environment, self.spec, self.spec.eval.temperature)
         episodes = evaluate(self.environment, policy, self.spec, self.monitor.poll)
         replacing = EpisodeFilter(phase="during", step=step)
-        self.store.log(_labelled(episodes, "during", step, f"step {step}"), replacing=replacing)
+        self.store.log(labelled(episodes, "during", f"step {step}", step), replacing=replacing)
         self.store.log_held_out(step, mean_score(episodes))
         self.trackers.log(step, {"held_out": mean_score(episodes)})
-
-
-def _labelled(episodes: list[Episode], phase: str, step: int, policy: str) -> list[Episode]:
-    return [episode.model_copy(update={"phase": phase, "step": step, "policy": policy}) for episode in episodes]

@@ -1,4 +1,4 @@
-"""From a POLICY, as the user names it, to something that plays."""
+"""Turns a POLICY, as the user names it, into a `Policy`."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -23,10 +23,14 @@ from training.store.home import is_run, open_run
 from training.store.run_store import RunStore
 
 MODEL_FREE = ("random", "blind", "oracle")
+# The settings of a run that its adapter keeps in another environment.
+ADAPTER_SETTINGS = ("model.", "prompt.history", "train.credit")
 
 
 @dataclass(frozen=True)
 class PolicyName:
+    """A POLICY: one of `MODEL_FREE`, an endpoint's URL, a model's id or folder, a run, or `RUN@STEP`."""
+
     text: str
 
     @property
@@ -34,58 +38,45 @@ class PolicyName:
         return self.text.startswith(("http://", "https://"))
 
     @property
-    def run(self) -> RunStore | None:
-        run_id = re.sub(r"@\d+$", "", self.text)
-        return open_run(run_id) if self.text not in MODEL_FREE and is_run(run_id) else None
-
-    @property
     def is_local_model(self) -> bool:
         return self.text not in MODEL_FREE and not self.is_endpoint
 
+    @property
+    def run(self) -> RunStore | None:
+        """The run that it names, if any."""
+        run_id = re.sub(r"@\d+$", "", self.text)
+        if self.text not in MODEL_FREE and is_run(run_id):
+            return open_run(run_id)
+        return None
+
     def adapter(self, spec: RunSpec) -> Path | None:
-        """A run's trained adapter, that of one of its checkpoints, or the one that the spec names."""
+        """The folder of the run's adapter or checkpoint if it names a run, else that of the spec's adapter."""
         reference = self.text if self.run else spec.model.adapter
         return adapter_folder(reference) if reference else None
 
 
 def policy_spec(policy: str, *layers: Mapping[str, Any]) -> RunSpec:
-    """The settings to play a policy with, checked without loading it.
-
-    A run's adapter plays with that run's settings, so that what was trained is what is measured.
-    """
-    name, spec = PolicyName(policy), make_spec(*layers)
+    """The spec to play a policy with. Raises `EnvlabError` if there is no such policy, and loads no model."""
+    name = PolicyName(policy)
+    spec = make_spec(*layers)
     if store := name.run:
-        name.adapter(spec)
-        trained = flatten(store.spec()) | {"name": "", "model.adapter": None, "job.flavor": None}
-        named = any("env.source" in layer or "source" in layer.get("env", ()) for layer in layers)
-        if named and read_source(spec.env.source).name != trained["env.source"]:
-            trained = {
-                key: value
-                for key, value in trained.items()
-                if key.startswith(("model.", "prompt.history", "train.credit"))
-            }
-        return make_spec(trained, *layers)
+        name.adapter(spec)  # Raises if the run has no such adapter.
+        names_source = any("env.source" in layer or "source" in layer.get("env", ()) for layer in layers)
+        source = read_source(spec.env.source).name if names_source else None
+        return make_spec(_settings_of_run(store, source), *layers)
     if name.is_local_model:
         try:
-            return spec.model_copy(update={"model": find_model(spec.model.model_copy(update={"name": policy}))})
+            model = find_model(spec.model.model_copy(update={"name": policy}))
         except EnvlabError as error:
             raise EnvlabError(
                 f"{error} A policy is random, blind, oracle, a model, a run id or an endpoint's URL."
             ) from error
+        return spec.model_copy(update={"model": model})
     if name.is_endpoint:
-        Endpoint(policy)
+        Endpoint(policy)  # Raises if the URL is not usable.
     if policy == "oracle" and spec.env.source.strip() not in bundled.NAMES:
         raise EnvlabError(f"Only a bundled environment has an oracle: {', '.join(bundled.NAMES)}.")
     return spec
-
-
-def local_policy(environment: Environment, spec: RunSpec, adapter: Path | None, temperature: float) -> Policy:
-    from training.models.loading import load_model, load_tokenizer
-    from training.sampling.local_model import LocalModel
-    from training.sampling.local_policy import LocalPolicy
-
-    model = LocalModel(load_model(spec.model, adapter), load_tokenizer(spec.model), spec.actions)
-    return LocalPolicy(model, environment, spec, temperature)
 
 
 def make_policy(
@@ -95,15 +86,35 @@ def make_policy(
     temperature: float,
     watch: Callable[[int], None] = lambda ended: None,
 ) -> Policy:
+    """Loads or builds the policy. `watch` is called during the search for the blind one, which plays episodes."""
     name = PolicyName(policy)
     if name.is_endpoint:
         return EndpointPolicy(policy, environment, spec, temperature)
     if name.is_local_model:
         return local_policy(environment, spec, name.adapter(spec), temperature)
-    return (
-        find_blind(environment, spec, watch)
-        if policy == "blind"
-        else Oracle()
-        if policy == "oracle"
-        else RandomPolicy()
-    )
+    if policy == "blind":
+        return find_blind(environment, spec, watch)
+    if policy == "oracle":
+        return Oracle()
+    return RandomPolicy()
+
+
+def local_policy(environment: Environment, spec: RunSpec, adapter: Path | None, temperature: float) -> Policy:
+    """Loads the spec's model, with the adapter if one is given. Only this imports torch."""
+    from training.models.loading import load_model, load_tokenizer
+    from training.sampling.local_model import LocalModel
+    from training.sampling.local_policy import LocalPolicy
+
+    model = LocalModel(load_model(spec.model, adapter), load_tokenizer(spec.model), spec.actions)
+    return LocalPolicy(model, environment, spec, temperature)
+
+
+def _settings_of_run(store: RunStore, source: str | None) -> dict[str, Any]:
+    """The settings that a run's adapter plays with, in `source` if the user has named an environment.
+
+    In the run's own environment these are all of the run's, so that what was trained is what is measured.
+    """
+    settings = flatten(store.spec()) | {"name": "", "model.adapter": None, "job.flavor": None}
+    if source in (None, settings["env.source"]):
+        return settings
+    return {key: value for key, value in settings.items() if key.startswith(ADAPTER_SETTINGS)}

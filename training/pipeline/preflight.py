@@ -1,4 +1,4 @@
-"""All that can be found wrong with a spec in seconds, before a run is made or a model loaded."""
+"""Validates and completes a spec before a run is created. It takes seconds, and loads no model."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +15,7 @@ from training.models import memory
 from training.models.adapters import adapter_folder, base_of
 from training.models.files import find_model
 from training.pipeline import teacher
+from training.pipeline.policies import PolicyName
 from training.pipeline.processes import read_config
 from training.spec.presets import installed
 from training.spec.run_spec import RunSpec
@@ -22,76 +23,113 @@ from training.spec.settings import changed, overrides
 from training.store import inputs
 
 
-def with_environment(spec: RunSpec) -> RunSpec:
-    """The spec with every path absolute, so that a resume may come from any folder."""
-    source, env = read_source(spec.env.source), spec.env
-    changes: dict[str, Any] = {f"env.{name}": str(path) for name, path in inputs.local_tables(spec).items()}
-    for name in ("functions", "shaping"):
-        references = getattr(spec.reward, name)
-        changes[f"reward.{name}"] = list(map(_absolute_function, references))
-    if source.kind == "folder" and not (env.data or env.judge):
-        find_app(Path(source.name))
-        with_task_rows(env)
-    elif source.kind != "bundled" or env.data or env.tasks or env.eval_tasks or env.judge:
-        # A server that is only busy or waking is the worker's to wait for.
-        with suppress(Asleep, Busy, Full):
-            connect(changed(spec, {"env.patience": 0, "env.capacity": 1}), "a run that is starting", wait=0).close()
-    if spec.advisors.model not in (None, "base"):
-        Endpoint(spec.advisors.model or "")
-    return changed(spec, changes | {"env.source": source.name, "env.python": env.python and interpreter(env.python)})
+def for_training(spec: RunSpec) -> RunSpec:
+    """Returns the spec that a training run stores, or raises `EnvlabError`."""
+    spec = _with_environment_resolved(spec)
+    _require_oracle_if_used(spec)
+    spec = changed(spec, _base_model_setting(spec) | _teacher_setting(spec) | _accelerate_setting(spec))
+    spec = spec.model_copy(update={"model": find_model(spec.model)})
+    _require_packages(spec)
+    if not spec.job.flavor:  # A job's hardware is judged when its price is quoted.
+        memory.require_room(spec)
+    return spec
+
+
+def for_evaluation(spec: RunSpec, policy: str) -> RunSpec:
+    """Returns the spec that an evaluation stores, or raises `EnvlabError`. An evaluation never runs as a job."""
+    spec = changed(_with_environment_resolved(spec), {"job.flavor": None})
+    if PolicyName(policy).is_local_model:
+        without_training = {"train.batch_tokens": 1, "train.backend": "transformers", "vllm.server_url": None}
+        memory.require_room(changed(spec, without_training))
+    return spec
+
+
+def _with_environment_resolved(spec: RunSpec) -> RunSpec:
+    """Checks that the environment can be opened, and makes every path absolute, for a resume from any folder."""
+    changes: dict[str, Any] = {"env.source": read_source(spec.env.source).name}
+    for name, path in inputs.local_tables(spec).items():
+        changes[f"env.{name}"] = str(path)
+    changes["reward.functions"] = [_absolute_function(reference) for reference in spec.reward.functions]
+    changes["reward.shaping"] = [_absolute_function(reference) for reference in spec.reward.shaping]
+    _require_environment(spec)
+    if spec.advisors.model and spec.advisors.model != "base":
+        Endpoint(spec.advisors.model)  # Raises if the URL is not usable.
+    if spec.env.python:
+        changes["env.python"] = interpreter(spec.env.python)
+    return changed(spec, changes)
 
 
 def _absolute_function(reference: str) -> str:
-    reward_functions.load(reference)
+    reward_functions.load(reference)  # Raises if there is no such function.
     path = reward_functions.file_of(reference)
     return f"{path}:{reward_functions.name_of(reference)}" if path else reference
 
 
-def for_training(spec: RunSpec) -> RunSpec:
-    spec = with_environment(spec)
-    uses_oracle = {"train.lead_in": spec.train.credit == "step" and spec.train.lead_in, "sft.teacher": spec.sft.teacher}
-    for key, value in uses_oracle.items():
-        if value == "oracle" and read_source(spec.env.source).kind != "bundled":
-            raise EnvlabError(f"`{key}` cannot be oracle: only a bundled environment has one.")
-    spec = changed(spec, {**_base_of_adapter(spec), **_teacher(spec), **_processes(spec)})
-    spec = spec.model_copy(update={"model": find_model(spec.model)})
-    _require_machine(spec)
-    return spec
+def _require_environment(spec: RunSpec) -> None:
+    env = spec.env
+    source = read_source(env.source)
+    if source.kind == "folder" and not (env.data or env.judge):
+        # Starting its server would take too long, so only its app and its tasks are looked for.
+        find_app(Path(source.name))
+        with_task_rows(env)
+    elif source.kind != "bundled" or env.data or env.tasks or env.eval_tasks or env.judge:
+        impatient = changed(spec, {"env.patience": 0, "env.capacity": 1})
+        with suppress(Asleep, Busy, Full):  # The worker will wait for a server that is only busy or waking.
+            connect(impatient, "a run that is starting", wait=0).close()
 
 
-def _base_of_adapter(spec: RunSpec) -> dict[str, Any]:
-    """An adapter brings its base, unless the user has named one."""
-    base = spec.model.adapter and base_of(adapter_folder(spec.model.adapter))
-    return {"model.name": base} if base and "model.name" not in overrides(spec) else {}
+def _require_oracle_if_used(spec: RunSpec) -> None:
+    if read_source(spec.env.source).kind == "bundled":
+        return
+    if spec.train.credit == "step" and spec.train.lead_in == "oracle":
+        raise EnvlabError("`train.lead_in` cannot be oracle: only a bundled environment has one.")
+    if spec.sft.teacher == "oracle":
+        raise EnvlabError("`sft.teacher` cannot be oracle: only a bundled environment has one.")
 
 
-def _teacher(spec: RunSpec) -> dict[str, Any]:
-    if (name := spec.sft.teacher) in (None, "oracle"):
+def _base_model_setting(spec: RunSpec) -> dict[str, Any]:
+    """Sets the model to the base of `model.adapter`, unless the user has named one."""
+    base = base_of(adapter_folder(spec.model.adapter)) if spec.model.adapter else None
+    if base and "model.name" not in overrides(spec):
+        return {"model.name": base}
+    return {}
+
+
+def _teacher_setting(spec: RunSpec) -> dict[str, Any]:
+    """Checks the teacher. If it is a file of episodes, sets its absolute path."""
+    name = spec.sft.teacher
+    if name is None or name == "oracle":
         return {}
     if not spec.sft.teacher_is_file:
-        Endpoint(name or "")
+        Endpoint(name)  # Raises if the URL is not usable.
         return {}
-    path = teacher.demonstrations(spec.env.source) if name == "play" else Path(name or "").expanduser().resolve()
-    teacher.successes(teacher.read_episodes(path), spec)
+    path = teacher.demonstrations_path(spec.env.source) if name == "play" else Path(name).expanduser().resolve()
+    teacher.successes(teacher.read_episodes(path), spec)  # Raises if there are none.
     return {"sft.teacher": str(path)}
 
 
-def _processes(spec: RunSpec) -> dict[str, Any]:
+def _accelerate_setting(spec: RunSpec) -> dict[str, Any]:
+    """Checks Accelerate's config, and sets its absolute path."""
     if not spec.train.accelerate_config:
         return {}
     path = str(Path(spec.train.accelerate_config).expanduser().resolve())
-    if spec.train.tasks_per_step % (count := int(read_config(path)["num_processes"])):
+    count = read_config(path)["num_processes"]
+    if spec.train.tasks_per_step % count:
         raise EnvlabError(f"Groups stay whole, so `train.tasks_per_step` must be a multiple of the {count} processes.")
     return {"train.accelerate_config": path}
 
 
-def _require_machine(spec: RunSpec) -> None:
-    """A job's hardware is judged with its price."""
-    is_here = not spec.job.flavor
-    needs = {"vllm": is_here and memory.uses_vllm(spec), "bitsandbytes": is_here and spec.model.precision == "4bit"}
-    for package, needed in (needs | dict.fromkeys(spec.trackers.log_to, True)).items():
-        if needed and not installed(package):
-            extra = "gpu" if package in needs else "trackers"
-            raise EnvlabError(f"This run needs {package}. Install it with: pip install '.[{extra}]'")
-    if is_here:
-        memory.require_room(spec)
+def _require_packages(spec: RunSpec) -> None:
+    """A job installs what its GPU needs by itself, but its trackers are fed from this machine."""
+    if not spec.job.flavor:
+        if memory.uses_vllm(spec):
+            _require_package("vllm", extra="gpu")
+        if spec.model.precision == "4bit":
+            _require_package("bitsandbytes", extra="gpu")
+    for tracker in spec.trackers.log_to:
+        _require_package(tracker, extra="trackers")
+
+
+def _require_package(package: str, extra: str) -> None:
+    if not installed(package):
+        raise EnvlabError(f"This run needs {package}. Install it with: pip install '.[{extra}]'")

@@ -1,4 +1,4 @@
-"""Judges an environment for a run: by the checks, and by a few groups that a model samples."""
+"""Tries an environment before a run: with the checks, and with a few groups that the untrained model samples."""
 
 import statistics
 import time
@@ -10,6 +10,7 @@ from envs.core.records import Episode, mean_score
 from envs.health import checks
 from envs.health.context import CheckContext, PromptView, Workload
 from envs.health.report import Health
+from envs.play.environment import Environment
 from envs.sources.connect import Notify, connect
 from training.evaluation.held_out import require_some
 from training.evaluation.steps import summarise
@@ -18,20 +19,25 @@ from training.models.files import find_model
 from training.pipeline.policies import make_policy
 from training.pipeline.rollouts import play_groups
 from training.spec.run_spec import RunSpec
+from training.store.records import Step
 
 PROBED_GROUPS = 4
-# Measured on a CPU: an update costs about 1.2 times its sampling, and an evaluation's turn half a group's.
-UPDATE_COST = 1.2
-EVALUATION_TURN_COST = 0.5
+# Both measured on a CPU, relative to the time in which one group is sampled.
+UPDATE_COST = 1.2  # the update on that group
+EVALUATION_COST = 0.5  # one held-out episode, or with step credit one turn of it
 
 
 class ProbedTask(BaseModel):
+    """The scores of one group."""
+
     task: str
     scores: list[float | None]
     mean: float | None
 
 
 class Probe(BaseModel):
+    """What the untrained model did on a few tasks, and how long a whole run would take."""
+
     sentence: str
     valid_rate: float | None
     tied_share: float | None
@@ -40,8 +46,23 @@ class Probe(BaseModel):
     best: Episode
 
 
+def check(spec: RunSpec) -> Health:
+    """Checks whether the spec's environment is sound. Takes real actions in it, and loads no model."""
+    *_, health = check_stream(spec)
+    return health
+
+
+def check_stream(
+    spec: RunSpec, example: Episode | None = None, notify: Notify = lambda message: None
+) -> Iterator[Health]:
+    """Yields the health report again after each check."""
+    return checks.check(spec, workload(spec), example, notify)
+
+
 def workload(spec: RunSpec) -> Workload:
-    train, prompt = spec.train, spec.prompt
+    """What the checks need to know of a run. They are in `envs`, which knows no `RunSpec`."""
+    train = spec.train
+    prompt = spec.prompt
     view = PromptView(
         has_own_goal=bool(prompt.goal or prompt.system),
         setting="prompt.fields" if prompt.template is None else "prompt.template",
@@ -52,44 +73,54 @@ def workload(spec: RunSpec) -> Workload:
     return Workload(train.group_size, train.tasks_per_step, train.steps, train.credit == "step", view)
 
 
-def check_stream(
-    spec: RunSpec, example: Episode | None = None, notify: Notify = lambda message: None
-) -> Iterator[Health]:
-    """The health report, as it grows by one check at a time."""
-    return checks.check(spec, workload(spec), example, notify)
-
-
-def check(spec: RunSpec) -> Health:
-    """Whether the spec's environment is sound. Takes real actions in it, and loads no model."""
-    *_, health = check_stream(spec)
-    return health
-
-
 def probe(spec: RunSpec) -> Probe:
     """Samples a few groups with the untrained model, exactly as a run's first step would."""
-    few = spec.train.model_copy(update={"tasks_per_step": PROBED_GROUPS})
-    small = spec.model_copy(update={"train": few, "model": find_model(spec.model)})
+    train = spec.train.model_copy(update={"tasks_per_step": PROBED_GROUPS})
+    small = spec.model_copy(update={"train": train, "model": find_model(spec.model)})
     with connect(small, "a probe with a model") as environment:
-        solos = [episode for episode, _ in CheckContext(environment, workload(small), None, lambda: None).solos]
-        turns = statistics.mean(len(episode.turns) for episode in solos)
-        policy = make_policy(small.model.name, environment, small, spec.train.temperature)
+        turns = _mean_turns(environment, small)
+        horizon = max(1, round(turns))
+        policy = make_policy(small.model.name, environment, small, train.temperature)
         began = time.perf_counter()
-        episodes = require_some(play_groups(environment, policy, small, 1, max(1, round(turns)), lambda ended: None))
+        episodes = require_some(play_groups(environment, policy, small, 1, horizon, lambda ended: None))
         group_seconds = (time.perf_counter() - began) / PROBED_GROUPS
         add_shaping(episodes, small.reward)
         step = summarise(1, episodes, environment.actions)
-    groups = [episodes[start : start + few.group_size] for start in range(0, len(episodes), few.group_size)]
-    evaluated = 2 * spec.eval.episodes * EVALUATION_TURN_COST * (turns if few.credit == "step" else 1)
-    seconds = group_seconds * (spec.train.steps * spec.train.tasks_per_step * (1 + UPDATE_COST) + evaluated)
-    untied = round((1 - (1 if step.tied_share is None else step.tied_share)) * PROBED_GROUPS)
-    outlook = "so there is a gradient" if untied else "so a run would start without a gradient"
+
+    tasks = []
+    for start in range(0, len(episodes), train.group_size):
+        group = episodes[start : start + train.group_size]
+        tasks.append(ProbedTask(task=group[0].task, scores=[each.score for each in group], mean=mean_score(group)))
+    run_seconds = _estimate_run_seconds(spec, group_seconds, turns)
     return Probe(
-        sentence=f"{step.valid_rate or 0:.0%} of the model's actions were valid, and {PROBED_GROUPS - untied} of "
-        f"{PROBED_GROUPS} groups tied, {outlook}. A run of {spec.train.steps} steps would take about "
-        f"{max(1, round(seconds / 60))} min.",
+        sentence=_sentence(step, spec.train.steps, run_seconds),
         valid_rate=step.valid_rate,
         tied_share=step.tied_share,
-        tasks=[ProbedTask(task=g[0].task, scores=[e.score for e in g], mean=mean_score(g)) for g in groups],
-        run_seconds=seconds,
+        tasks=tasks,
+        run_seconds=run_seconds,
         best=max(episodes, key=lambda episode: (episode.score is not None, episode.score or 0)),
+    )
+
+
+def _mean_turns(environment: Environment, spec: RunSpec) -> float:
+    """The mean length of the episodes that the checks would play."""
+    context = CheckContext(environment, workload(spec), None, lambda: None)
+    return statistics.mean(len(episode.turns) for episode, _ in context.solos)
+
+
+def _estimate_run_seconds(spec: RunSpec, group_seconds: float, turns: float) -> float:
+    training = spec.train.steps * spec.train.tasks_per_step * (1 + UPDATE_COST)
+    evaluation = spec.eval.episodes * EVALUATION_COST
+    if spec.train.credit == "step":
+        evaluation *= turns  # A sampled group was then one turn long, but an evaluation plays whole episodes.
+    return group_seconds * (training + 2 * evaluation)  # One evaluation before training, and one after.
+
+
+def _sentence(step: Step, steps: int, run_seconds: float) -> str:
+    tied = PROBED_GROUPS if step.tied_share is None else round(step.tied_share * PROBED_GROUPS)
+    outlook = "so there is a gradient" if tied < PROBED_GROUPS else "so a run would start without a gradient"
+    minutes = max(1, round(run_seconds / 60))
+    return (
+        f"{step.valid_rate or 0:.0%} of the model's actions were valid, and {tied} of {PROBED_GROUPS} groups tied, "
+        f"{outlook}. A run of {steps} steps would take about {minutes} min."
     )

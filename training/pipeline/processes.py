@@ -1,4 +1,4 @@
-"""Starts this machine's processes of a run from Accelerate's config file."""
+"""Starts this machine's training processes, as Accelerate's config file describes them."""
 
 import os
 import subprocess
@@ -12,45 +12,81 @@ from envs.core.errors import EnvlabError
 from envs.core.ports import free_port
 from training.hub.distribution import PACKAGES
 
-GC_THRESHOLD = (50_000, 20, 20)  # At the default, a third of importing the model libraries is collection.
-STARTER = "ENVLAB_STARTER"
-WAIT_SECONDS = 6 * 3600  # The other processes wait through all that process 0 does alone.
+GC_THRESHOLD = (50_000, 20, 20)  # At Python's default, a third of the time to import torch and TRL is collection.
+PARENT_PID_VARIABLE = "ENVLAB_PARENT_PID"
+MAX_WAIT_SECONDS = 6 * 3600  # The other processes wait through all that process 0 does alone.
+TORCH_DEFAULT_PORT = 29500
 
 
 def read_config(path: str) -> dict[str, Any]:
+    """Reads Accelerate's config file. Raises `EnvlabError` unless it describes one process or plain DDP."""
     try:
         config = yaml.safe_load(Path(path).read_text("utf-8-sig"))
-        kind, processes = config["distributed_type"], int(config["num_processes"])
+        kind = config["distributed_type"]
+        processes = int(config["num_processes"])
         machines = int(config.get("num_machines", 1))
     except (OSError, ValueError, TypeError, KeyError, yaml.YAMLError) as error:
         raise EnvlabError(
             f"{path} is not Accelerate's config ({error}). Write one with `accelerate config`."
         ) from error
-    if kind not in ("NO", "MULTI_CPU", "MULTI_GPU") or machines < 1 or processes < 1 or processes % machines:
+    is_evenly_split = machines >= 1 and processes >= 1 and processes % machines == 0
+    if kind not in ("NO", "MULTI_CPU", "MULTI_GPU") or not is_evenly_split:
         raise EnvlabError(f"{path} asks for {kind} on {processes} processes. envlab runs DDP: MULTI_GPU or MULTI_CPU.")
     if config.get("mixed_precision") not in (None, "no", False, "bf16"):
         raise EnvlabError(f"{path} sets mixed_precision. Set it to no, and use `model.precision`.")
-    return config
+    return config | {"num_processes": processes, "num_machines": machines}
 
 
-def start_processes(path: str | None, folder: str = "") -> "subprocess.Popen[bytes]":
-    """Without a config, one process. `folder` is the run's, on the machine that has it."""
-    program = ["-m", "training.pipeline.ranks", folder]
-    settings = {STARTER: str(os.getpid()), "PYTHONPATH": str(PACKAGES), "PYTHONSAFEPATH": "1"}
-    if path is None or (config := read_config(path))["distributed_type"] == "NO":
-        return subprocess.Popen([sys.executable, *program], env=os.environ | settings)
-    machines = int(config.get("num_machines", 1))
-    port = config.get("main_process_port") or (free_port() if machines == 1 else 29500)
-    each = int(config["num_processes"]) // machines
+def start_processes(path: str | None, *arguments: str) -> subprocess.Popen[bytes]:
+    """Starts `ranks.py` with these arguments, under the launcher that the config needs, or alone without a config."""
+    config = read_config(path) if path else {"distributed_type": "NO"}
+    variables = {PARENT_PID_VARIABLE: str(os.getpid()), "PYTHONPATH": str(PACKAGES), "PYTHONSAFEPATH": "1"}
+    launcher = []
     if config["distributed_type"] == "MULTI_CPU":
-        # Accelerate's launcher needs MPI for CPUs. Torch's does not, and Accelerate joins its processes.
-        launcher = ["torch.distributed.run", f"--nnodes={machines}", f"--nproc-per-node={each}"]
-        launcher += [f"--node-rank={config.get('machine_rank', 0)}", f"--master-port={port}"]
-        launcher += [f"--master-addr={config.get('main_process_ip') or '127.0.0.1'}"]
-        launcher += [f"--rdzv-conf=timeout={WAIT_SECONDS}"]
-        threads = os.environ.get("OMP_NUM_THREADS") or max(1, (os.cpu_count() or 1) // each)
-        settings |= {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": str(threads)}
-    else:
-        launcher = ["accelerate.commands.launch", f"--config_file={path}", f"--main_process_port={port}"]
-        launcher += ["--mixed_precision=no", f"--rdzv_conf=timeout={WAIT_SECONDS}"]
-    return subprocess.Popen([sys.executable, "-m", *launcher, *program], env=os.environ | settings)
+        launcher = _torch_launcher(config)
+        variables |= _cpu_variables(config)
+    elif config["distributed_type"] == "MULTI_GPU":
+        launcher = _accelerate_launcher(config, str(path))
+    command = [sys.executable, *launcher, "-m", "training.pipeline.ranks", *arguments]
+    return subprocess.Popen(command, env=os.environ | variables)
+
+
+def _accelerate_launcher(config: dict[str, Any], path: str) -> list[str]:
+    return [
+        "-m",
+        "accelerate.commands.launch",
+        f"--config_file={path}",
+        f"--main_process_port={_port(config)}",
+        "--mixed_precision=no",
+        f"--rdzv_conf=timeout={MAX_WAIT_SECONDS}",
+    ]
+
+
+def _torch_launcher(config: dict[str, Any]) -> list[str]:
+    """For CPUs, where Accelerate's launcher needs MPI. Torch's does not, and Accelerate joins its processes."""
+    return [
+        "-m",
+        "torch.distributed.run",
+        f"--nnodes={config['num_machines']}",
+        f"--nproc-per-node={_processes_per_machine(config)}",
+        f"--node-rank={config.get('machine_rank', 0)}",
+        f"--master-port={_port(config)}",
+        f"--master-addr={config.get('main_process_ip') or '127.0.0.1'}",
+        f"--rdzv-conf=timeout={MAX_WAIT_SECONDS}",
+    ]
+
+
+def _cpu_variables(config: dict[str, Any]) -> dict[str, str]:
+    cores_each = max(1, (os.cpu_count() or 1) // _processes_per_machine(config))
+    threads = os.environ.get("OMP_NUM_THREADS") or str(cores_each)
+    return {"ACCELERATE_USE_CPU": "true", "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": threads}
+
+
+def _processes_per_machine(config: dict[str, Any]) -> int:
+    return config["num_processes"] // config["num_machines"]
+
+
+def _port(config: dict[str, Any]) -> int:
+    if config.get("main_process_port"):
+        return config["main_process_port"]
+    return free_port() if config["num_machines"] == 1 else TORCH_DEFAULT_PORT  # Other machines have to know it.

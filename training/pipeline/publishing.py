@@ -15,10 +15,12 @@ def publish(run_id: str, repo: str, public: bool = False) -> str:
 
 
 def _measure_without_grammar(store: RunStore) -> None:
-    """Measures once, by an evaluation that stays among the runs."""
+    """Records the share of valid actions without constrained decoding, by an evaluation that stays among the runs."""
     if store.state().valid_without_grammar is not None:
         return
     episodes = min(UNGRAMMARED_EPISODES, store.spec().eval.episodes)
     with suppress(EnvlabError):  # The model card then says that the rate could not be measured.
-        run = launch.wait(launch.evaluate(store.id, {"actions.grammar": False, "eval.episodes": episodes}).id)
-        store.update(valid_without_grammar=run.report and run.report.after.valid_rate)
+        evaluation = launch.evaluate(store.id, {"actions.grammar": False, "eval.episodes": episodes})
+        report = launch.wait(evaluation.id).report
+        if report:
+            store.update(valid_without_grammar=report.after.valid_rate)

@@ -1,4 +1,4 @@
-"""Episodes to imitate: played by a teacher on training tasks, or saved from Play."""
+"""The episodes that SFT imitates: played by a teacher on training tasks, read from a file, or saved in Play."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -18,62 +18,20 @@ from training.store.home import home
 TEACHER_TEMPERATURE = 0.7
 
 
-def demonstrations(source: str) -> Path:
-    """Where Play saves episodes of an environment."""
-    return home() / ".demonstrations" / f"{derive(source):x}.jsonl"
-
-
-def save_demonstration(source: str, episode: Episode) -> int:
-    """Returns how many are saved."""
-    path = demonstrations(source)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lines = dict.fromkeys(
-        [*(path.read_text("utf-8").split("\n")[:-1] if path.exists() else []), episode.model_dump_json()]
-    )
-    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
-    return len(lines)
-
-
-def read_episodes(path: Path) -> list[Episode]:
-    try:
-        lines = path.read_text("utf-8-sig").split("\n")
-    except (OSError, UnicodeDecodeError) as error:
-        raise EnvlabError(
-            f"Cannot read the teacher's episodes in {path}. `sft.teacher` is oracle, an endpoint, a JSON Lines file, "
-            "or play once an episode has been saved there."
-        ) from error
-    episodes = []
-    for number, line in enumerate(lines, 1):
-        try:
-            episodes += [Episode.model_validate_json(line)] if line.strip() else []
-        except ValidationError as error:
-            raise EnvlabError(
-                f"{path.name}, row {number}: it is not an episode ({error.errors()[0]['msg']})."
-            ) from None
-    return episodes
-
-
-def teach(environment: Environment, spec: RunSpec, watch: Callable[[int], None]) -> list[Episode]:
-    teacher, tasks = spec.sft.teacher or "", environment.tasks
-    if not spec.sft.teacher_is_file:
-        starts = [Start(tasks.training(f"teacher {spec.seed}", n), seed=n, group=n) for n in range(spec.sft.episodes)]
-        return play(environment, make_policy(teacher, environment, spec, TEACHER_TEMPERATURE), starts, watch)
-    own_rows = set(map(canonical, tasks.test_rows)) - set(map(canonical, tasks.train_rows))
-
-    def is_held_out(episode: Episode) -> bool:
-        arguments = {key: value for key, value in episode.reset.items() if key != "seed"}
-        seed = episode.reset.get("seed")
-        by_seed = isinstance(seed, int) and seed >= FIRST_HELD_OUT_SEED
-        return (
-            by_seed
-            or episode.reset.get("split") == "test"
-            or bool({canonical(arguments), canonical(episode.reset)} & own_rows)
-        )
-
-    return [episode for episode in read_episodes(Path(teacher)) if not is_held_out(episode)][: spec.sft.episodes]
+def teacher_episodes(environment: Environment, spec: RunSpec, watch: Callable[[int], None]) -> list[Episode]:
+    """Up to `sft.episodes` episodes of `sft.teacher`, none of them on a held-out task."""
+    teacher = spec.sft.teacher or ""
+    if spec.sft.teacher_is_file:
+        return _without_held_out(read_episodes(Path(teacher)), environment)[: spec.sft.episodes]
+    starts = []
+    for index in range(spec.sft.episodes):
+        task = environment.tasks.training(f"teacher {spec.seed}", index)
+        starts.append(Start(task, seed=index, group=index))
+    return play(environment, make_policy(teacher, environment, spec, TEACHER_TEMPERATURE), starts, watch)
 
 
 def successes(episodes: list[Episode], spec: RunSpec) -> list[Episode]:
+    """The episodes that reach `eval.success`. Raises `EnvlabError` if there are none."""
     threshold = FULL_MARKS if spec.eval.success is None else spec.eval.success
     kept = [episode for episode in episodes if is_success(episode, threshold) and episode.actions]
     if not kept:
@@ -83,3 +41,59 @@ def successes(episodes: list[Episode], spec: RunSpec) -> list[Episode]:
             f"({threshold:g}); the best scored {best}. Lower that, or choose another `sft.teacher`."
         )
     return kept
+
+
+def demonstrations_path(source: str) -> Path:
+    """The file in which Play saves episodes of an environment."""
+    return home() / ".demonstrations" / f"{derive(source):x}.jsonl"
+
+
+def save_demonstration(source: str, episode: Episode) -> int:
+    """Adds an episode to the environment's demonstrations, unless it is among them. Returns how many there are."""
+    path = demonstrations_path(source)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Not `splitlines`, which also splits at characters that JSON may hold unescaped.
+    lines = path.read_text("utf-8").split("\n")[:-1] if path.exists() else []
+    if episode.model_dump_json() not in lines:
+        lines.append(episode.model_dump_json())
+    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
+    return len(lines)
+
+
+def read_episodes(path: Path) -> list[Episode]:
+    """Reads a JSON Lines file with one episode a line."""
+    try:
+        lines = path.read_text("utf-8-sig").split("\n")
+    except (OSError, UnicodeDecodeError) as error:
+        raise EnvlabError(
+            f"Cannot read the teacher's episodes in {path}. `sft.teacher` is oracle, an endpoint, a JSON Lines file, "
+            "or play once an episode has been saved there."
+        ) from error
+    episodes = []
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            episodes.append(Episode.model_validate_json(line))
+        except ValidationError as error:
+            reason = error.errors()[0]["msg"]
+            raise EnvlabError(f"{path.name}, row {number}: it is not an episode ({reason}).") from None
+    return episodes
+
+
+def _without_held_out(episodes: list[Episode], environment: Environment) -> list[Episode]:
+    """Drops the episodes whose seed, split or reset arguments are those of a held-out task."""
+    test_rows = {canonical(row) for row in environment.tasks.test_rows}
+    train_rows = {canonical(row) for row in environment.tasks.train_rows}
+    held_out_rows = test_rows - train_rows
+
+    def is_held_out(episode: Episode) -> bool:
+        seed = episode.reset.get("seed")
+        if isinstance(seed, int) and seed >= FIRST_HELD_OUT_SEED:
+            return True
+        if episode.reset.get("split") == "test":
+            return True
+        without_seed = {key: value for key, value in episode.reset.items() if key != "seed"}
+        return canonical(without_seed) in held_out_rows or canonical(episode.reset) in held_out_rows
+
+    return [episode for episode in episodes if not is_held_out(episode)]

@@ -1,4 +1,4 @@
-"""The lines of `worker.log`, which is the standard output of a run's processes."""
+"""Sets up logging for a run's processes, whose standard output is `worker.log`."""
 
 import logging
 import sys
@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from envs.core.secrets import redact
+
+PACKAGES = ("training", "envs")
 
 
 class _RedactingFormatter(logging.Formatter):
@@ -18,11 +20,15 @@ def logging_to_stdout() -> Iterator[None]:
     """Writes the messages of envlab's own loggers to standard output, each with the time and without secrets."""
     handler = logging.StreamHandler(sys.stdout)
     handler.setFormatter(_RedactingFormatter("%(asctime)s  %(message)s", "%H:%M:%S"))
-    logger = logging.getLogger("training")
-    logger.setLevel(logging.INFO)
-    logger.propagate = False  # A library may give the root logger a handler, which would repeat every line.
-    logger.addHandler(handler)
+    loggers = [logging.getLogger(package) for package in PACKAGES]
+    for logger in loggers:
+        logger.setLevel(logging.INFO)
+        logger.propagate = False  # A library may give the root logger a handler, which would repeat every line.
+        logger.addHandler(handler)
     try:
         yield
     finally:
-        logger.removeHandler(handler)
+        for logger in loggers:
+            logger.setLevel(logging.NOTSET)
+            logger.propagate = True
+            logger.removeHandler(handler)

@@ -1,4 +1,4 @@
-"""RunSpec: every setting of a run, once, with its default and its help text."""
+"""`RunSpec`: every setting of a run, with its default and its help text. The form and the docs derive from it."""
 
 import re
 from typing import Any, Literal, Self
@@ -6,37 +6,43 @@ from typing import Any, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from envs.core.spec import BASIC, PlaySpec, Section
-from training.spec.trl_options import objection
+from training.spec.trl_options import require_passed
 
-PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.]*)\}")
+PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.]*)\}")  # a dotted path in braces
+RESERVED_BASELINE_NAMES = ("random", "blind", "oracle", "before", "after", "sft")
 
 
 class ModelSpec(Section):
     name: str = Field(
         default="HuggingFaceTB/SmolLM2-135M-Instruct",
         min_length=1,
-        description="A Hub id or a folder.",
+        description="The base model: a Hub id or a local folder.",
         json_schema_extra=BASIC,
     )
-    revision: str | None = Field(default=None, description="A branch, tag or commit on the Hub.")
+    revision: str | None = Field(default=None, description="The model's branch, tag or commit on the Hub.")
     precision: Literal["auto", "fp32", "bf16", "4bit"] = Field(
-        default="auto", description="Of the base weights. Auto is bf16 on a GPU that has it, else fp32."
+        default="auto",
+        description="The precision of the base weights. Auto is bf16 on a GPU that supports it, else fp32.",
     )
     gradient_checkpointing: bool | None = Field(
-        default=None, description="Recompute activations, to save memory. Unset: on a GPU."
+        default=None, description="Recompute activations in the backward pass, to save memory. Unset: only on a GPU."
     )
-    trust_remote_code: bool = Field(default=False, description="Run code that comes with the model.")
+    trust_remote_code: bool = Field(default=False, description="Run the custom code in the model's repository.")
     adapter: str | None = Field(
-        default=None, description="An adapter to continue from, with its own rank: a folder, a Hub id or a run."
+        default=None, description="A LoRA adapter to continue from: a folder, a Hub id or a run. It keeps its own rank."
     )
-    lora_rank: int = Field(default=16, ge=1, le=512, description="Rank of a new adapter.")
-    lora_alpha: float | None = Field(default=None, gt=0, description="Its scale. Unset: twice the rank.")
-    lora_dropout: float = Field(default=0.0, ge=0, lt=1, description="Its dropout, in the update only.")
-    lora_targets: list[str] = Field(default=[], description="The modules that it adapts. Empty: all linear layers.")
+    lora_rank: int = Field(default=16, ge=1, le=512, description="The rank of a new LoRA adapter.")
+    lora_alpha: float | None = Field(default=None, gt=0, description="LoRA's alpha. Unset: twice the rank.")
+    lora_dropout: float = Field(
+        default=0.0, ge=0, lt=1, description="LoRA's dropout. It applies in the update, not in sampling."
+    )
+    lora_targets: list[str] = Field(default=[], description="LoRA's target modules. Empty: all linear layers.")
 
 
 class PromptSpec(Section):
-    goal: str | None = Field(default=None, description="What to tell the model, in place of the description.")
+    goal: str | None = Field(
+        default=None, description="The task as the system prompt states it. Unset: the environment's own description."
+    )
     system: str | None = Field(
         default=None, description="The whole system prompt. It may hold {goal} and {actions}, which are filled in."
     )
@@ -48,10 +54,16 @@ class PromptSpec(Section):
         default={}, description='Options of the chat template, such as {"enable_thinking": false}.'
     )
     history: int | None = Field(
-        default=None, ge=0, description="Earlier turns that the model sees. Unset: all. Needs step credit."
+        default=None,
+        ge=0,
+        description="How many earlier turns the model sees. Unset: all. Needs `train.credit` to be step.",
     )
-    field_chars: int = Field(default=4000, ge=20, description="Characters after which a field is clipped.")
-    max_tokens: int = Field(default=4096, ge=16, description="Tokens of context at which an episode is ended.")
+    field_chars: int = Field(
+        default=4000, ge=20, description="Characters after which an observation field is truncated."
+    )
+    max_tokens: int = Field(
+        default=4096, ge=16, description="The maximum context length. An episode that reaches it is ended."
+    )
 
     @property
     def paths(self) -> list[str]:
@@ -60,6 +72,8 @@ class PromptSpec(Section):
 
 
 class AdvisorSpec(Section):
+    """Advisors are frozen models that vote before each turn. The policy sees their votes in its observation."""
+
     model: str | None = Field(
         default=None, description="Who votes before each turn: base (the frozen model) or an endpoint. Unset: nobody."
     )
@@ -69,7 +83,7 @@ class AdvisorSpec(Section):
     field: str = Field(default="votes", min_length=1, description="The observation field that their votes fill.")
 
     @model_validator(mode="after")
-    def _can_vote(self) -> Self:
+    def _require_voters(self) -> Self:
         if self.model and self.model != "base" and not self.model.startswith(("http://", "https://")):
             raise ValueError("`advisors.model` must be base, or an endpoint's URL")
         if self.model and not (self.roles and len(self.choices) > 1):
@@ -79,91 +93,133 @@ class AdvisorSpec(Section):
 
 class TrainSpec(Section):
     steps: int = Field(default=60, ge=1, description="Optimiser steps.", json_schema_extra=BASIC)
-    epochs: float | None = Field(default=None, gt=0, description="Passes over a list of tasks, in place of steps.")
-    tasks_per_step: int = Field(default=4, ge=1, le=1024, description="Groups in a step.", json_schema_extra=BASIC)
+    epochs: float | None = Field(
+        default=None, gt=0, description="Epochs over a list of tasks, in place of `train.steps`."
+    )
+    tasks_per_step: int = Field(
+        default=4,
+        ge=1,
+        le=1024,
+        description="Tasks in each optimiser step. Each is played by one group.",
+        json_schema_extra=BASIC,
+    )
     group_size: int = Field(
-        default=8, ge=2, le=256, description="Tries at one task, compared with each other.", json_schema_extra=BASIC
+        default=8,
+        ge=2,
+        le=256,
+        description="Episodes in a group, which share a task: TRL's num_generations.",
+        json_schema_extra=BASIC,
     )
     credit: Literal["episode", "step"] = Field(
         default="episode",
-        description="Compare whole episodes, or single actions from one state.",
+        description="What a group's advantages compare: whole episodes, or (step) single turns from one state.",
         json_schema_extra=BASIC,
     )
     lead_in: Literal["policy", "oracle", "random"] | dict[str, Any] = Field(
-        default="policy", description="With step credit, who plays up to the state: a name, or one fixed action."
+        default="policy",
+        description="With step credit, who plays the turns before a group's state: a name, or one action to repeat.",
     )
     learning_rate: float = Field(default=6e-4, gt=0, description="The peak learning rate.", json_schema_extra=BASIC)
     warmup_steps: int | None = Field(
-        default=None, ge=0, description="Steps in which the rate rises from 0. Unset: a tenth of the run, at most 3."
+        default=None, ge=0, description="Steps of learning rate warm-up. Unset: a tenth of the run, at most 3."
     )
     exploration: float = Field(
-        default=0.1, ge=0, description="Weight of the term that keeps every closed choice in play."
+        default=0.1,
+        ge=0,
+        description="Weight of a KL term towards the uniform distribution, where the grammar allows few tokens.",
     )
     replace_tied: int = Field(
-        default=0, ge=0, le=16, description="Times a step that each tied group is replaced by one on a fresh task."
+        default=0,
+        ge=0,
+        le=16,
+        description="Dynamic sampling: how many times a group with equal rewards is replaced by one on a new task.",
     )
     temperature: float = Field(default=1.0, gt=0, description="Sampling temperature in training.")
     checkpoint_every: int = Field(default=10, ge=1, description="Steps between checkpoints.")
     keep_checkpoints: int = Field(default=3, ge=1, description="How many of the latest checkpoints stay on disk.")
-    batch_tokens: int = Field(default=1536, ge=1, description="Distinct tokens whose activations are held at once.")
+    batch_tokens: int = Field(
+        default=1536, ge=1, description="Tokens in a micro-batch of the update. A shared prefix counts once."
+    )
     backend: Literal["auto", "transformers", "vllm"] = Field(
-        default="auto", description="What samples in training. Auto is vLLM on a GPU where it is installed."
+        default="auto",
+        description="The generation backend in training. Auto is vLLM if it is installed and there is a GPU.",
     )
     accelerate_config: str | None = Field(
         default=None, description="Accelerate's config file, to train on several devices or machines."
     )
     options: dict[str, Any] = Field(default={}, description="Further options of TRL's GRPOConfig, such as beta.")
-    force: bool = Field(default=False, description="Train despite a blocking fault, or too little memory.")
+    force: bool = Field(default=False, description="Train even if a check blocks it, or the memory seems too small.")
 
     @field_validator("options")
     @classmethod
-    def _passed_on(cls, options: dict[str, Any]) -> dict[str, Any]:
-        if reason := objection(options):
-            raise ValueError(reason)
+    def _require_passed_options(cls, options: dict[str, Any]) -> dict[str, Any]:
+        for name in options:
+            require_passed(name)
         return options
 
 
 class SftSpec(Section):
     teacher: str | None = Field(
         default=None,
-        description="Imitate this before GRPO: oracle, an endpoint, play (the episodes saved in Play), "
-        "or a JSON Lines file of episodes.",
+        description="Run SFT on this teacher's episodes before GRPO: oracle, an endpoint, "
+        "play (the episodes saved in Play), or a JSON Lines file of episodes.",
     )
-    episodes: int = Field(default=128, ge=1, le=100_000, description="Episodes to ask for. Successes are kept.")
-    epochs: float = Field(default=1.0, gt=0, description="Passes over the kept episodes.")
+    episodes: int = Field(
+        default=128, ge=1, le=100_000, description="Episodes to collect from the teacher. Only successes are kept."
+    )
+    epochs: float = Field(default=1.0, gt=0, description="Epochs of SFT over the kept episodes.")
     learning_rate: float = Field(default=1e-3, gt=0, description="The peak learning rate of SFT.")
     batch_size: int = Field(default=2, ge=1, description="Sequences in one step of SFT.")
 
     @property
     def teacher_is_file(self) -> bool:
-        return self.teacher not in (None, "", "oracle") and not str(self.teacher).startswith(("http://", "https://"))
+        """Whether the teacher's episodes are read from a file, as those saved in Play are, and not played."""
+        if not self.teacher or self.teacher == "oracle":
+            return False
+        return not self.teacher.startswith(("http://", "https://"))
 
 
 class VllmSpec(Section):
-    server_url: str | None = Field(default=None, description="A running `trl vllm-serve`. Unset: colocated.")
-    memory_share: float = Field(default=0.3, gt=0, lt=1, description="The share of the GPU that colocated vLLM takes.")
-    context_length: int | None = Field(default=None, ge=32, description="Unset: an episode's tokens, and two replies.")
+    server_url: str | None = Field(
+        default=None, description="The URL of a running `trl vllm-serve`. Unset: colocate mode."
+    )
+    memory_share: float = Field(
+        default=0.3, gt=0, lt=1, description="The share of the GPU's memory for vLLM in colocate mode."
+    )
+    context_length: int | None = Field(
+        default=None, ge=32, description="vLLM's max_model_len. Unset: `prompt.max_tokens` plus two completions."
+    )
 
 
 class JobSpec(Section):
     flavor: str | None = Field(default=None, description="Run as a Hugging Face Job on this hardware, as in l40sx1.")
-    timeout_minutes: int | None = Field(default=None, ge=1, description="When the job is ended, done or not.")
-    max_cost: float | None = Field(default=None, ge=0, description="The most that you agree to pay for it, in USD.")
-    sync_seconds: float = Field(default=60, ge=1, description="How often the job sends its run back.")
+    timeout_minutes: int | None = Field(
+        default=None, ge=1, description="Minutes after which the job is ended, done or not."
+    )
+    max_cost: float | None = Field(
+        default=None, ge=0, description="The most that you agree to pay for the job, in USD."
+    )
+    sync_seconds: float = Field(default=60, ge=1, description="Seconds between the job's uploads of its run.")
 
 
 class TrackerSpec(Section):
-    log_to: list[Literal["trackio", "tensorboard"]] = Field(default=[], description="trackio, tensorboard, or both.")
+    log_to: list[Literal["trackio", "tensorboard"]] = Field(
+        default=[], description="Where to log metrics: trackio, tensorboard, or both."
+    )
     space: str | None = Field(default=None, description="The Space that Trackio logs to. Unset: this machine.")
 
 
 class EvalSpec(Section):
     episodes: int = Field(
-        default=48, ge=1, le=100_000, description="Held-out episodes, before and after.", json_schema_extra=BASIC
+        default=48,
+        ge=1,
+        le=100_000,
+        description="Episodes in each evaluation on held-out tasks.",
+        json_schema_extra=BASIC,
     )
     success: float | None = Field(
         default=None,
-        description="The score from which an episode is a success. Unset: 1, if scores are marks out of 1.",
+        description="The score from which an episode is a success. Unset: 1, if scores look like marks out of 1.",
     )
     temperature: float = Field(default=0.0, ge=0, description="Sampling temperature in evaluation; 0 is greedy.")
     every: int = Field(default=0, ge=0, description="Steps between held-out evaluations in training; 0 is none.")
@@ -173,31 +229,33 @@ class EvalSpec(Section):
 
     @field_validator("baselines")
     @classmethod
-    def _playable(cls, baselines: dict[str, list[Any]]) -> dict[str, list[Any]]:
+    def _require_playable_baselines(cls, baselines: dict[str, list[Any]]) -> dict[str, list[Any]]:
         for name, actions in baselines.items():
-            if (
-                not actions
-                or not name
-                or name.isdigit()
-                or name in ("random", "blind", "oracle", "before", "after", "sft")
-            ):
+            is_taken = name.isdigit() or name in RESERVED_BASELINE_NAMES  # Those name other evaluations of a run.
+            if not actions or not name or is_taken:
                 raise ValueError("each needs an action, and a name of its own")
         return baselines
 
 
 class RunSpec(PlaySpec):
+    """All settings of a run. The sections `env`, `actions` and `reward` are inherited. `make_spec` makes one."""
+
     name: str = Field(default="", max_length=80, description="A name for the run.", json_schema_extra=BASIC)
     seed: int = Field(
         default=0,
         ge=0,
         lt=2**32,
-        description="Drives training and sampling, but not the held-out tasks.",
+        description="Seeds training and sampling. The held-out tasks do not depend on it.",
         json_schema_extra=BASIC,
     )
     preset: Literal["auto", "cpu", "gpu_16", "gpu_24", "gpu_80"] = Field(
         default="auto", description="Chooses the model, precision and backend. Auto goes by the hardware."
     )
-    hourly_price: float | None = Field(default=None, ge=0, description="What an hour of this machine costs.")
+    hourly_price: float | None = Field(
+        default=None,
+        ge=0,
+        description="The price of an hour on this machine, from which a report gives the run's cost.",
+    )
     model: ModelSpec = Field(default_factory=ModelSpec)
     prompt: PromptSpec = Field(default_factory=PromptSpec)
     advisors: AdvisorSpec = Field(default_factory=AdvisorSpec)
@@ -213,7 +271,7 @@ class RunSpec(PlaySpec):
         return [*self.prompt.paths, *self.advisors.fields]
 
     @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _require_compatible_settings(self) -> Self:
         if self.actions.format == "text" and not self.actions.patterns:
             raise ValueError("The text format needs `actions.patterns`.")
         if self.vllm.server_url and self.train.backend == "transformers":

@@ -1,8 +1,8 @@
-"""Which options of TRL's `GRPOConfig` may be set in `train.options`. Known without importing TRL."""
+"""Which options of TRL's `GRPOConfig` may be set in `train.options`. Listed here, since importing TRL is slow."""
 
 import difflib
-from collections.abc import Iterable
 
+# Passed on as they are: those of the loss, of the optimiser, and of vLLM.
 PASSED = frozenset(
     """
     beta use_bias_correction_kl loss_type scale_rewards importance_sampling_level epsilon epsilon_high delta
@@ -15,7 +15,7 @@ PASSED = frozenset(
     vllm_importance_sampling_clip_min
     """.split()  # noqa: SIM905
 )
-# Those that a setting of envlab's decides.
+# Decided by a setting of envlab's, which the user is pointed to.
 OWNED = {
     "seed": "seed",
     "learning_rate": "train.learning_rate",
@@ -44,6 +44,7 @@ OWNED = {
     "vllm_gpu_memory_utilization": "vllm.memory_share",
     "vllm_max_model_length": "vllm.context_length",
 }
+# Refused, since they steer parts of `GRPOTrainer` that envlab does not use.
 IGNORED = frozenset(
     """
     top_p top_k min_p repetition_penalty generation_kwargs cache_implementation vllm_structured_outputs_regex
@@ -53,15 +54,13 @@ IGNORED = frozenset(
 )
 
 
-def objection(names: Iterable[str]) -> str | None:
-    for name in names:
-        if name in OWNED:
-            return f"set `{OWNED[name]}` in place of {name}"
-        if name in IGNORED:
-            return f"envlab samples, batches and logs in its own way, and would ignore {name}"
-        if name not in PASSED:
-            nearest = difflib.get_close_matches(name, [*PASSED, *OWNED], 1, cutoff=0)[0]
-            return (
-                f"{name} is no option of GRPOConfig that envlab passes on. Did you mean {OWNED.get(nearest, nearest)}"
-            )
-    return None
+def require_passed(name: str) -> None:
+    """Raises `ValueError` unless the option is passed on to TRL."""
+    if name in OWNED:
+        raise ValueError(f"set `{OWNED[name]}` in place of {name}")
+    if name in IGNORED:
+        raise ValueError(f"envlab samples, batches and logs in its own way, and would ignore {name}")
+    if name not in PASSED:
+        [nearest] = difflib.get_close_matches(name, [*PASSED, *OWNED], n=1, cutoff=0)
+        suggestion = OWNED.get(nearest, nearest)
+        raise ValueError(f"{name} is no option of GRPOConfig that envlab passes on. Did you mean {suggestion}")

@@ -1,1 +1,1 @@
-"""A run's folder and its database: the only link between the worker and whoever watches it."""
+"""A run's folder and its database: the only link between the worker and the dashboard or command line."""

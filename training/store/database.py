@@ -1,32 +1,35 @@
-"""`run.db`: its tables, its format version, and the queries over logged episodes."""
+"""`run.db`: its tables, its format version, and the ways to select and order its episodes."""
 
-import os
 import sqlite3
-import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from envs.core.errors import EnvlabError
-from envs.core.identity import TaskIdentity
-from envs.core.observation import leaves, readable
-from envs.core.records import Episode
+from training.store import sqlite_files
 
 FORMAT_VERSION = 1
 TABLES = """
+-- One row for each field of `State`, and for `health` and `action_schema`. Values are JSON.
 CREATE TABLE state (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+
 CREATE TABLE steps (step INTEGER PRIMARY KEY, data TEXT NOT NULL);
+
+-- What a list of episodes shows and is filtered by. `opening` is a hash of the first observation.
 CREATE TABLE episodes (
     id INTEGER PRIMARY KEY AUTOINCREMENT, phase TEXT, step INTEGER, "group" INTEGER, policy TEXT, task TEXT,
     family TEXT, score REAL, advantage REAL, end_reason TEXT, turns INTEGER, opening INTEGER, preview TEXT
 );
 CREATE INDEX episodes_by_place ON episodes (phase, step, "group");
 CREATE INDEX episodes_by_opening ON episodes (opening, phase);
+
+-- Each whole episode as compressed JSON, and a full-text index of it, both under the episode's id.
 CREATE TABLE transcripts (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
 CREATE VIRTUAL TABLE words USING fts5 (text, content='');
 """
+# The orders in which episodes can be listed, each with its ORDER BY clause.
 ORDERS = {
     "logged": "id",
     "newest": "id DESC",
@@ -35,134 +38,73 @@ ORDERS = {
     "highest advantage": "advantage DESC NULLS LAST, id",
     "lowest advantage": "advantage NULLS LAST, id",
 }
+# The fields of `EpisodeFilter` that are not a test for equality with the column of their name.
+_TESTS = {
+    "task": "instr(task, ?)",
+    "min_score": "score >= ?",
+    "max_score": "score <= ?",
+    "text": "id IN (SELECT rowid FROM words WHERE words MATCH ?)",
+}
 
 
 class DamagedRun(EnvlabError):
-    pass
+    """A file of the run cannot be read or written, or was stored by a newer envlab."""
+
+
+class Condition(NamedTuple):
+    """A WHERE clause, and the values of its placeholders."""
+
+    sql: str
+    values: list[Any]
 
 
 @dataclass(frozen=True)
 class EpisodeFilter:
-    """`task` matches a part of the task's name, and `text` a phrase of observations and completions."""
+    """Selects the episodes that match every field which is set."""
 
     phase: str | None = None
     step: int | None = None
     group: int | None = None
     policy: str | None = None
-    task: str | None = None
+    task: str | None = None  # a part of the task's name
     family: str | None = None
     end_reason: str | None = None
     min_score: float | None = None
     max_score: float | None = None
-    text: str | None = None
+    text: str | None = None  # a phrase in an observation or a completion
 
-    def sql(self) -> tuple[str, list[Any]]:
-        tests = {
-            "task": "instr(task, ?)",
-            "min_score": "score >= ?",
-            "max_score": "score <= ?",
-            "text": "id IN (SELECT rowid FROM words WHERE words MATCH ?)",
-        }
-        values = {name: value for name, value in vars(self).items() if value not in (None, "")}
+    def condition(self) -> Condition:
+        values = {name: value for name, value in asdict(self).items() if value not in (None, "")}
         if self.text:
-            values["text"] = '"{}"*'.format(self.text.replace('"', " ").replace("\0", " "))
-        return " AND ".join(tests.get(name, f'"{name}" = ?') for name in values) or "1", list(values.values())
-
-
-@dataclass(frozen=True)
-class Listed:
-    """An episode as a row of a list, without its transcript."""
-
-    id: int
-    phase: str
-    step: int
-    group: int
-    policy: str
-    task: str
-    family: str
-    score: float | None
-    advantage: float | None
-    end_reason: str
-    turns: int
-    opening: int
-    preview: str
+            # In quotes, FTS5 reads no operators. The star lets the last word be unfinished.
+            phrase = self.text.replace('"', " ").replace("\0", " ")
+            values["text"] = f'"{phrase}"*'
+        tests = [_TESTS.get(name, f'"{name}" = ?') for name in values]
+        return Condition(" AND ".join(tests) or "TRUE", list(values.values()))
 
 
 def create(path: Path) -> None:
+    """Creates an empty database. WAL mode lets the dashboard read while the worker writes."""
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript(f"PRAGMA journal_mode = WAL; {TABLES} PRAGMA user_version = {FORMAT_VERSION};")
 
 
-def _open(path: Path, locking: str = "NORMAL") -> sqlite3.Connection:
-    """Opens the database, even where SQLite cannot make the file in which connections share the log's index.
-
-    On a full disk, one connection alone needs no such file. In a read-only folder, a database without a log is whole.
-    """
-    path = path.resolve()
-    is_writable = os.access(path.parent, os.W_OK)
-    if not is_writable and not path.with_name(f"{path.name}-wal").exists():
-        return sqlite3.connect(f"{path.as_uri()}?mode=ro&immutable=1", uri=True)
-    connection = sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=30)
-    try:
-        connection.executescript(f"PRAGMA locking_mode = {locking}; PRAGMA synchronous = NORMAL; PRAGMA user_version;")
-    except sqlite3.DatabaseError as error:
-        connection.close()
-        if locking == "NORMAL" and error.sqlite_errorname.startswith("SQLITE_IOERR_SHM"):
-            return _open(path, "EXCLUSIVE")
-        if not is_writable and error.sqlite_errorname.startswith(("SQLITE_CANTOPEN", "SQLITE_READONLY")):
-            # The log was copied without its index. A connection that takes no locks builds one in memory.
-            connection = sqlite3.connect(f"{path.as_uri()}?mode=ro&vfs=unix-none", uri=True)
-            connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-            return connection
-        raise
-    return connection
-
-
 @contextmanager
 def transaction(path: Path) -> Iterator[sqlite3.Connection]:
-    run = path.parent.name
+    """Yields a connection whose writes are committed together, and turns SQLite's errors into messages."""
+    run_id = path.parent.name
     try:
-        with closing(_open(path)) as connection:
-            version = connection.execute("PRAGMA user_version").fetchone()[0]
+        with closing(sqlite_files.connect(path)) as connection:
+            [version] = connection.execute("PRAGMA user_version").fetchone()
             if version > FORMAT_VERSION:
-                raise DamagedRun(f"The run {run} was stored by a newer envlab (format {version}). Upgrade to open it.")
+                raise DamagedRun(
+                    f"The run {run_id} was stored by a newer envlab (format {version}). Upgrade to open it."
+                )
             with connection:
                 yield connection
     except sqlite3.DatabaseError as error:
-        if getattr(error, "sqlite_errorname", "") == "SQLITE_READONLY":
+        if sqlite_files.primary_code(error) == sqlite3.SQLITE_READONLY:
             raise EnvlabError(
-                f"The run {run} is read-only. To change it, copy {path.parent} to a home that is not."
+                f"The run {run_id} is read-only. To change it, copy {path.parent} to a home that is not."
             ) from error
-        raise DamagedRun(f"Cannot use the run {run}: {error} ({path}).") from error
-
-
-def insert_episodes(connection: sqlite3.Connection, episodes: Iterable[Episode], identity: TaskIdentity) -> None:
-    for e in episodes:
-        preview = " → ".join(turn.completion for turn in e.turns)[:320]
-        row = (e.phase, e.step, e.group, e.policy, e.task, e.family, e.score, e.advantage, e.end_reason)
-        number = connection.execute(
-            f"INSERT INTO episodes VALUES (NULL{', ?' * 12})", (*row, len(e.turns), identity.opening(e), preview)
-        ).lastrowid
-        connection.execute(
-            "INSERT INTO transcripts VALUES (?, ?)", (number, zlib.compress(e.model_dump_json().encode()))
-        )
-        said = [str(value) for each in e.observations for _, value in leaves(readable(each)) if value is not None]
-        said += [f"{turn.completion} {turn.error or ''}" for turn in e.turns]
-        connection.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (number, "\n".join(said)))
-
-
-def index_openings(connection: sqlite3.Connection, identity: TaskIdentity) -> None:
-    """Fingerprints every logged episode anew, for when the environment's noise has been measured."""
-    rows = connection.execute("SELECT id, data FROM transcripts")
-    openings = [(identity.opening(read_transcript(data)), number) for number, data in rows]
-    connection.executemany("UPDATE episodes SET opening = ? WHERE id = ?", openings)
-
-
-def delete_episodes(connection: sqlite3.Connection, where: str, values: list[Any]) -> None:
-    """Their words stay in the index, harmlessly: ids are never used again."""
-    connection.execute(f"DELETE FROM transcripts WHERE id IN (SELECT id FROM episodes WHERE {where})", values)
-    connection.execute(f"DELETE FROM episodes WHERE {where}", values)
-
-
-def read_transcript(data: bytes) -> Episode:
-    return Episode.model_validate_json(zlib.decompress(data))
+        raise DamagedRun(f"Cannot use the run {run_id}: {error} ({path}).") from error

@@ -1,14 +1,16 @@
-"""One real recorded run, shipped as text, so that a first visit is never empty."""
+"""The run called `example`: a real run that ships as text in `recording/`, so that a first visit is never empty."""
 
 import atexit
 import json
 import shutil
 import tempfile
+from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from pydantic import BaseModel
 
 from envs.core.records import Episode
 from envs.core.seeds import derive
@@ -19,55 +21,74 @@ from training.store.run_store import RunStore
 
 EXAMPLE_ID = "example"
 RECORDING = Path(__file__).with_name("recording")
-TASKS_WITH_TOKENS = 4
-KEPT_STATE = {"created", "status", "progress", "finished", "seconds", "seeded", "horizon", "blind", "held_out"}
+RECORDED_STATE = {"created", "status", "progress", "finished", "seconds", "seeded", "horizon", "blind", "held_out"}
+MAX_TASKS_WITH_TOKENS = 4  # Prompts and token probabilities are most of an episode's size.
 
 
 def open_example(home: Path) -> RunStore:
-    """Loads the recording into a store of its own, out of the way of the user's runs."""
-    text = (RECORDING / "run.json").read_text("utf-8")
-    shelf = home / f".example-{derive(text):x}"
+    """Opens the example. The first time, it is loaded into a hidden folder, apart from the user's runs."""
+    run_json = (RECORDING / "run.json").read_text("utf-8")
     try:
-        return _open_in(shelf, text)
-    except OSError:
-        return _open_in(_temporary_shelf(), text)  # The home is read-only.
-
-
-def _open_in(shelf: Path, text: str) -> RunStore:
-    folder = shelf / EXAMPLE_ID
-    if not folder.exists():
-        shelf.mkdir(parents=True, exist_ok=True)
-        with FileLock(shelf / "lock"), tempfile.TemporaryDirectory(dir=shelf) as scratch:
-            if not folder.exists():
-                _load(json.loads(text), Path(scratch) / EXAMPLE_ID).folder.rename(folder)
-    return RunStore(folder)
+        return _open_in(home / f".example-{derive(run_json):x}", run_json)
+    except OSError:  # The home is read-only.
+        return _open_in(_temporary_folder(), run_json)
 
 
 def is_temporary(store: RunStore, home: Path) -> bool:
-    """Whether this is the example of a read-only home, whose folder goes when the process ends."""
+    """Whether this is the example of a read-only home, whose folder is deleted when the process ends."""
     return store.id == EXAMPLE_ID and not store.folder.is_relative_to(home)
 
 
+def record_example(store: RunStore) -> None:
+    """Replaces the recording with a finished run."""
+    shutil.rmtree(RECORDING, ignore_errors=True)
+    RECORDING.mkdir()
+    run = store.run().model_dump(mode="json", include={"spec", "health", "report"})
+    run["provenance"] = store.provenance().model_dump()
+    run["state"] = store.state().model_dump(mode="json", include=RECORDED_STATE)
+    (RECORDING / "run.json").write_text(json.dumps(run, ensure_ascii=False) + "\n", "utf-8")
+    _write_lines("steps.jsonl", store.steps())
+    _write_lines("episodes.jsonl", _episodes_to_record(store))
+
+
+def _open_in(parent: Path, run_json: str) -> RunStore:
+    folder = parent / EXAMPLE_ID
+    if not folder.exists():
+        parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(parent / "lock"), tempfile.TemporaryDirectory(dir=parent) as scratch:
+            if not folder.exists():  # Another process may have loaded it while this one waited.
+                draft = _load(json.loads(run_json), Path(scratch) / EXAMPLE_ID)
+                draft.folder.rename(folder)
+    return RunStore(folder)
+
+
 @cache
-def _temporary_shelf() -> Path:
-    shelf = tempfile.mkdtemp(prefix="envlab-example-")
-    atexit.register(shutil.rmtree, shelf, ignore_errors=True)
-    return Path(shelf)
+def _temporary_folder() -> Path:
+    folder = tempfile.mkdtemp(prefix="envlab-example-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    return Path(folder)
 
 
 def _load(recorded: dict[str, Any], folder: Path) -> RunStore:
-    spec, provenance = (RunSpec.model_validate(recorded["spec"]), Provenance.model_validate(recorded["provenance"]))
-    store = RunStore.create(folder, spec, provenance, example=True, health=recorded["health"], **recorded["state"])
-    store.update(name="Example run")
-    store.log([Episode.model_validate_json(line) for line in _lines("episodes.jsonl")])
-    for line in _lines("steps.jsonl"):
+    spec = RunSpec.model_validate(recorded["spec"])
+    provenance = Provenance.model_validate(recorded["provenance"])
+    store = RunStore.create(folder, spec, provenance, **recorded["state"])
+    store.update(name="Example run", example=True, health=recorded["health"])
+    store.log([Episode.model_validate_json(line) for line in _read_lines("episodes.jsonl")])
+    for line in _read_lines("steps.jsonl"):
         store.log([], Step.model_validate_json(line))
     store.save_report(Report.model_validate(recorded["report"]))
     return store
 
 
-def _lines(name: str) -> list[str]:
-    return (RECORDING / name).read_text("utf-8").strip().split("\n")
+def _episodes_to_record(store: RunStore) -> Iterator[Episode]:
+    """The evaluations and baselines, and the training episodes of the first and the last step."""
+    last_step = len(store.steps())
+    for episode in store.episodes():
+        if episode.phase == "train" and episode.step in (1, last_step):
+            yield episode
+        elif episode.phase in ("before", "after", "baseline"):
+            yield episode if episode.group < MAX_TASKS_WITH_TOKENS else _without_tokens(episode)
 
 
 def _without_tokens(episode: Episode) -> Episode:
@@ -75,22 +96,10 @@ def _without_tokens(episode: Episode) -> Episode:
     return episode.model_copy(update={"turns": turns})
 
 
-def record_example(store: RunStore) -> None:
-    """Replaces the recording with a finished run. Of training, only the first and last step's episodes stay."""
-    shutil.rmtree(RECORDING, ignore_errors=True)
-    RECORDING.mkdir()
-    steps, run = store.steps(), store.run().model_dump(mode="json", include={"spec", "health", "report"})
-    run |= {
-        "provenance": store.provenance().model_dump(),
-        "state": store.state().model_dump(mode="json", include=KEPT_STATE),
-    }
-    kept = (
-        e
-        for e in store.episodes()
-        if e.phase in ("before", "after", "baseline") or (e.phase == "train" and e.step in (1, len(steps)))
-    )
-    kept = (e if e.phase == "train" or e.group < TASKS_WITH_TOKENS else _without_tokens(e) for e in kept)
-    (RECORDING / "run.json").write_text(json.dumps(run, ensure_ascii=False) + "\n", "utf-8")
-    for name, records in (("steps.jsonl", steps), ("episodes.jsonl", kept)):
-        lines = (record.model_dump_json(exclude_defaults=True) + "\n" for record in records)
-        (RECORDING / name).write_text("".join(lines), "utf-8")
+def _read_lines(name: str) -> list[str]:
+    return (RECORDING / name).read_text("utf-8").strip().split("\n")
+
+
+def _write_lines(name: str, records: Iterable[BaseModel]) -> None:
+    lines = [record.model_dump_json(exclude_defaults=True) + "\n" for record in records]
+    (RECORDING / name).write_text("".join(lines), "utf-8")

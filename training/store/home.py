@@ -1,4 +1,4 @@
-"""The folder that holds all runs."""
+"""`ENVLAB_HOME`, the folder that holds all runs."""
 
 import os
 import re
@@ -11,7 +11,9 @@ from training.store.database import EpisodeFilter
 from training.store.example import EXAMPLE_ID, open_example
 from training.store.run_store import RunStore
 
-RUN_ID = re.compile(r"\w[\w.-]{0,120}")
+RUN_ID = re.compile(r"\w[\w.-]{0,120}")  # No slash and no leading dot, so an id never leads out of the home.
+# A folder with either file is listed as a run, so that a damaged one can be seen and deleted.
+RUN_FILES = ("run.db", "spec.json")
 
 
 def home() -> Path:
@@ -19,23 +21,27 @@ def home() -> Path:
 
 
 def stores() -> list[RunStore]:
-    """Newest first."""
-    folders = {path.parent for name in ("run.db", "spec.json") for path in home().glob(f"*/{name}")}
+    """All runs but the example, newest first."""
+    folders = {path.parent for name in RUN_FILES for path in home().glob(f"*/{name}")}
     return [RunStore(folder) for folder in sorted(folders, reverse=True) if RUN_ID.fullmatch(folder.name)]
 
 
 def is_run(run_id: str) -> bool:
-    return run_id == EXAMPLE_ID or bool(RUN_ID.fullmatch(run_id) and (home() / run_id / "spec.json").exists())
+    """Whether the text names a run, as opposed to a model or a folder."""
+    if run_id == EXAMPLE_ID:
+        return True
+    return bool(RUN_ID.fullmatch(run_id)) and (home() / run_id / "spec.json").exists()
 
 
 def open_run(run_id: str) -> RunStore:
     if run_id == EXAMPLE_ID:
         return open_example(home())
-    if not (RUN_ID.fullmatch(run_id) and any((home() / run_id / name).exists() for name in ("spec.json", "run.db"))):
-        raise EnvlabError(f"There is no run `{run_id}` in {home()}. `envlab runs` lists those that are.")
-    return RunStore(home() / run_id)
+    folder = home() / run_id
+    if RUN_ID.fullmatch(run_id) and any((folder / name).exists() for name in RUN_FILES):
+        return RunStore(folder)
+    raise EnvlabError(f"There is no run `{run_id}` in {home()}. `envlab runs` lists those that are.")
 
 
 def episodes(run_id: str, phase: str | None = None, step: int | None = None) -> Iterator[Episode]:
-    """A run's logged episodes, in order."""
+    """A run's episodes, in the order in which they were logged."""
     return open_run(run_id).episodes(EpisodeFilter(phase=phase, step=step))

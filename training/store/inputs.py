@@ -1,4 +1,7 @@
-"""The user's files that a run reads: kept if they were uploaded, and recognised again on resume."""
+"""The user's files that a run reads: tables, reward functions and a server's code.
+
+A run stores a digest of each, so that a resume or a comparison can tell when one has changed.
+"""
 
 import hashlib
 import os
@@ -18,39 +21,89 @@ from training.spec.run_spec import RunSpec
 from training.store.home import home
 
 TABLE_SETTINGS = ("data", "tasks", "eval_tasks")
-NOT_SOURCE = ("venv", "node_modules", "__pycache__", "runs", "outputs")
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+SCORING_SETTINGS = ("env.source", "env.data", "reward.functions")
+GENERATED_FOLDERS = ("venv", "node_modules", "__pycache__", "runs", "outputs")
+MAX_NAME_CHARS = 100
+UPLOAD_DIGEST_CHARS = 16
 
 
 def keep_upload(upload: Path, name: str) -> Path:
-    """A browser's upload is temporary, and a run may be resumed or cloned long after."""
+    """Copies a browser's upload into the home, since a run may be resumed or cloned long after the upload is gone."""
+    safe_name = re.sub(r"[^\w.-]", "_", name)[-MAX_NAME_CHARS:].lstrip(".") or "_"
     try:
-        kept = (
-            home() / ".uploads" / _digest(upload)[:16] / re.sub(r"[^\w.-]", "_", name)[-100:].lstrip(".").rjust(1, "_")
-        )
-        kept.parent.mkdir(parents=True, exist_ok=True)
-        return Path(shutil.copyfile(upload, kept))
+        folder = home() / ".uploads" / _digest(upload)[:UPLOAD_DIGEST_CHARS]
+        folder.mkdir(parents=True, exist_ok=True)
+        return Path(shutil.copyfile(upload, folder / safe_name))
     except OSError as error:
         raise EnvlabError(f"Cannot keep {name} in {home()}: {error.strerror}.") from error
 
 
 def local_tables(spec: RunSpec) -> dict[str, Path]:
-    """By the name of their setting in `env`."""
-    sources = {name: source for name in TABLE_SETTINGS if isinstance(source := getattr(spec.env, name), str)}
-    return {name: path for name, source in sources.items() if (path := local_path(source))}
+    """The spec's tables that are files on this machine, by the name of their setting in `env`."""
+    tables = {}
+    for name in TABLE_SETTINGS:
+        source = getattr(spec.env, name)
+        path = local_path(source) if isinstance(source, str) else None
+        if path:
+            tables[name] = path
+    return tables
 
 
 def visible_files(path: Path) -> Iterator[Path]:
-    """Without hidden files, which are where secrets are kept, and without what a program installs or writes."""
+    """A file, or the files under a folder, less hidden ones (where secrets are kept) and generated ones."""
     if path.is_file():
         yield path
-    for folder, folders, files in os.walk(path):
-        folders[:] = [name for name in folders if name not in NOT_SOURCE and not name.startswith(".")]
-        yield from (Path(folder, name) for name in files if not name.startswith(".") and Path(folder, name).is_file())
+    for folder, subfolders, names in os.walk(path):
+        subfolders[:] = [name for name in subfolders if name not in GENERATED_FOLDERS and not name.startswith(".")]
+        for name in names:
+            file = Path(folder, name)
+            if not name.startswith(".") and file.is_file():
+                yield file
+
+
+def digests(spec: RunSpec) -> dict[str, str]:
+    """The SHA-256 of each file that the spec names.
+
+    A key is `SETTING` for a table, and `SETTING INDEX FILE` for code, as in `reward.functions 0 grader.py`.
+    """
+    found = {f"env.{name}": _digest(path) for name, path in local_tables(spec).items()}
+    for setting in ("functions", "shaping"):
+        for index, reference in enumerate(getattr(spec.reward, setting)):
+            for path in _function_files(reference):
+                found[f"reward.{setting} {index} {path.name}"] = _digest(path)
+    if read_source(spec.env.source).kind == "folder":
+        folder = Path(spec.env.source)
+        for path in _server_files(folder):
+            found[f"env.source 0 {path.relative_to(folder).as_posix()}"] = _digest(path)
+    return found
+
+
+def first_difference(first: dict[str, str], second: dict[str, str]) -> str | None:
+    """Given two runs' digests, names a file that decides scores and that both read, but with different contents."""
+    for key, digest in first.items():
+        if key.startswith(SCORING_SETTINGS) and key in second and second[key] != digest:
+            return f"the {_describe(key)}"
+    return None
+
+
+def require_unchanged(spec: RunSpec, earlier: dict[str, str]) -> None:
+    """Raises if a file differs from its `earlier` digest. That could move the score with no learning at all."""
+    now = digests(spec)
+    for key, digest in earlier.items():
+        if now.get(key) != digest:
+            raise EnvlabError(f"The {_describe(key)} has changed since this run began. Restore it, or start a new run.")
+
+
+def _describe(key: str) -> str:
+    if " " not in key:
+        return f"file in `{key}`"
+    setting, _, name = key.split(" ", 2)
+    return f"file {name} of `{setting}`"
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _function_files(reference: str) -> list[Path]:
@@ -65,41 +118,11 @@ def _function_files(reference: str) -> list[Path]:
     with suppress(SyntaxError):  # Loading the function reports it.
         finder.run_script(str(path))
     files = [getattr(module, "__file__", None) for module in finder.modules.values()]
-    return sorted({path, *(Path(file) for file in files if file)})
+    imported = {Path(file) for file in files if file}
+    return sorted(imported | {path})
 
 
 def _server_files(folder: Path) -> list[Path]:
-    """The code of a folder's server. Its data may be written as it runs, so a replay vouches for that."""
-    code = (file for file in visible_files(folder) if file.suffix == ".py")
-    return sorted(file for file in code if not {"tests", "site-packages"} & set(file.relative_to(folder).parts))
-
-
-def digests(spec: RunSpec) -> dict[str, str]:
-    """Keyed by the setting that names a file, and then by the file's name where a setting has several."""
-    found = {f"env.{name}": _digest(path) for name, path in local_tables(spec).items()}
-    for setting in ("functions", "shaping"):
-        for number, reference in enumerate(getattr(spec.reward, setting)):
-            found |= {f"reward.{setting} {number} {path.name}": _digest(path) for path in _function_files(reference)}
-    if read_source(spec.env.source).kind == "folder":
-        folder = Path(spec.env.source)
-        found |= {f"env.source 0 {f.relative_to(folder).as_posix()}": _digest(f) for f in _server_files(folder)}
-    return found
-
-
-def _in_words(key: str) -> str:
-    setting, *rest = key.split(" ", 2)
-    return f"the file {rest[1]} of `{setting}`" if rest else f"the file in `{setting}`"
-
-
-def first_difference(first: dict[str, str], second: dict[str, str]) -> str | None:
-    """A file that decides scores, and that two runs both read but with different contents."""
-    scoring = (key for key in first if key.startswith(("env.source", "env.data", "reward.functions")))
-    return next((_in_words(key) for key in scoring if second.get(key, first[key]) != first[key]), None)
-
-
-def require_unchanged(spec: RunSpec, earlier: dict[str, str]) -> None:
-    """Other rows or other code would move the score between "before" and "after" with no learning at all."""
-    now = digests(spec)
-    if changed := next((key for key, digest in earlier.items() if now.get(key) != digest), None):
-        words = _in_words(changed)
-        raise EnvlabError(f"T{words[1:]} has changed since this run began. Restore it, or start a new run.")
+    """The code of a folder's server. It may write its data as it runs, so a change there is found by replay instead."""
+    code = [file for file in visible_files(folder) if file.suffix == ".py"]
+    return sorted(file for file in code if {"tests", "site-packages"}.isdisjoint(file.relative_to(folder).parts))

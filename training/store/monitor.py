@@ -1,87 +1,88 @@
-"""The worker's side of the run folder: progress out, and the request to stop in."""
+"""The worker's use of the run's folder while it works: it reports progress, and looks for a request to stop."""
 
 import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Unpack
 
 from training.store import storage
-from training.store.records import Ending, Progress
+from training.store.records import Ending, Progress, ProgressChanges
 from training.store.run_store import RunStore
 
 logger = logging.getLogger(__name__)
-
-POLL_SECONDS = 0.25
 
 
 class Stopped(Exception):
     """The user asked the run to stop."""
 
 
-def keep_safe(store: RunStore) -> None:
-    """Copies the run to the storage folder, if there is one. The run goes on if that fails."""
-    try:
-        storage.save(store)
-    except OSError as error:
-        logger.warning(f"Cannot copy the run to ENVLAB_STORAGE: {error}")
-
-
-class Ended(Exception):
-    """Another process has said how the run ended."""
+class EndedElsewhere(Exception):
+    """The run stopped or failed in a job or in a child process, which has logged the cause already."""
 
     def __init__(self, ending: Ending) -> None:
+        super().__init__(ending.error or ending.status)
         self.ending = ending
 
 
 class Monitor:
-    def __init__(self, store: RunStore) -> None:
+    def __init__(self, store: RunStore, progress: Progress | None = None) -> None:
         self.store = store
-        self.progress = Progress()
-        self.signalled = False
-        self._polled = 0.0
+        self.progress = progress or Progress()
 
-    def poll(self, ended: int = 0, now: bool = False) -> None:
-        """Raises `Stopped` if asked to. Cheap enough to call between any two turns."""
-        if now or time.monotonic() - self._polled > POLL_SECONDS:
-            self._polled = time.monotonic()
-            if self.signalled or self.store.state().stop_requested:
-                raise Stopped
+    def poll(self, ended: int = 0) -> None:
+        """Raises `Stopped` if the user has asked for that. It ignores `ended`, which an episode loop's `watch` gets."""
+        if self.store.is_stop_requested():
+            raise Stopped
 
-    def show(self, **changes: object) -> None:
-        progress = self.progress.model_copy(update=changes)
-        if progress != self.progress:
-            self.progress = progress
-            self.store.update(progress=progress)
+    def show(self, **changes: Unpack[ProgressChanges]) -> None:
+        """Changes some fields of the run's progress."""
+        self._publish(self.progress.model_copy(update=changes))
 
     def note(self, message: str) -> None:
+        """Shows and logs what the run is doing or waiting for, and then polls."""
         if message != self.progress.note:
             logger.info(message)
         self.show(note=message)
         self.poll()
 
     def counter(self, total: int) -> Callable[[int], None]:
-        """A `watch` for the episode loop that shows how many episodes have ended."""
+        """Returns a `watch` for the episode loop, which shows how many of `total` episodes have ended, and polls."""
         began = time.monotonic()
 
         def watch(ended: int) -> None:
-            if (ended, total) != (self.progress.done, self.progress.total):
-                left = (time.monotonic() - began) / ended * (total - ended) if ended else None
-                self.show(done=ended, total=total, note="", seconds_left=left)
+            if ended != self.progress.done or total != self.progress.total:
+                self.show(done=ended, total=total, note="", seconds_left=seconds_left(began, ended, total))
             self.poll()
 
         return watch
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        """Times the phase, across resumes, and marks it finished if it ends well."""
-        self.poll(now=True)
+        """Shows and times a phase. Unless it raises, marks it as finished and backs the run up."""
+        self.poll()
         logger.info(f"Phase: {name}")
-        self.show(**dict(Progress(phase=name)))
+        self._publish(Progress(phase=name))
         began = time.monotonic()
         try:
             yield
         finally:
             seconds = self.store.state().seconds
-            self.store.update(seconds=seconds | {name: seconds.get(name, 0) + time.monotonic() - began})
-        self.store.update(finished=[*dict.fromkeys([*self.store.state().finished, name])])
-        keep_safe(self.store)
+            seconds[name] = seconds.get(name, 0) + time.monotonic() - began  # A resume adds to the earlier time.
+            self.store.update(seconds=seconds)
+        finished = self.store.state().finished
+        if name not in finished:
+            self.store.update(finished=[*finished, name])
+        storage.back_up(self.store)
+
+    def _publish(self, progress: Progress) -> None:
+        if progress != self.progress:
+            self.progress = progress
+            self.store.update(progress=progress)
+
+
+def seconds_left(began: float, done: int, total: int) -> float | None:
+    """How long the rest of `total` items will take, at the pace since the `time.monotonic()` of `began`."""
+    if not done:
+        return None
+    return (time.monotonic() - began) / done * (total - done)

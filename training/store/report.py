@@ -1,7 +1,7 @@
 """The record of a comparison. `eval_report.json` is this, as JSON."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
@@ -12,6 +12,8 @@ Verdict = Literal["improved", "no_detectable_change", "worse"]
 
 
 class Delta(BaseModel):
+    """A change in mean score, with its confidence interval and its p-value."""
+
     mean: float
     low: float
     high: float
@@ -19,6 +21,8 @@ class Delta(BaseModel):
 
 
 class Summary(BaseModel):
+    """How one policy did in one evaluation."""
+
     policy: str
     mean: float | None
     success_rate: float | None
@@ -30,7 +34,8 @@ class Summary(BaseModel):
     unscored_share: float | None = None
 
     @classmethod
-    def of(cls, policy: str, episodes: list[Episode], threshold: float | None) -> "Summary":
+    def of(cls, policy: str, episodes: list[Episode], threshold: float | None) -> Self:
+        """Summarises the episodes. `threshold` is the score from which one is a success, if there is such a score."""
         scored = [episode for episode in episodes if episode.score is not None]
         successes = [] if threshold is None else [is_success(episode, threshold) for episode in scored]
         return cls(
@@ -51,16 +56,22 @@ def _mean(values: Sequence[float]) -> float | None:
 
 
 class Baseline(Summary):
+    """How a policy without a model did, such as the random one."""
+
     description: str = ""
 
 
 class Family(BaseModel):
+    """The results on one family of tasks."""
+
     family: str
     before: Summary | None
     after: Summary
 
 
 class TaskResult(BaseModel):
+    """The scores on one held-out task."""
+
     task: str
     family: str
     before: float | None
@@ -71,7 +82,10 @@ class TaskResult(BaseModel):
 
     @property
     def change(self) -> float:
-        change = 0.0 if self.before is None or self.after is None else self.after - self.before
+        """The gain in score. It is 0 for a tie, and where either episode has no score."""
+        if self.before is None or self.after is None:
+            return 0.0
+        change = self.after - self.before
         return change if abs(change) > self.tolerance else 0.0
 
 
@@ -85,12 +99,12 @@ class Stage(BaseModel):
 
 
 class Report(BaseModel):
-    """An evaluation alone has only `after`: its `before`, `delta` and `verdict` are null."""
+    """Compares two evaluations. For one evaluation alone, `before`, `delta` and `verdict` are None."""
 
     sentence: str
     verdict: Verdict | None = None
     withheld: str | None = None  # why two evaluations have no verdict
-    n: int
+    n: int  # the distinct tasks that the result rests on
     distinct: int
     paired: bool = False
     before: Summary | None = None
@@ -101,7 +115,7 @@ class Report(BaseModel):
     ties: int = 0
     losses: int = 0
     seen_in_training: int = 0
-    beats_blind: bool | None = None
+    beats_blind: bool | None = None  # whether `after` beats the best policy that ignores the observation
     cautions: list[str] = []
     stages: list[Stage] = []  # SFT and GRPO, where the run had both
     baselines: list[Baseline] = []
@@ -110,4 +124,4 @@ class Report(BaseModel):
     held_out: dict[int, float | None] = {}
     seconds: dict[str, float] = {}
     cost: float | None = None
-    differences: dict[str, list[object]] = {}
+    differences: dict[str, list[object]] = {}  # the settings in which the two runs differ

@@ -1,11 +1,17 @@
-"""Keeps runs in `ENVLAB_STORAGE`, for a machine whose disk is lost on restart.
+"""Backs runs up to `ENVLAB_STORAGE` and restores them, for a machine whose disk is lost on restart.
 
-Such a folder may allow no lock, append or rename. So files are only ever written whole, and a numbered
-archive, written last, holds the run's state and says which of them belong to it.
+Such a folder may allow no lock, append or rename, so every file is written once and whole. A run's backup is
+
+    adapter/, checkpoints/, tables/, ...   the files that never change, each copied once
+    state-00000007.zip                     the files that do change, and a manifest with the sizes of the others
+
+The archive is written last and under a new number, and only then are older ones deleted. So a backup that is cut
+short leaves the previous one usable.
 """
 
 import contextlib
 import json
+import logging
 import os
 import shutil
 import tempfile
@@ -14,90 +20,129 @@ from pathlib import Path
 
 from envs.core.errors import EnvlabError
 from training.spec.settings import changed
+from training.store import mirror
 from training.store.home import RUN_ID, home
 from training.store.inputs import local_tables
-from training.store.mirror import closed_files, is_final
 from training.store.run_store import RunStore
+
+logger = logging.getLogger(__name__)
 
 MANIFEST = "manifest.json"
 
 
 def storage() -> Path | None:
-    return Path(folder).expanduser() if (folder := os.environ.get("ENVLAB_STORAGE")) else None
+    """The folder in `ENVLAB_STORAGE`, if that is set."""
+    folder = os.environ.get("ENVLAB_STORAGE")
+    return Path(folder).expanduser() if folder else None
 
 
-def _archives(folder: Path) -> list[Path]:
-    """Newest first."""
-    return sorted(folder.glob("state-*.zip"), reverse=True)
+def back_up(store: RunStore) -> None:
+    """Saves the run, and only logs a warning if that fails."""
+    try:
+        save(store)
+    except OSError as error:
+        logger.warning(f"Cannot copy the run to ENVLAB_STORAGE: {error}")
 
 
-def save(store: RunStore, shelf: Path | None = None, with_checkpoint: bool = True) -> None:
-    """Raises OSError, and then leaves the last copy whole."""
-    if (shelf := shelf or storage()) is None:
+def save(store: RunStore, root: Path | None = None, with_checkpoint: bool = True) -> None:
+    """Writes a backup of the run under `root`, by default `ENVLAB_STORAGE`. Does nothing if there is neither."""
+    root = root or storage()
+    if root is None:
         return
-    folder = shelf / store.id
+    backup = root / store.id
     with tempfile.TemporaryDirectory() as scratch:
-        files = closed_files(store, Path(scratch))
-        files = {name: path for name, path in files.items() if with_checkpoint or not name.startswith("checkpoints/")}
-        with contextlib.suppress(EnvlabError):  # A table that has gone is no reason to lose the run.
-            files |= {f"tables/{key}/{path.name}": path for key, path in local_tables(store.spec()).items()}
-        sizes = {name: path.stat().st_size for name, path in files.items() if is_final(name)}
+        files = mirror.closed_files(store, Path(scratch)) | _table_files(store)
+        if not with_checkpoint:
+            files = {name: path for name, path in files.items() if not name.startswith("checkpoints/")}
+        sizes = {name: path.stat().st_size for name, path in files.items() if mirror.is_immutable(name)}
         for name, size in sizes.items():
-            if not (folder / name).exists() or (folder / name).stat().st_size != size:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(files[name], folder / name)
-        with zipfile.ZipFile(Path(scratch, "state.zip"), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+            if not _has_size(backup / name, size):
+                _copy(files[name], backup / name)
+
+        archive_path = Path(scratch, "state.zip")
+        with zipfile.ZipFile(archive_path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             archive.writestr(MANIFEST, json.dumps(sizes))
             for name in files.keys() - sizes.keys():
                 archive.write(files[name], name)
-        folder.mkdir(parents=True, exist_ok=True)
-        older = _archives(folder)
-        number = int(older[0].stem.partition("-")[2]) + 1 if older else 1
-        shutil.copyfile(Path(scratch, "state.zip"), folder / f"state-{number:08}.zip")
+        older = _archives(backup)
+        last_number = int(older[0].stem.removeprefix("state-")) if older else 0
+        _copy(archive_path, backup / f"state-{last_number + 1:08}.zip")
+
     for path in older:
         path.unlink()
-    for path in folder.glob("checkpoints/*"):
-        if not any(name.startswith(f"checkpoints/{path.name}/") for name in sizes):
-            shutil.rmtree(path)
+    for checkpoint in backup.glob("checkpoints/*"):
+        if not any(name.startswith(f"checkpoints/{checkpoint.name}/") for name in sizes):
+            shutil.rmtree(checkpoint)
 
 
-def forget(run_id: str) -> None:
-    if shelf := storage():
-        shutil.rmtree(shelf / run_id, ignore_errors=True)
+def delete(run_id: str) -> None:
+    """Deletes a run's backup, if it has one."""
+    if root := storage():
+        shutil.rmtree(root / run_id, ignore_errors=True)
 
 
-def restore(shelf: Path | None = None) -> list[str]:
-    """Brings back each stored run that this machine lacks, and returns the ids of those that it could not."""
-    shelf, damaged = shelf or storage(), []
-    for folder in sorted(shelf.glob("*")) if shelf else []:
-        is_missing = RUN_ID.fullmatch(folder.name) and _archives(folder) and not (home() / folder.name).exists()
-        if is_missing and not any(_unpack(archive) for archive in _archives(folder)):
-            damaged.append(folder.name)
-    return damaged
+def restore(root: Path | None = None) -> list[str]:
+    """Restores each backed-up run that this machine lacks. Returns the ids of those that could not be restored."""
+    root = root or storage()
+    if root is None:
+        return []
+    failed = []
+    for backup in sorted(root.glob("*")):
+        archives = _archives(backup)
+        is_missing = RUN_ID.fullmatch(backup.name) and not (home() / backup.name).exists()
+        if archives and is_missing and not any(_try_to_restore(archive) for archive in archives):
+            failed.append(backup.name)
+    return failed
 
 
-def _unpack(path: Path) -> bool:
-    folder, target = path.parent, home() / path.parent.name
+def _table_files(store: RunStore) -> dict[str, Path]:
+    """The user's tables, which would be lost with the disk too, as `tables/SETTING/FILE`."""
+    with contextlib.suppress(EnvlabError):  # A table that has gone is no reason to lose the run.
+        return {f"tables/{setting}/{path.name}": path for setting, path in local_tables(store.spec()).items()}
+    return {}
+
+
+def _archives(backup: Path) -> list[Path]:
+    """The archives of a backup, newest first."""
+    return sorted(backup.glob("state-*.zip"), reverse=True)
+
+
+def _try_to_restore(archive: Path) -> bool:
+    """Returns whether the run exists afterwards. Another process may be restoring it at the same time."""
+    target = home() / archive.parent.name
     try:
         home().mkdir(parents=True, exist_ok=True)
-        room = tempfile.TemporaryDirectory(dir=home(), prefix=".")
-    except OSError:  # A read-only home still shows the runs that it has.
-        return False
-    with room as scratch:
-        try:
-            store = RunStore(Path(scratch, folder.name))
-            with zipfile.ZipFile(path) as archive:
-                sizes = json.loads(archive.read(MANIFEST))
-                archive.extractall(store.folder, [name for name in archive.namelist() if name != MANIFEST])
-            for name, size in sizes.items():
-                if ".." in name or (folder / name).stat().st_size != size:
-                    return False
-                (store.folder / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(folder / name, store.folder / name)
-            tables = {f"env.{name.split('/')[1]}": str(target / name) for name in sizes if name.startswith("tables/")}
-            store.save_spec(changed(store.spec(), tables), store.provenance())
-            store.revive()
-            store.folder.rename(target)
-        except Exception:  # Whatever is wrong with one archive must not keep the others, or the dashboard, away.
-            return target.exists()
-    return True
+        with tempfile.TemporaryDirectory(dir=home(), prefix=".") as scratch:
+            draft = RunStore(Path(scratch, target.name))
+            _unpack(archive, draft, target)
+            draft.folder.rename(target)
+    except Exception as error:  # Neither a damaged archive nor a read-only home may keep the dashboard from starting.
+        logger.info(f"Cannot restore {archive}: {error!r}")
+    return target.exists()
+
+
+def _unpack(archive_path: Path, draft: RunStore, target: Path) -> None:
+    """Builds a run in `draft`, whose spec names its tables where they will be once it is moved to `target`."""
+    backup = archive_path.parent
+    with zipfile.ZipFile(archive_path) as archive:
+        sizes = json.loads(archive.read(MANIFEST))
+        archive.extractall(draft.folder, [name for name in archive.namelist() if name != MANIFEST])
+    tables = {}
+    for name, size in sizes.items():
+        if ".." in name or not _has_size(backup / name, size):
+            raise ValueError(f"{name} is not the file that the manifest lists")
+        _copy(backup / name, draft.folder / name)
+        if name.startswith("tables/"):
+            setting = name.split("/")[1]
+            tables[f"env.{setting}"] = str(target / name)
+    draft.save_spec(changed(draft.spec(), tables), draft.provenance())
+    mirror.reopen(draft)
+
+
+def _has_size(path: Path, size: int) -> bool:
+    return path.exists() and path.stat().st_size == size
+
+
+def _copy(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target)

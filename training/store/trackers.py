@@ -13,16 +13,16 @@ from training.store.run_store import RunStore
 
 logger = logging.getLogger(__name__)
 
-PROJECT = "envlab"
-Log = Callable[[int, dict[str, float]], None]
+TRACKIO_PROJECT = "envlab"
+LogScalars = Callable[[int, dict[str, float]], None]  # takes a step, and its values by name
 
 
 @contextlib.contextmanager
-def _tensorboard(spec: RunSpec, store: RunStore, done: int) -> Iterator[Log]:
+def _tensorboard(spec: RunSpec, store: RunStore, last_step: int) -> Iterator[LogScalars]:
     from torch.utils.tensorboard import SummaryWriter
 
-    # Steps after the checkpoint are logged again, and replace their first telling.
-    with SummaryWriter(str(store.folder / "tensorboard"), purge_step=done + 1, flush_secs=5) as writer:
+    # A resumed run logs the steps after its checkpoint again. `purge_step` hides their earlier values.
+    with SummaryWriter(str(store.folder / "tensorboard"), purge_step=last_step + 1, flush_secs=5) as writer:
 
         def log(step: int, values: dict[str, float]) -> None:
             for name, value in values.items():
@@ -32,40 +32,47 @@ def _tensorboard(spec: RunSpec, store: RunStore, done: int) -> Iterator[Log]:
 
 
 @contextlib.contextmanager
-def _trackio(spec: RunSpec, store: RunStore, done: int) -> Iterator[Log]:
+def _trackio(spec: RunSpec, store: RunStore, last_step: int) -> Iterator[LogScalars]:
     import trackio
 
     config = spec.model_dump(mode="json")
-    run = trackio.init(PROJECT, name=store.id, space_id=spec.trackers.space, config=config, resume="allow")
+    run = trackio.init(TRACKIO_PROJECT, name=store.id, space_id=spec.trackers.space, config=config, resume="allow")
     try:
         yield lambda step, values: run.log(values, step=step)
     finally:
         run.finish()
 
 
+_TRACKERS = {"trackio": _trackio, "tensorboard": _tensorboard}
+
+
 class Trackers(contextlib.ExitStack):
-    def __init__(self, spec: RunSpec, store: RunStore, done: int) -> None:
+    """The trackers in `trackers.log_to`, as one context manager. `last_step` is the step that the run resumes from."""
+
+    def __init__(self, spec: RunSpec, store: RunStore, last_step: int) -> None:
         super().__init__()
-        self.logs: dict[str, Log] = {}
+        self._open: dict[str, LogScalars] = {}
         for name in dict.fromkeys(spec.trackers.log_to):
-            with self._guard(name):
-                self.logs[name] = self.enter_context(
-                    {"trackio": _trackio, "tensorboard": _tensorboard}[name](spec, store, done)
-                )
+            with self._dropped_on_error(name):
+                self._open[name] = self.enter_context(_TRACKERS[name](spec, store, last_step))
 
     def log_step(self, step: Step) -> None:
         self.log(step.step, step.model_dump(exclude={"step", "actions"}))
 
     def log(self, step: int, values: dict[str, Any]) -> None:
-        numbers = {path.replace(".", "/"): v for path, v in leaves(values) if v is not None and math.isfinite(v)}
-        for name, log in list(self.logs.items()):
-            with self._guard(name):
-                log(step, numbers)
+        """Logs the finite numbers in `values`. Nested ones are named as in `parts/accuracy`."""
+        scalars = {}
+        for path, value in leaves(values):
+            if value is not None and math.isfinite(value):
+                scalars[path.replace(".", "/")] = value
+        for name, log in list(self._open.items()):
+            with self._dropped_on_error(name):
+                log(step, scalars)
 
     @contextlib.contextmanager
-    def _guard(self, name: str) -> Iterator[None]:
+    def _dropped_on_error(self, name: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            self.logs.pop(name, None)
+            self._open.pop(name, None)
             logger.warning(f"The tracker {name} failed, and is left out: {error}")

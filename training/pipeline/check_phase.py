@@ -1,0 +1,125 @@
+"""A run's first phase: connects to the environment, checks it, and on a resume makes sure that it is the same one."""
+
+import logging
+import math
+
+from envs.core import reward_functions
+from envs.core.errors import EnvlabError
+from envs.core.records import Episode
+from envs.core.scoring import Floors
+from envs.health.checks import examine
+from envs.health.report import Health
+from training.evaluation import sameness
+from training.pipeline.policies import PolicyName
+from training.pipeline.probe import workload
+from training.pipeline.prompt_drift import prompt_change
+from training.pipeline.run_context import RunContext
+from training.prompts.formats import make_format
+from training.spec.settings import changed
+from training.store.database import EpisodeFilter
+
+logger = logging.getLogger(__name__)
+
+# The phases whose evaluations the final one is compared with.
+REFERENCE_PHASES = ("baseline", "before", "sft")
+
+
+def check_environment(run: RunContext) -> None:
+    """Raises `EnvlabError` if the run should not go on."""
+    is_resumed = run.is_finished("check")
+    run.connect()
+    run.resources.enter_context(reward_functions.held([*run.spec.reward.functions, *run.spec.reward.shaping]))
+    if is_resumed:
+        sameness.require_same_environment(run.environment, run.store, run.monitor.poll)
+
+    run.monitor.note("Checking the environment.")
+    *_, health = examine(run.environment, workload(run.spec), cheap=True, watch=run.monitor.poll)
+    if not is_resumed:
+        _record_health(run, health)
+    _account_for_prompt_changes(run, health.probes)
+    if not is_resumed or not run.store.probes():  # A run from an older envlab has no probes.
+        _record_probes(run, health)
+    _log_findings(health)
+
+    if run.policy is None:
+        _require_trainable(run, health)
+        if run.spec.train.epochs:
+            _convert_epochs_to_steps(run, run.spec.train.epochs)
+    elif health.blocker and health.blocker.id == "envlab.prompt":  # The only fault that rules out an evaluation too.
+        raise EnvlabError(health.blocker.detail)
+
+
+def _record_health(run: RunContext, health: Health) -> None:
+    run.store.update(
+        health=health,
+        action_schema=run.environment.actions.original,
+        goal=run.environment.goal,
+        guesses=run.environment.actions.guesses,
+        seeded=bool(health.seeded),
+        horizon=health.longest_episode,
+    )
+    run.log([check.episode for check in health.checks if check.episode], "check", "random")
+
+
+def _record_probes(run: RunContext, health: Health) -> None:
+    """Stores what a resume needs to recognise the environment, and to score unfinished episodes alike."""
+    run.store.log_probes(health.probes, health.noise)
+    run.store.update(tasks_digest=sameness.tasks_digest(run.environment))
+    run.environment.floors = Floors().including(health.probes, run.spec.reward)
+
+
+def _log_findings(health: Health) -> None:
+    for assumption in health.assumptions:
+        logger.info(f"assumed: {assumption.detail}")
+    for check in health.checks:
+        if check.status in ("warn", "fail"):
+            logger.warning(f"{check.status}: {check.detail}")
+
+
+def _account_for_prompt_changes(run: RunContext, probes: list[Episode]) -> None:
+    """Adds a caution if the prompt is not the one that an adapter was trained with, or that this run began with."""
+    state = run.store.state()
+    cautions = state.cautions
+    finished = state.finished
+
+    adapter = run.policy or run.spec.model.adapter
+    adapters_run = PolicyName(adapter).run if adapter else None
+    if adapters_run:
+        change = prompt_change(adapters_run, run.environment, run.spec, probes)
+        if change:
+            cautions.append(f"The prompt has changed since the run {adapters_run.id} trained this adapter: {change}.")
+
+    change = prompt_change(run.store, run.environment, run.spec, probes)
+    if change:
+        cautions.append(f"The prompt has changed since this run began: {change}. Both evaluations use the new one.")
+    if change or _held_out_tasks_have_changed(run):
+        # The evaluations so far cannot be compared with those to come, so they are made again.
+        finished = [phase for phase in finished if phase not in REFERENCE_PHASES]
+    run.store.update(finished=finished, cautions=list(dict.fromkeys(cautions)))
+
+
+def _held_out_tasks_have_changed(run: RunContext) -> bool:
+    now = [task.name for task in run.environment.tasks.held_out(run.spec.eval.episodes)]
+    earlier = [episode.task for episode in run.store.episodes(EpisodeFilter(phase="baseline", policy="random"))]
+    return bool(earlier) and earlier != now
+
+
+def _require_trainable(run: RunContext, health: Health) -> None:
+    if health.blocker and not run.spec.train.force:
+        raise EnvlabError(f"{health.blocker.detail} {health.blocker.fix} To train anyway, set `train.force`.")
+    if run.spec.train.credit == "step" and not health.seeded:
+        raise EnvlabError(
+            "Step credit replays actions to restore a state, and this environment does not reproduce an "
+            "episode from its seed. Make it honour `seed`, or set `train.credit` to episode."
+        )
+    make_format(run.environment.actions)  # Raises if `actions.format` cannot express the action schema.
+
+
+def _convert_epochs_to_steps(run: RunContext, epochs: float) -> None:
+    """Sets `train.steps`, now that the number of tasks is known."""
+    tasks = len(run.environment.tasks.train_rows)
+    tasks_per_step = run.spec.train.tasks_per_step
+    if tasks < tasks_per_step:
+        raise EnvlabError(f"`train.epochs` needs a list of tasks, and {tasks} do not fill a step. Use `train.steps`.")
+    run.spec = changed(run.spec, {"train.steps": math.ceil(epochs * tasks / tasks_per_step)})
+    run.store.save_spec(run.spec, run.store.provenance())

@@ -1,0 +1,106 @@
+"""The phases of a run after the check, in order. Any of them may be interrupted and run again.
+
+Modules that import torch are imported where they are needed, so that a run without a model never loads it.
+"""
+
+import logging
+from pathlib import Path
+
+from envs.core.records import Phase, mean_score
+from envs.play.episode import Policy
+from training.evaluation import sameness
+from training.evaluation.held_out import baseline_policies, evaluate
+from training.models import memory
+from training.pipeline.child_training import needs_child_processes, train_in_child_processes
+from training.pipeline.policies import local_policy, make_policy
+from training.pipeline.run_context import RunContext
+from training.pipeline.teacher import successes, teacher_episodes
+from training.store.database import EpisodeFilter
+
+logger = logging.getLogger(__name__)
+
+
+def evaluate_baselines(run: RunContext) -> None:
+    """Evaluates the policies that need no model, for the model's score to be read against."""
+    run.monitor.note("Looking for the best policy that ignores the observation.")
+    for name, policy in baseline_policies(run.environment, run.spec, run.monitor.poll).items():
+        _evaluate(run, policy, "baseline", name)
+
+
+def evaluate_before_training(run: RunContext) -> None:
+    spec = run.spec
+    run.monitor.note(f"Loading {spec.model.name}. The first time, it is downloaded.")
+    logger.info(str(memory.estimate(spec) or "The memory that this model needs cannot be estimated."))
+    if spec.train.options:
+        from training.learning.config import grpo_config
+
+        grpo_config(spec, str(run.store.checkpoints))  # Raises for a bad value now, and not after the evaluation.
+    if spec.model.adapter:
+        _evaluate(run, _load_policy(run, run.store.start), "before", "first adapter")
+    else:
+        _evaluate(run, _load_policy(run, None), "before", "base")
+
+
+def collect_teacher_episodes(run: RunContext) -> None:
+    episodes = teacher_episodes(run.environment, run.spec, run.monitor.counter(run.spec.sft.episodes))
+    run.log(episodes, "teacher", "teacher")
+    logger.info(f"{len(successes(episodes, run.spec))} of the teacher's {len(episodes)} episodes are kept.")
+
+
+def train_with_sft(run: RunContext) -> None:
+    """Fine-tunes on the teacher's successes, and evaluates the result, so that its gain is not credited to GRPO."""
+    if not run.store.sft.exists():
+        from training.pipeline.warm_start import imitate
+
+        episodes = list(run.store.episodes(EpisodeFilter(phase="teacher")))
+        imitate(run, successes(episodes, run.spec))
+    run.monitor.show(phase="sft_evaluation")
+    _evaluate(run, _load_policy(run, run.store.sft), "during", "sft")
+
+
+def train_with_grpo(run: RunContext) -> None:
+    """Runs the training loop, and keeps its last checkpoint's adapter as the run's."""
+    run.monitor.note("Preparing the trainer.")
+    memory.release()
+    last_step = run.spec.train.steps
+    if last_step not in run.store.checkpoint_steps():
+        if needs_child_processes(run.spec):
+            train_in_child_processes(run)
+        else:
+            from training.pipeline.loop import train
+
+            train(run.environment, run.store, run.monitor)
+    run.store.copy_adapter(run.store.checkpoint(last_step), run.store.adapter)
+
+
+def evaluate_after_training(run: RunContext) -> None:
+    """Evaluates the saved adapter on a freshly loaded base model, so that what is measured is what the user gets."""
+    run.monitor.note("Loading the policy.")
+    sameness.require_same_environment(run.environment, run.store, run.monitor.poll)
+    _evaluate(run, _load_policy(run, run.store.adapter), "after", "trained", run.spec.train.steps)
+
+
+def evaluate_named_policy(run: RunContext) -> None:
+    """Evaluates the POLICY of `envlab eval`."""
+    assert run.policy is not None
+    run.monitor.note("Loading the policy.")
+    policy = make_policy(run.policy, run.environment, run.spec, run.spec.eval.temperature, run.monitor.poll)
+    _evaluate(run, policy, "after", run.policy)
+
+
+def _load_policy(run: RunContext, adapter: Path | None) -> Policy:
+    memory.release()
+    return local_policy(run.environment, run.spec, adapter, run.spec.eval.temperature)
+
+
+def _evaluate(run: RunContext, policy: Policy, phase: Phase, name: str, step: int = 0) -> None:
+    """Plays the held-out tasks, and logs the episodes under the phase and the policy's name."""
+    episodes = evaluate(run.environment, policy, run.spec, run.monitor.counter(run.spec.eval.episodes))
+    run.log(episodes, phase, name, step)
+    if name == "blind":
+        run.store.update(blind=str(policy))
+    mean = mean_score(episodes)
+    if phase in ("before", "after"):
+        run.store.log_held_out(step, mean)
+    shown = "none" if mean is None else f"{mean:.3f}"
+    logger.info(f"Held-out mean score of {name}: {shown}")
