@@ -2,8 +2,9 @@ import pytest
 
 from envs.core.records import Episode, Turn
 from training import get_run
-from training.evaluation.comparison import Evaluation, Ground, compare_evaluations
+from training.evaluation.comparison import compare_evaluations
 from training.evaluation.diagnoses import diagnose
+from training.evaluation.records import Evaluation, EvaluationContext
 from training.store.records import Step
 from ui.panels import render
 
@@ -27,8 +28,8 @@ def side(scores, policy="p", seen=lambda n: n, invalid=lambda n: False, first=0,
     return Evaluation(policy, episodes, **options)
 
 
-def compared(before, after, *baselines, **ground):
-    return compare_evaluations(before, after, list(baselines), Ground(**{"success": 0.75} | ground))
+def compared(before, after, *baselines, **context):
+    return compare_evaluations(before, after, list(baselines), EvaluationContext(**{"success": 0.75} | context))
 
 
 def cautions(report):

@@ -1,92 +1,183 @@
-"""The difference between two evaluations, with a 95% interval and a p-value.
+"""The change in mean score between two evaluations, with a p-value and a 95% confidence interval.
 
-The test is a permutation test, so two runs of one policy are called different 5% of the time at most,
-at any size and for any shape of score. The interval holds every difference that the test would not
-reject. Such an interval knows only the outcomes that were seen, so it is widened to a t interval with
-one large imagined win and one large imagined loss (Bonett and Price's adjustment), though never across
-zero: the interval excludes zero exactly when p is at most 0.05.
+**The test** is a permutation test. Let d_i be task i's score after, minus its score before. If training changed
+nothing, each d_i could as well have had the other sign. So we flip the signs of N subsets of the tasks, and count how
+often that gives a total as high as the real one. This assumes nothing about the shape of the scores: two runs of one
+policy are called different at most 5% of the time, at any sample size.
+
+**The interval** holds every true change c that the same test, run on d_i - c, would not reject. Flipping a subset S
+adds -2 * sum(d_i - c for i in S) to the total. The flipped total is therefore at least the real one exactly when
+mean(d_i for i in S) <= c. We call that mean the permutation's threshold, and get
+
+    p(c) = 2 * (1 + min(number of thresholds <= c, number of thresholds >= c)) / (1 + N)
+
+The p-value is p(0), and the interval runs from the 2.5% quantile of the thresholds to the 97.5% quantile.
+`scipy.stats.permutation_test` gives the same p-value, but no interval: each end would take a search over many calls.
+
+**Widening.** That interval knows only the outcomes that were seen. If all 24 tasks tie it is [0, 0], though a rare win
+may just not have come up. So it is widened to cover a t interval, mean ± t * s / sqrt(n), of the data plus two
+pseudo-observations: one large win and one large loss (Bonett and Price's adjustment). It is never widened across zero,
+so it excludes zero exactly when p is at most 0.05.
+
+**Example.** Six tasks gain 0.1, 0.2, ..., 0.6. There are N = 63 subsets, whose means run from 0.1 to 0.6. None is at or
+below 0, so p = 2 * (1 + 0) / 64 = 0.031, and the interval is [0.1, 0.6]. With the pseudo-observations +0.6 and -0.6 the
+t interval is [-0.07, 0.59]. Its low end is across zero, so [0.1, 0.6] stands. Five tasks could give no p below 2 / 32.
+
+Without pairs, the permutations swap tasks between the two sides, and the rest is the same. In both tests the repeated
+episodes of one task form a cluster, which is flipped or swapped as a whole.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy  # It loads a subpackage on first use, which keeps `import training` quick.
 
 from training.store.report import Delta
 
 ALPHA = 0.05
-PERMUTATIONS = 3999
-CELLS_AT_ONCE = 2_000_000
-TIE = 1e-9
+PERMUTATIONS = 3999  # With the observed order that makes 4000, of which 2.5% is a whole number.
+MAX_BATCH_CELLS = 2_000_000  # permutations × clusters that are in memory at once
+EPSILON = 1e-9
 
 Clusters = Sequence[Sequence[float]]
 
 
+@dataclass(frozen=True)
+class Interval:
+    low: float
+    high: float
+
+
 def paired(differences: Clusters, scale: float = 1.0) -> Delta:
-    """Each cluster holds the differences of one task's repeats. `scale` stands in if none differs."""
-    sums, sizes = np.array([sum(each) for each in differences]), np.array([len(each) for each in differences])
-    count = len(sums)
-    if 2**count <= PERMUTATIONS + 1:
-        blocks = [(np.arange(1, 2**count)[:, None] >> np.arange(count)) & 1 == 1]
-    else:
-        rng = np.random.default_rng(0)
-        blocks = [rng.random((rows, count)) < 0.5 for rows in _block_rows(count)]
-    # Flipping the signs of a subset changes the verdict on a shift just at that subset's mean.
-    with np.errstate(invalid="ignore"):
-        crossings = np.concatenate([(block @ sums) / (block @ sizes) for block in blocks])
+    """The paired test. Each cluster holds the differences, after minus before, of one task's episodes.
+
+    `scale` is the range of the scores. It is the size of the pseudo-observations if every difference is 0.
+    """
+    sums = _sums(differences)
+    sizes = _sizes(differences)
+    with np.errstate(invalid="ignore"):  # The empty subset has the threshold NaN.
+        thresholds = np.concatenate([(subsets @ sums) / (subsets @ sizes) for subsets in _subsets(len(sums))])
+
     largest = float(np.abs(sums / sizes).max()) or scale
-    values = np.append(_per_cluster(differences), [largest, -largest])
-    reach = stdtrit(len(values) - 1, 1 - ALPHA / 2) * values.std(ddof=1) / math.sqrt(len(values))
+    padded = np.append(_cluster_values(differences), [largest, -largest])
+    standard_error = padded.std(ddof=1) / math.sqrt(len(padded))
+    t_interval = _t_interval(padded.mean(), standard_error, degrees_of_freedom=len(padded) - 1)
+
     mean = float(sums.sum() / sizes.sum())
-    return _delta(mean, crossings, values.mean() - reach, values.mean() + reach, max(largest, scale))
+    return _delta(mean, thresholds, t_interval, max_change=max(largest, scale))
 
 
 def unpaired(before: Clusters, after: Clusters, scale: float = 1.0) -> Delta:
-    """Each cluster holds the scores of one task's repeats."""
-    first, second = _per_cluster(before), _per_cluster(after)
-    pooled, rng = np.concatenate([first, second]), np.random.default_rng(0)
-    was_after = np.arange(len(pooled)) >= len(first)
-    parts = []
-    for rows in _block_rows(len(pooled)):
-        is_after = rng.permuted(np.tile(was_after, (rows, 1)), axis=1)
-        left, joined = was_after & ~is_after, is_after & ~was_after
-        with np.errstate(invalid="ignore"):
-            parts.append((left @ pooled - joined @ pooled) / left.sum(axis=1))
-    ends = [pooled.min(), pooled.max()] if np.ptp(pooled) else [pooled[0] - scale / 2, pooled[0] + scale / 2]
-    wide_first, wide_second = np.append(first, ends), np.append(second, ends)
-    error = math.sqrt(sum(side.var(ddof=1) / len(side) for side in (wide_first, wide_second)))
-    reach = stdtrit(min(len(wide_first), len(wide_second)) - 1, 1 - ALPHA / 2) * error
-    centre = wide_second.mean() - wide_first.mean()
+    """The unpaired test. Each cluster holds the scores of one task's episodes.
+
+    `scale` is the range of the scores. The pseudo-observations lie that far apart if all scores are equal.
+    """
+    first = _cluster_values(before)
+    second = _cluster_values(after)
+    pooled = np.concatenate([first, second])
+    thresholds = np.concatenate(list(_swap_thresholds(pooled, count_before=len(first))))
+
+    lowest, highest = pooled.min(), pooled.max()
+    if lowest == highest:
+        lowest -= scale / 2
+        highest += scale / 2
+    padded_first = np.append(first, [lowest, highest])
+    padded_second = np.append(second, [lowest, highest])
+    t_interval = _t_interval(
+        padded_second.mean() - padded_first.mean(),
+        standard_error=math.sqrt(sum(side.var(ddof=1) / len(side) for side in (padded_first, padded_second))),
+        degrees_of_freedom=min(len(padded_first), len(padded_second)) - 1,
+    )
+
     mean = float(second.mean() - first.mean())
-    return _delta(mean, np.concatenate(parts), centre - reach, centre + reach, max(ends[1] - ends[0], scale))
+    return _delta(mean, thresholds, t_interval, max_change=max(highest - lowest, scale))
 
 
-def _block_rows(columns: int) -> list[int]:
-    rows = max(1, CELLS_AT_ONCE // columns)
-    return [min(rows, PERMUTATIONS - start) for start in range(0, PERMUTATIONS, rows)]
+def _sums(clusters: Clusters) -> np.ndarray:
+    return np.array([sum(cluster) for cluster in clusters])
 
 
-def _per_cluster(clusters: Clusters) -> np.ndarray:
-    """One value a cluster, weighted so that their plain mean is the mean of all episodes."""
-    sums, sizes = np.array([sum(each) for each in clusters]), np.array([len(each) for each in clusters])
+def _sizes(clusters: Clusters) -> np.ndarray:
+    return np.array([len(cluster) for cluster in clusters])
+
+
+def _cluster_values(clusters: Clusters) -> np.ndarray:
+    """One value for each cluster, weighted by its size, so that their plain mean is the mean of all episodes."""
+    sums = _sums(clusters)
+    sizes = _sizes(clusters)
     mean = sums.sum() / sizes.sum()
     return mean + (sums - sizes * mean) / sizes.mean()
 
 
-def _delta(mean: float, crossings: np.ndarray, wide_low: float, wide_high: float, limit: float) -> Delta:
-    """A crossing is NaN for a permutation that changes nothing, which counts against both directions."""
-    lows, highs = (np.sort(np.nan_to_num(crossings, nan=-np.inf)), np.sort(np.nan_to_num(crossings, nan=np.inf)))
-    total = len(crossings) + 1
-    p = min(1.0, 2 * (1 + min(int((lows <= TIE).sum()), int((highs >= -TIE).sum()))) / total)
-    rank = int(total * ALPHA / 2 + TIE)
-    low, high = (lows[rank - 1], highs[-rank]) if rank else (-np.inf, np.inf)
-    low, high = max(low, -limit), min(high, limit)
-    wide_low, wide_high = max(min(low, wide_low), -limit), min(max(high, wide_high), limit)
+def _batch_sizes(clusters: int) -> list[int]:
+    """`PERMUTATIONS`, split into batches that fit in memory."""
+    size = max(1, MAX_BATCH_CELLS // clusters)
+    return [min(size, PERMUTATIONS - start) for start in range(0, PERMUTATIONS, size)]
+
+
+def _subsets(clusters: int) -> Iterator[np.ndarray]:
+    """Batches of subsets to flip, each subset a row of booleans: all of them if they are few, else a seeded sample."""
+    if 2**clusters - 1 <= PERMUTATIONS:
+        numbers = np.arange(1, 2**clusters)
+        bits = (numbers[:, None] >> np.arange(clusters)) & 1
+        yield bits.astype(bool)
+        return
+    rng = np.random.default_rng(0)
+    for size in _batch_sizes(clusters):
+        yield rng.random((size, clusters)) < 0.5
+
+
+def _swap_thresholds(pooled: np.ndarray, count_before: int) -> Iterator[np.ndarray]:
+    """Batches of thresholds: the mean of the values that a permutation takes out of `after`, minus those put in."""
+    rng = np.random.default_rng(0)
+    was_after = np.arange(len(pooled)) >= count_before
+    for size in _batch_sizes(len(pooled)):
+        is_after = rng.permuted(np.tile(was_after, (size, 1)), axis=1)
+        taken_out = was_after & ~is_after
+        put_in = is_after & ~was_after
+        with np.errstate(invalid="ignore"):  # A permutation that swaps nothing has the threshold NaN.
+            thresholds = (taken_out @ pooled - put_in @ pooled) / taken_out.sum(axis=1)
+        yield thresholds
+
+
+def _t_interval(centre: float, standard_error: float, degrees_of_freedom: int) -> Interval:
+    # This is `scipy.stats.t.ppf`, without the second that it takes to import `scipy.stats`.
+    quantile = scipy.special.stdtrit(degrees_of_freedom, 1 - ALPHA / 2)
+    return Interval(centre - quantile * standard_error, centre + quantile * standard_error)
+
+
+def _p_value(thresholds: np.ndarray) -> float:
+    """p(0). A permutation that changes nothing (NaN) ties with the observed order, and so counts in both tails."""
+    unchanged = np.isnan(thresholds)
+    at_or_below = int((unchanged | (thresholds <= EPSILON)).sum())
+    at_or_above = int((unchanged | (thresholds >= -EPSILON)).sum())
+    return min(1.0, 2 * (1 + min(at_or_below, at_or_above)) / (1 + len(thresholds)))
+
+
+def _permutation_interval(thresholds: np.ndarray) -> Interval:
+    """The changes c with p(c) > `ALPHA`. It is unbounded if there are too few permutations to reject any."""
+    rank = int((1 + len(thresholds)) * ALPHA / 2 + EPSILON)
+    if rank == 0:
+        return Interval(-np.inf, np.inf)
+    low = np.sort(np.nan_to_num(thresholds, nan=-np.inf))[rank - 1]
+    high = np.sort(np.nan_to_num(thresholds, nan=np.inf))[-rank]
+    return Interval(low, high)
+
+
+def _delta(mean: float, thresholds: np.ndarray, t_interval: Interval, max_change: float) -> Delta:
+    """Widens the permutation interval to cover the t interval, within ±`max_change` and in agreement with p."""
+    p = _p_value(thresholds)
+    narrow = _permutation_interval(thresholds)
+    low = max(min(narrow.low, t_interval.low), -max_change)
+    high = min(max(narrow.high, t_interval.high), max_change)
     if p > ALPHA:
-        low, high = min(wide_low, 0), max(wide_high, 0)
-    elif low > 0:
-        low, high = (wide_low if wide_low > 0 else low), wide_high
-    else:
-        low, high = wide_low, (wide_high if wide_high < 0 else high)
+        low = min(low, 0)
+        high = max(high, 0)
+    elif narrow.low > 0:
+        if low <= 0:
+            low = narrow.low
+    elif high >= 0:
+        high = min(narrow.high, max_change)
     return Delta(mean=mean, low=float(min(low, mean)), high=float(max(high, mean)), p=p)

@@ -1,11 +1,13 @@
-"""One training step in numbers."""
+"""Sums up a training step's episodes as the figures that are logged and charted."""
 
 import statistics
 from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 
 from envs.core.feedback import complaints
 from envs.core.records import Episode, mean_score, valid_rate
 from envs.schema.space import ActionSpace
+from training.evaluation.records import scored
 from training.learning.advantages import is_tied
 from training.store.records import Step
 
@@ -13,46 +15,57 @@ MAX_ACTION_KINDS = 12
 
 
 def summarise(step: int, episodes: list[Episode], actions: ActionSpace) -> Step:
-    """The figures of a step, from its episodes with their shaping."""
-    paid = [(episode, reward) for episode in episodes if (reward := episode.training_reward) is not None]
-    scores = [episode.score or 0.0 for episode, _ in paid]
-    groups = defaultdict(list)
-    for episode, reward in paid:
-        groups[episode.group].append(reward)
-    tied = [group[0] for group in groups.values() if is_tied(group)]
+    """The figures of one step. The episodes already carry their shaping rewards."""
+    scored_episodes = scored(episodes)
+    scores = [episode.score or 0.0 for episode in scored_episodes]
+    shaping = [(episode.training_reward or 0.0) - (episode.score or 0.0) for episode in scored_episodes]
+    groups = _rewards_by_group(scored_episodes)
+    tied_rewards = [rewards[0] for rewards in groups if is_tied(rewards)]
+
     turns = [turn for episode in episodes for turn in episode.turns]
-    count = max(len(turns), 1)
-    parts: dict[str, float] = defaultdict(float)
-    for turn in turns:
-        for name, value in turn.parts.items():
-            parts[name] += value / count
-    shaping: dict[str, float] = defaultdict(float)
-    for episode, _ in paid:
-        for name, value in episode.extra.items():
-            parts[name] += value / count
-        for name, value in episode.shaping.items():
-            shaping[name] += value / len(paid)
-    full = sum(episode.end_reason == "context_full" for episode in episodes)  # each is a turn that was not played
+    turn_count = max(len(turns), 1)
+    uncut_turns = [turn for turn in turns if turn.fault != "cut_off"]
     faults = Counter(str(turn.fault) for turn in turns if turn.fault)
     kinds = Counter(actions.kind(turn.action) for turn in turns)
+    # An episode that filled its context had one more turn, which could not be played.
+    unplayed_turns = sum(episode.end_reason == "context_full" for episode in episodes)
+    complaint_count = sum(line is not None for episode in episodes for line in complaints(episode))
+    reward_parts = [*(turn.parts for turn in turns), *(episode.extra for episode in scored_episodes)]
+
     return Step(
         step=step,
         reward=mean_score(episodes),
         reward_std=statistics.pstdev(scores) if scores else None,
         best_reward=max(scores, default=None),
-        shaping=statistics.fmean(reward - (episode.score or 0) for episode, reward in paid) if paid else 0.0,
+        shaping=statistics.fmean(shaping) if shaping else 0.0,
         valid_rate=valid_rate(episodes),
-        tied_share=len(tied) / len(groups) if groups else None,
-        tied_reward=statistics.fmean(tied) if tied else None,
-        cut_off_share=(faults["cut_off"] + full) / max(len(turns) + full, 1),
-        closed_share=sum(turn.closed_by_budget and turn.fault != "cut_off" for turn in turns) / count,
-        complaint_share=sum(line is not None for episode in episodes for line in complaints(episode)) / count,
+        tied_share=len(tied_rewards) / len(groups) if groups else None,
+        tied_reward=statistics.fmean(tied_rewards) if tied_rewards else None,
+        cut_off_share=(faults["cut_off"] + unplayed_turns) / max(len(turns) + unplayed_turns, 1),
+        closed_share=sum(turn.closed_by_budget for turn in uncut_turns) / turn_count,
+        complaint_share=complaint_count / turn_count,
         finished_share=sum(episode.end_reason == "done" for episode in episodes) / len(episodes),
-        unparsed_share=sum(turn.error is not None and turn.fault != "cut_off" for turn in turns) / count,
+        unparsed_share=sum(turn.error is not None for turn in uncut_turns) / turn_count,
         lost_share=sum(episode.replays > 0 or episode.score is None for episode in episodes) / len(episodes),
-        unscored=len(episodes) - len(paid),
+        unscored=len(episodes) - len(scored_episodes),
         faults=faults,
-        parts=parts,
-        shaping_parts=shaping,
-        actions={kind: round(number / count, 4) for kind, number in kinds.most_common(MAX_ACTION_KINDS)},
+        parts=_mean_by_name(reward_parts, turn_count),
+        shaping_parts=_mean_by_name((episode.shaping for episode in scored_episodes), len(scored_episodes)),
+        actions={kind: round(count / turn_count, 4) for kind, count in kinds.most_common(MAX_ACTION_KINDS)},
     )
+
+
+def _rewards_by_group(episodes: list[Episode]) -> list[list[float]]:
+    groups = defaultdict(list)
+    for episode in episodes:
+        groups[episode.group].append(episode.training_reward or 0.0)
+    return list(groups.values())
+
+
+def _mean_by_name(tables: Iterable[Mapping[str, float]], count: int) -> dict[str, float]:
+    """For each name, the sum of its values in all the tables, divided by `count`."""
+    means: dict[str, float] = defaultdict(float)
+    for table in tables:
+        for name, value in table.items():
+            means[name] += value / count
+    return means

@@ -1,202 +1,191 @@
-"""Reports from stored evaluations: a run's own, or of any two."""
+"""Reads the evaluations that runs have stored, and makes reports of them: a run's own, or of any two.
+
+A reference names one evaluation. `RUN` is the run's final one, and `RUN:before`, `RUN:sft`, `RUN:blind` (or another
+baseline) and `RUN@20` (after step 20) are its others.
+"""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from typing import NamedTuple
 
 from envs.core.errors import EnvlabError
 from envs.core.identity import TaskIdentity
-from envs.core.noise import Noise, measure_ids, measure_noise
+from envs.core.noise import Noise, measure_noise
 from envs.core.records import Episode, mean_score
-from envs.core.rendering import field_texts
 from envs.core.scoring import FULL_MARKS
-from training.evaluation import sameness
-from training.evaluation.comparison import Evaluation, Ground, compare_evaluations, not_comparable
-from training.spec.run_spec import PromptSpec
+from training.evaluation.across_runs import compare_runs
+from training.evaluation.comparison import compare_evaluations
+from training.evaluation.records import Evaluation, EvaluationContext, RunEvaluation, episodes_of
 from training.spec.settings import differences
 from training.store.database import EpisodeFilter
 from training.store.home import open_run
 from training.store.report import Report, Stage
 from training.store.run_store import RunStore
 
-REFERENCE = re.compile(r"([^:@]+)(?:[:@](.+))?")
+REFERENCE = re.compile(r"(?P<run>[^:@]+)[:@](?P<name>.+)")
+MAX_STEP_DIGITS = 9  # A longer number could overflow SQLite's integers.
+SECONDS_PER_HOUR = 3600
 
 
-def locate(reference: str) -> tuple[RunStore, EpisodeFilter]:
-    """`RUN` is its final evaluation; `RUN:before`, `RUN:blind` and `RUN@20` name its others."""
-    named = REFERENCE.fullmatch(reference)
-    return open_run(named[1] if named else reference), _filter((named and named[2]) or "after")
+class Location(NamedTuple):
+    """Where an evaluation's episodes are."""
+
+    store: RunStore
+    episodes: EpisodeFilter
 
 
-def _filter(which: str) -> EpisodeFilter:
-    if which == "sft":
-        return EpisodeFilter(phase="during", step=0)
-    if which.isdecimal() and len(which) < 10:
-        return EpisodeFilter(phase="during", step=int(which))
-    return EpisodeFilter(phase=which) if which in ("before", "after") else EpisodeFilter(phase="baseline", policy=which)
+def compare(before: str, after: str) -> Report:
+    """Compares two stored evaluations, each named as `RUN`, `RUN:before`, `RUN:sft`, `RUN:blind` or `RUN@STEP`.
+
+    Those of different environments, rewards or tasks get no verdict.
+    """
+    store_before, first = _require_evaluation(before)
+    store_after, second = _require_evaluation(after)
+    if store_before.id == store_after.id:
+        return _compare_within_run(store_after, first, second)
+    report = compare_runs(_with_run(store_before, first), _with_run(store_after, second))
+    report.differences = differences([store_before.spec(), store_after.spec()])
+    return report
 
 
-def _baseline_names(store: RunStore) -> list[str]:
-    return ["random", "blind", *store.spec().eval.baselines, "oracle"]
-
-
-def references(store: RunStore) -> dict[str, str]:
-    """The evaluations that a run holds, by reference, each with a short name."""
-    names = {store.id: "after"} | {f"{store.id}:{which}": which for which in ("before", "sft", *_baseline_names(store))}
-    names |= {f"{store.id}@{step}": str(step) for step in store.state().held_out}
-    held = {reference: which for reference, which in names.items() if store.page(_filter(which), size=1)[1]}
-    return {reference: f"step {which}" if which.isdigit() else which for reference, which in held.items()}
-
-
-def _evaluation(store: RunStore, wanted: EpisodeFilter) -> Evaluation | None:
-    episodes = list(store.episodes(wanted))
-    if not episodes:
-        return None
-    policy = episodes[0].policy
-    trained_on = store.met_in_training(wanted) if wanted.phase in ("during", "after") else set()
-    return Evaluation(policy, episodes, store.state().blind if policy == "blind" else "", trained_on)
-
-
-def _baselines(store: RunStore) -> list[Evaluation]:
-    return [found for name in _baseline_names(store) if (found := _evaluation(store, _filter(name)))]
-
-
-def _episodes(evaluations: Iterable[Evaluation | None]) -> list[Episode]:
-    return [episode for evaluation in evaluations if evaluation for episode in evaluation.episodes]
-
-
-def _ground(store: RunStore, evaluated: list[Episode]) -> Ground:
-    """A trained model earns rewards that the check never saw, so noise is measured again with its episodes."""
-    spec, state, probes = store.spec(), store.state(), store.probes()
-    noise = measure_noise([*probes, *evaluated], spec.env.noisy_fields).joined(Noise(spots=state.noise.spots))
-    if not probes:
-        # Format 1 began without probes, and stored a threshold of 1 whether or not one was set.
-        success = None if spec.eval.success == FULL_MARKS else spec.eval.success
-        return Ground(spec.reward, success, probes, noise, state.seeded)
-    is_seeded = state.seeded or TaskIdentity(noise).irreproducible(probes) is None
-    return Ground(spec.reward, spec.eval.success, probes, noise, is_seeded)
+def _compare_within_run(store: RunStore, before: Evaluation, after: Evaluation) -> Report:
+    baselines = _load_baselines(store)
+    context = _load_context(store, episodes_of([before, after, *baselines]))
+    # With the run's main evaluations known, scores are capped as they are in its final report.
+    context = context.including(episodes_of(_load(store, _filter(name)) for name in ("before", "sft", "after")))
+    report = compare_evaluations(before, after, baselines, context)
+    report.cautions = [*store.state().cautions, *report.cautions]
+    return report
 
 
 def final_report(store: RunStore) -> Report:
-    """The run's own report. Logged scores are brought in line with it, where it has found a lower floor."""
-    spec, baselines = store.spec(), _baselines(store)
-    before, imitated, after = (_evaluation(store, _filter(which)) for which in ("before", "sft", "after"))
+    """The run's own report. Where it scores an episode differently from the log, the log is updated to match."""
+    baselines = _load_baselines(store)
+    before = _load(store, _filter("before"))
+    after_sft = _load(store, _filter("sft"))
+    after = _load(store, _filter("after"))
     if after is None:
         raise EnvlabError(f"The run {store.id} has no final evaluation yet.")
-    evaluations = [each for each in (*baselines, before, imitated, after) if each]
-    logged = [[episode.score for episode in each.episodes] for each in evaluations]
-    ground = _ground(store, _episodes(evaluations))
-    # Each comparison sees every episode, so that all have one floor.
-    ground = replace(ground, probes=[*ground.probes, *_episodes(evaluations)])
-    report = compare_evaluations(before, after, baselines, ground)
-    for name, first, second in (("SFT", before, imitated), ("GRPO", imitated, after)):
-        if first and second and imitated:
-            stage = compare_evaluations(first, second, [], ground)
-            report.stages.append(Stage(name=name, after=stage.after, delta=stage.delta, verdict=stage.verdict))
-    for evaluation, scores in zip(evaluations, logged, strict=True):
-        if scores != [episode.score for episode in evaluation.episodes]:
-            _log_again(store, evaluation)
+    evaluations = [evaluation for evaluation in (*baselines, before, after_sft, after) if evaluation]
+    logged_scores = [_scores(evaluation) for evaluation in evaluations]
+
+    # Each comparison knows every episode, so that all of them cap scores alike.
+    episodes = episodes_of(evaluations)
+    context = _load_context(store, episodes).including(episodes)
+    report = compare_evaluations(before, after, baselines, context)
+    if after_sft:
+        if before:
+            report.stages.append(_stage("SFT", before, after_sft, context))
+        report.stages.append(_stage("GRPO", after_sft, after, context))
+
+    for evaluation, scores in zip(evaluations, logged_scores, strict=True):
+        if _scores(evaluation) != scores:
+            _update_log(store, evaluation)
+
     state = store.state()
     report.cautions = [*state.cautions, *report.cautions]
-    cost = None if spec.hourly_price is None else spec.hourly_price * sum(state.seconds.values()) / 3600
-    return report.model_copy(update={"seconds": state.seconds, "held_out": state.held_out, "cost": cost})
+    report.seconds = state.seconds
+    report.held_out = state.held_out
+    price = store.spec().hourly_price
+    if price is not None:
+        report.cost = price * sum(state.seconds.values()) / SECONDS_PER_HOUR
+    return report
 
 
-def _log_again(store: RunStore, evaluation: Evaluation) -> None:
+def _scores(evaluation: Evaluation) -> list[float | None]:
+    return [episode.score for episode in evaluation.episodes]
+
+
+def _stage(name: str, before: Evaluation, after: Evaluation, context: EvaluationContext) -> Stage:
+    report = compare_evaluations(before, after, [], context)
+    return Stage(name=name, after=report.after, delta=report.delta, verdict=report.verdict)
+
+
+def _update_log(store: RunStore, evaluation: Evaluation) -> None:
     first = evaluation.episodes[0]
     store.log(evaluation.episodes, replacing=EpisodeFilter(phase=first.phase, policy=first.policy))
     if first.phase in ("before", "after"):
         store.log_held_out(first.step, mean_score(evaluation.episodes))
 
 
-def _stored_evaluation(reference: str) -> tuple[RunStore, Evaluation]:
+def locate(reference: str) -> Location:
+    """The run that a reference names, and the filter that selects that evaluation's episodes."""
+    if match := REFERENCE.fullmatch(reference):
+        return Location(open_run(match["run"]), _filter(match["name"]))
+    return Location(open_run(reference), _filter("after"))
+
+
+def references(store: RunStore) -> dict[str, str]:
+    """The reference of each evaluation that the run holds, with a short label for it."""
+    names = {store.id: "after"}
+    names |= {f"{store.id}:{name}": name for name in ("before", "sft", *_baseline_names(store))}
+    names |= {f"{store.id}@{step}": str(step) for step in store.state().held_out}
+    labels = {}
+    for reference, name in names.items():
+        _, episode_count = store.page(_filter(name), size=1)
+        if episode_count:
+            labels[reference] = f"step {name}" if name.isdigit() else name
+    return labels
+
+
+def _filter(name: str) -> EpisodeFilter:
+    """The filter for an evaluation, given the part of its reference that follows the run."""
+    if name == "sft":
+        return EpisodeFilter(phase="during", step=0)
+    if name.isdecimal() and len(name) <= MAX_STEP_DIGITS:
+        return EpisodeFilter(phase="during", step=int(name))
+    if name in ("before", "after"):
+        return EpisodeFilter(phase=name)
+    return EpisodeFilter(phase="baseline", policy=name)
+
+
+def _baseline_names(store: RunStore) -> list[str]:
+    return ["random", "blind", *store.spec().eval.baselines, "oracle"]
+
+
+def _require_evaluation(reference: str) -> tuple[RunStore, Evaluation]:
     store, wanted = locate(reference)
-    evaluation = _evaluation(store, wanted)
-    if evaluation is None and wanted.step is not None:
+    if evaluation := _load(store, wanted):
+        return store, evaluation
+    if wanted.step is not None:
         raise EnvlabError(f"{reference} was not evaluated in training. Run `envlab eval --policy {reference}` first.")
-    if evaluation is None:
-        raise EnvlabError(f"{reference} has no such evaluation: the run is {store.state().status}.")
-    return store, evaluation
+    raise EnvlabError(f"{reference} has no such evaluation: the run is {store.state().status}.")
 
 
-def compare(before: str, after: str) -> Report:
-    """Compares two stored evaluations. Those of different environments, rewards or tasks get no verdict."""
-    (first_store, first), (second_store, second) = map(_stored_evaluation, (before, after))
-    if first_store.id == second_store.id:
-        baselines = _baselines(second_store)
-        own = (_evaluation(second_store, _filter(which)) for which in ("before", "sft", "after"))
-        ground = _ground(second_store, _episodes([first, second, *baselines]))
-        report = compare_evaluations(
-            first, second, baselines, replace(ground, probes=[*ground.probes, *_episodes(own)])
-        )
-        report.cautions = [*second_store.state().cautions, *report.cautions]
-        return report
-    report = _compare_runs([first_store, second_store], [first, second])
-    report.differences = differences([first_store.spec(), second_store.spec()])
-    return report
-
-
-def _compare_runs(stores: list[RunStore], sides: list[Evaluation]) -> Report:
-    baselines = list(map(_baselines, stores))
-    evaluated = [_episodes([side, *own]) for side, own in zip(sides, baselines, strict=True)]
-    grounds = list(map(_ground, stores, evaluated))
-    played = [[*own, *ground.probes] for own, ground in zip(evaluated, grounds, strict=True)]
-    noise = (grounds[0].noise or Noise()).joined(grounds[1].noise or Noise())
-    is_seeded = all(ground.is_seeded for ground in grounds)
-
-    reason = sameness.why_incomparable(stores, played)
-    if reason is None and is_seeded and not any(map(TaskIdentity(noise).irreproducible, played)):
-        change = sameness.first_change(played[0], played[1], noise)
-        reason = change and f"they ran on different environments, or on one that changed: {change}"
-    if reason:
-        alone = [compare_evaluations(None, side, [], ground) for side, ground in zip(sides, grounds, strict=True)]
-        return not_comparable(alone[1].model_copy(update={"before": alone[0].after}), reason)
-
-    apart = sameness.field_names(played[0]) ^ sameness.field_names(played[1])
-
-    def aligned(episodes: Iterable[Episode]) -> list[Episode]:
-        return [sameness.without_fields(episode, apart) for episode in episodes]
-
-    first, second, *rivals = (
-        replace(e, episodes=aligned(e.episodes)) for e in (*sides, *(baselines[1] or baselines[0]))
+def _load(store: RunStore, wanted: EpisodeFilter) -> Evaluation | None:
+    episodes = list(store.episodes(wanted))
+    if not episodes:
+        return None
+    policy = episodes[0].policy
+    return Evaluation(
+        policy,
+        episodes,
+        description=store.state().blind if policy == "blind" else "",
+        trained_on=store.met_in_training(wanted) if wanted.phase in ("during", "after") else set(),
     )
-    probes = aligned([*grounds[0].probes, *grounds[1].probes])
-    if is_seeded and stores[1].spec().env.noisy_fields is None:
-        noise = noise.joined(measure_ids([*first.episodes, *second.episodes]))
-    report = compare_evaluations(
-        first, second, rivals, replace(grounds[1], probes=probes, noise=noise, is_seeded=is_seeded)
-    )
-    notes = [caution for store in stores for caution in store.state().cautions]
-    report.cautions = list(
-        dict.fromkeys([*notes, *_cautions_between(stores, sides, is_seeded, noise), *report.cautions])
-    )
-    return report
 
 
-def _cautions_between(stores: list[RunStore], sides: list[Evaluation], is_seeded: bool, noise: Noise) -> Iterator[str]:
-    first, second = (store.spec() for store in stores)
-    if not is_seeded and first.env.source != second.env.source:
-        yield (
-            f"The two ran on different addresses, {first.env.source} and {second.env.source}. "
-            "Without seeds, it cannot be shown that those serve the same environment."
-        )
-    openers = [side.episodes[0] for side in sides]
-    prompts = [episode.turns[0].prompt if episode.turns else None for episode in openers]
-    same_input = is_seeded and not noise.spots and openers[0].task == openers[1].task
-    same_reader = stores[0].state().policy == stores[1].state().policy or not any(
-        (store.state().policy or "").startswith("http") for store in stores
-    )
-    reworded = same_input and same_reader and first.model.name == second.model.name and prompts[0] != prompts[1]
-    if all(prompts) and (reworded or _prompt_settings_differ(first.prompt, second.prompt, _episodes(sides))):
-        yield "The two were given different prompts, so a change may be the prompt's and not the model's."
+def _load_baselines(store: RunStore) -> list[Evaluation]:
+    loaded = (_load(store, _filter(name)) for name in _baseline_names(store))
+    return [evaluation for evaluation in loaded if evaluation]
 
 
-def _prompt_settings_differ(first: PromptSpec, second: PromptSpec, episodes: list[Episode]) -> bool:
-    """Two values of `prompt.field_chars` differ only if a field is long enough for the smaller one to clip it."""
-    if first.model_copy(update={"field_chars": second.field_chars}) != second:
-        return True
-    limit = min(first.field_chars, second.field_chars)
-    observations = (turn.observation for episode in episodes for turn in episode.turns)
-    return first.field_chars != second.field_chars and any(
-        len(text) > limit for observation in observations for text in field_texts(observation, first.paths).values()
-    )
+def _load_context(store: RunStore, evaluated: list[Episode]) -> EvaluationContext:
+    spec = store.spec()
+    state = store.state()
+    check_episodes = store.probes()
+    # A trained model earns rewards that the check never saw, so noise is measured again with its episodes.
+    noise = measure_noise([*check_episodes, *evaluated], spec.env.noisy_fields).joined(Noise(spots=state.noise.spots))
+    success = spec.eval.success
+    is_seeded = state.seeded
+    if check_episodes:
+        is_seeded = is_seeded or TaskIdentity(noise).irreproducible(check_episodes) is None
+    elif success == FULL_MARKS:
+        # Early runs of format 1 kept no check episodes, and stored a threshold of 1 whether or not one was set.
+        success = None
+    return EvaluationContext(spec.reward, success, check_episodes, noise, is_seeded)
+
+
+def _with_run(store: RunStore, evaluation: Evaluation) -> RunEvaluation:
+    baselines = _load_baselines(store)
+    context = _load_context(store, episodes_of([evaluation, *baselines]))
+    return RunEvaluation(store, evaluation, baselines, context)

@@ -2,18 +2,19 @@
 
 import re
 import tempfile
+from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-import yaml
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, SpaceCard, SpaceCardData
 from huggingface_hub.utils import disable_progress_bars
 
 from envs.core.errors import EnvlabError
+from envs.core.spec import EnvSpec
 from envs.sources.address import read_source
 from envs.sources.folder import find_app
-from training.hub.distribution import own_files, requirements
+from training.hub.distribution import PACKAGE_NAMES, own_files, requirements
 from training.hub.quote import is_local
 from training.models.hub_client import create_repository, hub
 from training.reports.export import export
@@ -22,15 +23,89 @@ from training.store.example import EXAMPLE_ID
 from training.store.home import open_run
 from training.store.inputs import visible_files
 
-FEATURED = "featured"
-BARE = {".gitattributes", "README.md", "index.html", "style.css"}  # what a new Space may have
-OWN_FOLDERS = ("envlab/", "envs/", "training/", "ui/", "environment/", f"{FEATURED}/")
-APP = 'from ui.dashboard import launch\n\nif __name__ == "__main__":\n    launch()\n'
+FEATURED = "featured"  # the Space's folder for the run that visitors see first
+ENVIRONMENT_FOLDER = "environment"
+# A deployment deletes outdated files in these folders, and nowhere else.
+OWN_FOLDERS = tuple(f"{name}/" for name in (*PACKAGE_NAMES, ENVIRONMENT_FOLDER, FEATURED))
+NEW_SPACE_FILES = {".gitattributes", "README.md", "index.html", "style.css"}
+CARD_TEMPLATE = Path(__file__).with_name("templates") / "space_card.md.jinja"
 SHORT_DESCRIPTION = "Check, play and train OpenEnv environments with GRPO"
+APP = """\
+from ui.dashboard import launch
+
+if __name__ == "__main__":
+    launch()
+"""
+
 Files = dict[str, Path | bytes]
 
 
+@dataclass(frozen=True)
+class Deployment:
+    """What goes into a Space."""
+
+    sdk: Literal["gradio", "static"]
+    files: Files
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+def deploy(
+    space: str,
+    env: str | None = None,
+    run: str | None = None,
+    gpu: bool = False,
+    static: bool = False,
+    private: bool = False,
+) -> str:
+    """Deploys the dashboard as the Space `owner/name`, and returns its address.
+
+    The dashboard opens on the environment `env` and the run `run`. With `static`, the Space is only that run's report.
+    No hardware is rented: `gpu` only adds what a GPU needs to the requirements.
+    """
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", space):
+        raise EnvlabError(f"Name the Space as owner/name, not {space}.")
+    if static and not run:
+        raise EnvlabError("A static Space shows one run's report. Name the run with --run.")
+    if run and open_run(run).report() is None:
+        raise EnvlabError(f"The run {run} has no verdict to feature: it is {open_run(run).state().status}.")
+    with tempfile.TemporaryDirectory() as scratch:
+        if static and run:
+            return _upload(space, _static_report(run, Path(scratch)), private)
+        return _upload(space, _dashboard(env, run, gpu, Path(scratch)), private)
+
+
+def _upload(space: str, deployment: Deployment, private: bool) -> str:
+    with hub(f"deploy {space}") as api, disable_progress_bars():
+        address = create_repository(api, space, private, repo_type="space", space_sdk=deployment.sdk)
+        present = api.list_repo_files(space, repo_type="space")
+        _require_new_or_envlab(space, present)
+        if deployment.sdk == "gradio":
+            variables = deployment.variables | {"ENVLAB_OWNERS": _owners(api, space)}
+            for name, value in variables.items():
+                api.add_space_variable(space, name, value)
+        outdated = [name for name in present if name.startswith(OWN_FOLDERS) and name not in deployment.files]
+        additions = [CommitOperationAdd(name, content) for name, content in deployment.files.items()]
+        deletions = [CommitOperationDelete(name) for name in outdated]
+        api.create_commit(space, [*additions, *deletions], commit_message="Deploy envlab", repo_type="space")
+    return str(address)
+
+
+def _require_new_or_envlab(space: str, present: list[str]) -> None:
+    """Refuses to overwrite a Space that holds another application."""
+    others = sorted(set(present) - NEW_SPACE_FILES)
+    if others and "ui/dashboard.py" not in present:
+        raise EnvlabError(f"The Space {space} holds something else, such as {others[0]}. Name a new one.")
+
+
+def _owners(api: HfApi, space: str) -> str:
+    """The earlier owners and whoever deploys now, who thereby owns an organisation's Space too."""
+    variable = api.get_space_variables(space).get("ENVLAB_OWNERS")
+    earlier = variable.value.split(",") if variable else []
+    return ",".join(dict.fromkeys([*earlier, api.whoami()["name"]]))
+
+
 def front_matter() -> dict[str, Any]:
+    """The configuration of the dashboard's Space, as it stands at the top of its README."""
     return {
         "title": "envlab",
         "sdk": "gradio",
@@ -42,74 +117,40 @@ def front_matter() -> dict[str, Any]:
     }
 
 
-def deploy(
-    space: str,
-    env: str | None = None,
-    run: str | None = None,
-    gpu: bool = False,
-    static: bool = False,
-    private: bool = False,
-) -> str:
-    """Returns the Space's address. It rents no hardware: `gpu` only adds what a GPU needs to the requirements."""
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", space):
-        raise EnvlabError(f"Name the Space as owner/name, not {space}.")
-    if static and not run:
-        raise EnvlabError("A static Space shows one run's report. Name the run with --run.")
-    if run and open_run(run).report() is None:
-        raise EnvlabError(f"The run {run} has no verdict to feature: it is {open_run(run).state().status}.")
-    with tempfile.TemporaryDirectory() as scratch:
-        variables: dict[str, str] = {}
-        files = _report(run or "", Path(scratch)) if static else _dashboard(env, run, gpu, Path(scratch), variables)
-        with hub(f"deploy {space}") as api, disable_progress_bars():
-            sdk = "static" if static else "gradio"
-            address = create_repository(api, space, private, repo_type="space", space_sdk=sdk)
-            present = api.list_repo_files(space, repo_type="space")
-            if "ui/dashboard.py" not in present and (others := sorted(set(present) - BARE)):
-                raise EnvlabError(f"The Space {space} holds something else, such as {others[0]}. Name a new one.")
-            if not static:
-                for name, value in (variables | {"ENVLAB_OWNERS": _owners(api, space)}).items():
-                    api.add_space_variable(space, name, value)
-            operations: list[Any] = [CommitOperationAdd(name, content) for name, content in files.items()]
-            operations += [CommitOperationDelete(n) for n in present if n.startswith(OWN_FOLDERS) and n not in files]
-            api.create_commit(space, operations, commit_message="Deploy envlab", repo_type="space")
-    return str(address)
+def _readme(card_data: SpaceCardData, text: str) -> bytes:
+    return SpaceCard.from_template(card_data, template_path=str(CARD_TEMPLATE), text=text).content.encode()
 
 
-def _owners(api: HfApi, space: str) -> str:
-    """Whoever deploys is an owner, also of an organisation's Space, and earlier owners stay."""
-    earlier = api.get_space_variables(space).get("ENVLAB_OWNERS")
-    return ",".join(dict.fromkeys([*(earlier.value.split(",") if earlier else []), api.whoami()["name"]]))
+def _static_report(run: str, scratch: Path) -> Deployment:
+    [page] = export(run, "report", scratch)
+    card_data = SpaceCardData(title="envlab report", sdk="static", app_file="index.html")
+    readme = _readme(card_data, "The report of a GRPO run, made by envlab.")
+    return Deployment("static", {"index.html": page, "README.md": readme})
 
 
-def _readme(front: dict[str, Any], text: str) -> bytes:
-    return f"---\n{yaml.safe_dump(front, sort_keys=False)}---\n\n{text}\n".encode()
-
-
-def _report(run: str, scratch: Path) -> Files:
-    front = {"title": "envlab report", "sdk": "static", "app_file": "index.html"}
-    readme = _readme(front, "The report of a GRPO run, made by envlab.")
-    return {"index.html": export(run, "report", scratch)[0], "README.md": readme}
-
-
-def _dashboard(env: str | None, run: str | None, gpu: bool, scratch: Path, variables: dict[str, str]) -> Files:
+def _dashboard(env: str | None, run: str | None, gpu: bool, scratch: Path) -> Deployment:
     files: Files = {
         **own_files(),
         "app.py": APP.encode(),
-        "README.md": _readme(front_matter(), f"{SHORT_DESCRIPTION}, and prove the gain."),
+        "README.md": _readme(SpaceCardData(**front_matter()), f"{SHORT_DESCRIPTION}, and prove the gain."),
         "requirements.txt": requirements(gpu).encode(),
         "packages.txt": b"bubblewrap\n",
     }
-    source = read_source(env) if env else None
-    if source and source.kind == "url" and is_local(source.name):
+    source = read_source(env or EnvSpec().source)
+    if source.kind == "url" and is_local(source.name):
         raise EnvlabError(f"A Space cannot reach {source.name}. Give the server's folder, or its own Space.")
-    name = source.name if source else "triage"
-    if source and source.kind == "folder":
+    source_in_space = source.name
+    if source.kind == "folder":
         folder = Path(source.name)
-        find_app(folder)
-        name = f"./environment/{folder.name}"
-        files |= {f"{name[2:]}/{file.relative_to(folder).as_posix()}": file for file in visible_files(folder)}
+        find_app(folder)  # It raises if the folder holds no server.
+        source_in_space = f"./{ENVIRONMENT_FOLDER}/{folder.name}"
+        files |= _files_of(folder, f"{ENVIRONMENT_FOLDER}/{folder.name}")
     if run and run != EXAMPLE_ID:
         storage.save(open_run(run), scratch, with_checkpoint=False)
-        files |= {f"{FEATURED}/{file.relative_to(scratch).as_posix()}": file for file in visible_files(scratch)}
-    variables |= {"ENVLAB_ENVS": name, "ENVLAB_RUN": run or EXAMPLE_ID}
-    return files
+        files |= _files_of(scratch, FEATURED)
+    return Deployment("gradio", files, {"ENVLAB_ENVS": source_in_space, "ENVLAB_RUN": run or EXAMPLE_ID})
+
+
+def _files_of(folder: Path, destination: str) -> Files:
+    """The folder's files, by their paths under `destination` in the Space."""
+    return {f"{destination}/{file.relative_to(folder).as_posix()}": file for file in visible_files(folder)}

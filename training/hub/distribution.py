@@ -5,21 +5,26 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-PACKAGES = Path(__file__).resolve().parents[2]
-ENDINGS = (".py", ".toml", ".html", ".css", ".js", ".json", ".jsonl", ".txt")
+PACKAGES = Path(__file__).resolve().parents[2]  # the folder that holds them
+PACKAGE_NAMES = ("envlab", "envs", "training", "ui")
+ENDINGS = (".py", ".toml", ".html", ".css", ".js", ".json", ".jsonl", ".jinja", ".txt")
 # Kept here, and not only in the package's metadata, since a Space runs envlab without installing it.
 GPU_REQUIREMENTS = ["bitsandbytes==0.50.2", "vllm==0.29.0"]
 
 
 def own_files() -> dict[str, Path]:
-    paths = (path for package in ("envlab", "envs", "training", "ui") for path in (PACKAGES / package).rglob("*"))
+    """The source and data files of envlab's packages, by their path from `PACKAGES`."""
+    paths = (path for package in PACKAGE_NAMES for path in (PACKAGES / package).rglob("*"))
     return {path.relative_to(PACKAGES).as_posix(): path for path in sorted(paths) if path.suffix in ENDINGS}
 
 
 def requirements(gpu: bool) -> str:
-    if (listed := PACKAGES / "requirements.txt").exists():
-        lines = listed.read_text("utf-8").splitlines()
+    """The text of a `requirements.txt` for envlab, with or without what a GPU needs."""
+    file = PACKAGES / "requirements.txt"
+    if file.exists():
+        lines = file.read_text("utf-8").splitlines()
     else:
+        # An install has only its metadata, in which a marker is the sign of an optional extra.
         lines = [line for line in metadata.requires("envlab") or [] if Requirement(line).marker is None]
     if gpu:
         lines += GPU_REQUIREMENTS

@@ -18,35 +18,47 @@ from llguidance.hf import from_tokenizer
 from peft import PeftModel
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+# The spacing of the JSON that the adapter was trained to write.
+JSON_SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# Training closed an action at `max_tokens`. Nothing closes it here, so it is given this many times the room.
+LENGTH_MARGIN = 8
+
 
 def load(folder: str) -> Callable[..., Any]:
-    about = json.loads(Path(folder, "play.json").read_text("utf-8"))
-    tokenizer = AutoTokenizer.from_pretrained(about["model"], revision=about["revision"])
-    base = AutoModelForCausalLM.from_pretrained(about["model"], revision=about["revision"], dtype=about["dtype"])
+    """Loads the base model with the adapter, and returns the function `act`."""
+    config = json.loads(Path(folder, "play.json").read_text("utf-8"))
+    tokenizer = AutoTokenizer.from_pretrained(config["model"], revision=config["revision"])
+    base = AutoModelForCausalLM.from_pretrained(config["model"], revision=config["revision"], dtype=config["dtype"])
     model = PeftModel.from_pretrained(base, folder).eval()
     vocabulary = from_tokenizer(tokenizer, n_vocab=max(len(tokenizer), base.get_output_embeddings().out_features))
 
-    @torch.no_grad()
-    def act(observation: str, history: tuple[dict[str, str], ...] = (), schema: Any = about["schema"]) -> Any:
-        """The parsed JSON; or the text, if the adapter was trained without a grammar."""
-        messages = [{"role": "system", "content": about["system"]}, *history, {"role": "user", "content": observation}]
-        options = {"tokenize": False, "add_generation_prompt": True, **about["template_options"]}
-        prompt = tokenizer(tokenizer.apply_chat_template(messages, **options), add_special_tokens=False)["input_ids"]
-        if schema is None:
-            whole = model.generate(torch.tensor([prompt]), max_new_tokens=about["max_tokens"], do_sample=False)
-            return tokenizer.decode(whole[0, len(prompt) :], skip_special_tokens=True)
-        spacing: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-        matcher, reply = (
-            LLMatcher(vocabulary, LLMatcher.grammar_from_json_schema(schema, overrides=spacing)),
-            list[int](),
-        )
-        while not matcher.is_accepting() and len(reply) < 8 * about["max_tokens"]:
-            if not (tokens := matcher.compute_ff_tokens()):
-                logits = model(torch.tensor([prompt + about["call_opening"] + reply]), logits_to_keep=1).logits[0, -1]
+    def generate_text(prompt_ids: list[int]) -> str:
+        output = model.generate(torch.tensor([prompt_ids]), max_new_tokens=config["max_tokens"], do_sample=False)
+        return tokenizer.decode(output[0, len(prompt_ids) :], skip_special_tokens=True)
+
+    def generate_json(prompt_ids: list[int], schema: Any) -> Any:
+        """Decodes greedily among the tokens that the schema allows."""
+        matcher = LLMatcher(vocabulary, LLMatcher.grammar_from_json_schema(schema, overrides=JSON_SPACING))
+        reply_ids: list[int] = []
+        while not matcher.is_accepting() and len(reply_ids) < LENGTH_MARGIN * config["max_tokens"]:
+            next_ids = matcher.compute_ff_tokens()  # those that the grammar forces
+            if not next_ids:
+                logits = model(torch.tensor([prompt_ids + reply_ids]), logits_to_keep=1).logits[0, -1]
                 allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)[: len(logits)]
-                tokens = [int(logits.masked_fill(allowed == 0, -torch.inf).argmax())]
-            matcher.consume_tokens(tokens)
-            reply += tokens
-        return json.loads(vocabulary.decode_str(reply))
+                next_ids = [int(logits.masked_fill(allowed == 0, -torch.inf).argmax())]
+            matcher.consume_tokens(next_ids)
+            reply_ids += next_ids
+        return json.loads(vocabulary.decode_str(reply_ids))
+
+    @torch.no_grad()
+    def act(observation: str, history: tuple[dict[str, str], ...] = (), schema: Any = config["schema"]) -> Any:
+        """The action as parsed JSON, or as text if the adapter was trained without a grammar."""
+        messages = [{"role": "system", "content": config["system"]}, *history, {"role": "user", "content": observation}]
+        options = {"tokenize": False, "add_generation_prompt": True, **config["template_options"]}
+        prompt = tokenizer.apply_chat_template(messages, **options)
+        prompt_ids = tokenizer(prompt, add_special_tokens=False)["input_ids"]
+        if schema is None:
+            return generate_text(prompt_ids)
+        return generate_json(prompt_ids + config["call_opening"], schema)
 
     return act

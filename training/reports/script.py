@@ -1,64 +1,23 @@
-"""A run as a short script on stock TRL, which users may change as they like."""
+"""Writes a run as a short script for stock TRL, which users may change as they like."""
 
 import pprint
 import textwrap
+from pathlib import Path
+
+import jinja2
 
 from envs.core.errors import EnvlabError
 from envs.schema.budgets import MIN_TURN_TOKENS
 from envs.schema.normalise import Schema
 from envs.schema.space import ActionSpace
-from training.prompts.tools import Toolbox
 from training.spec.run_spec import RunSpec
 from training.spec.settings import overrides
 
-SCRIPT = '''\
-"""Trains on an OpenEnv environment with stock TRL. envlab only turns the environment into tools.
-
-The model calls tools freely here. There is no grammar and no shared prefix, and whole episodes are compared,
-so expect slower steps than in the run that this was exported from.{warning}
-"""
-
-import torch
-from datasets import Dataset
-from peft import LoraConfig
-from trl import GRPOConfig, GRPOTrainer
-
-from training import environment_factory
-
-MODEL = {model!r}
-STEPS, TASKS_PER_STEP, GROUP_SIZE = {steps}, {tasks}, {group}
-
-Environment = environment_factory({source!r}, {settings})
-prompt = [{{"role": "system", "content": Environment.goal}}, {{"role": "user", "content": ""}}]
-trainer = GRPOTrainer(
-    model=MODEL,
-    train_dataset=Dataset.from_list([{{"prompt": prompt, "task": n}} for n in range(STEPS * TASKS_PER_STEP)]),
-    environment_factory=Environment,
-    peft_config=LoraConfig(r={rank}, lora_alpha={alpha}, target_modules={targets!r}, task_type="CAUSAL_LM"),
-    args=GRPOConfig(
-        output_dir="adapter",
-        seed={seed},
-        max_steps=STEPS,
-        num_generations=GROUP_SIZE,
-        per_device_train_batch_size=GROUP_SIZE,
-        gradient_accumulation_steps=TASKS_PER_STEP,
-        learning_rate={rate!r},
-        temperature={temperature!r},
-        max_completion_length={length},
-        max_tool_calling_iterations={turns},
-        chat_template_kwargs={template_options!r},
-        use_cpu=not torch.cuda.is_available(),
-        bf16=torch.cuda.is_available(),
-        logging_steps=1,
-        report_to=[],
-    ),
-)
-trainer.train()
-trainer.save_model()
-Environment.environment.close()
-'''
-NO_TOOL_CALLS = "The chat template of {model} has no tool calling, which stock TRL needs. Set MODEL to one that has."
-KEPT = (
+TEMPLATE = Path(__file__).with_name("templates") / "train.py.jinja"
+MAX_BUDGETED_TURNS = 8
+LINE_WIDTH = 100
+# The prefixes of the settings that `environment_factory` reads. TRL's own options stand in for the rest.
+FACTORY_SETTINGS = (
     "env.",
     "actions.drop",
     "actions.fix",
@@ -73,39 +32,45 @@ KEPT = (
 )
 
 
+def script(spec: RunSpec, action_schema: Schema | None = None) -> str:
+    """The script's source code."""
+    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
+    environment.filters["repr"] = repr
+    settings = {key: value for key, value in overrides(spec).items() if key.startswith(FACTORY_SETTINGS)}
+    return environment.from_string(TEMPLATE.read_text("utf-8")).render(
+        spec=spec,
+        settings=pprint.pformat(settings, width=LINE_WIDTH),
+        max_completion_length=_max_completion_length(spec, action_schema),
+        warning=_for_docstring(tool_calling_warning(spec) or ""),
+    )
+
+
 def tool_calling_warning(spec: RunSpec) -> str | None:
+    """A warning if stock TRL will refuse the model's chat template. A tokenizer that is not at hand gives none."""
+    # These import torch, which `import training` must not.
+    from trl.chat_template_utils import supports_tool_calling
+
     from training.models.loading import load_tokenizer
-    from training.prompts.template import ChatTemplate
 
     try:
-        ChatTemplate(
-            load_tokenizer(spec.model), toolbox=Toolbox({"type": "object", "properties": {}, "required": []}, one=True)
-        )
-    except EnvlabError as error:
-        return NO_TOOL_CALLS.format(model=spec.model.name) if "no tool calling" in str(error) else None
-    return None
-
-
-def script(spec: RunSpec, action_schema: Schema | None = None) -> str:
-    fitted = ActionSpace(action_schema, spec.actions).budgets.turn if action_schema else MIN_TURN_TOKENS
-    model, train, warning = spec.model, spec.train, tool_calling_warning(spec)
-    settings = {key: value for key, value in overrides(spec).items() if key.startswith(KEPT)}
-    in_docstring = (warning or "").replace("\\", "/").replace('"', "")
-    return SCRIPT.format(
-        warning=in_docstring and f"\n\n{textwrap.fill(in_docstring, 110)}",
-        model=model.name,
-        steps=train.steps,
-        tasks=train.tasks_per_step,
-        group=train.group_size,
-        source=spec.env.source,
-        settings=pprint.pformat(settings, width=100),
-        rank=model.lora_rank,
-        alpha=model.lora_alpha or 2 * model.lora_rank,
-        targets=model.lora_targets or "all-linear",
-        seed=spec.seed,
-        rate=train.learning_rate,
-        temperature=train.temperature,
-        length=min(spec.prompt.max_tokens, 2 * (spec.actions.max_tokens or fitted) * min(spec.env.max_turns, 8)),
-        turns=spec.env.max_turns,
-        template_options=spec.prompt.template_options,
+        tokenizer = load_tokenizer(spec.model)
+    except EnvlabError:
+        return None
+    if supports_tool_calling(tokenizer):
+        return None
+    return (
+        f"The chat template of {spec.model.name} has no tool calling, which stock TRL needs. Set MODEL to one that has."
     )
+
+
+def _max_completion_length(spec: RunSpec, action_schema: Schema | None) -> int:
+    """Tokens for an episode, which is one completion in TRL: each turn has an action, and as much for its result."""
+    default_tokens = ActionSpace(action_schema, spec.actions).budgets.turn if action_schema else MIN_TURN_TOKENS
+    action_tokens = spec.actions.max_tokens or default_tokens
+    turns = min(spec.env.max_turns, MAX_BUDGETED_TURNS)
+    return min(spec.prompt.max_tokens, 2 * action_tokens * turns)
+
+
+def _for_docstring(text: str) -> str:
+    """The text wrapped, and without the characters that could end a docstring or start an escape."""
+    return textwrap.fill(text.replace("\\", "/").replace('"', ""), LINE_WIDTH)

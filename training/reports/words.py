@@ -1,12 +1,22 @@
-"""Numbers, times and phases as people read them."""
+"""Formats numbers, times and results for the dashboard, the report, the model card and the terminal."""
 
 import re
 
 from markupsafe import Markup, escape
 
+from envs.core.records import Episode
 from training.store.records import Progress
-from training.store.report import Summary
+from training.store.report import Report, Summary, TaskResult
 
+MISSING = "–"
+JSON_SYNTAX = re.compile(
+    r"""
+    "\w+":[ ]?   # a key
+    | "\w*$      # a key that was cut short
+    | [{}"]
+    """,
+    re.VERBOSE,
+)
 PHASES = {
     "queued": "Queued",
     "check": "Checking the environment",
@@ -23,23 +33,58 @@ PHASES = {
 
 
 def number(value: float | None, signed: bool = False) -> str:
+    """The value with two decimals, or with two significant digits if it is tiny or huge."""
     if value is None:
-        return "–"
-    digits = ".2f" if value == 0 or 0.01 <= abs(value) < 1e12 else ".2g"
-    return format(value + 0.0, f"{'+' if signed else ''}{digits}")
-
-
-def gist(replies: str) -> str:
-    """The values of JSON replies, which may be cut short, without their keys and marks."""
-    return re.sub(r'"\w+": ?|"\w*$|[{}"]', "", replies) if replies.startswith('{"') else replies
+        return MISSING
+    sign = "+" if signed else ""
+    precision = ".2f" if value == 0 or 0.01 <= abs(value) < 1e12 else ".2g"
+    return format(value + 0.0, sign + precision)  # Adding 0.0 turns -0.0 into 0.0.
 
 
 def percent(value: float | None) -> str:
-    return "–" if value is None else f"{value:.0%}"
+    return MISSING if value is None else f"{value:.0%}"
+
+
+def p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+
+
+def duration(seconds: float) -> str:
+    minutes, seconds = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    if hours:
+        return f"{hours} h {minutes} min"
+    return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def gist(replies: str) -> str:
+    """JSON replies, which may be cut short, reduced to their values. Other text stays as it is."""
+    return JSON_SYNTAX.sub("", replies) if replies.startswith('{"') else replies
+
+
+def with_code(text: str) -> Markup:
+    """The text as HTML, in which `backticks` mark code and everything else is escaped."""
+    if text.count("`") % 2:
+        return escape(text)
+    html = Markup()
+    for index, piece in enumerate(text.split("`")):
+        html += Markup("<code>{}</code>").format(piece) if index % 2 else escape(piece)
+    return html
+
+
+def progress_line(progress: Progress) -> str:
+    """What a run is doing, how far it has got, and how long it still needs."""
+    line = PHASES.get(progress.phase, progress.phase)
+    if progress.total:
+        unit = "step" if progress.phase in ("train", "sft") else "episode"
+        line += f": {unit} {progress.done} of {progress.total}"
+    if progress.seconds_left is not None:
+        line += f", about {duration(progress.seconds_left)} left"
+    return f"{line}. {progress.note}".strip()
 
 
 def headings(threshold: float | None) -> list[str]:
-    """Of a table of policies. There is no success rate without a threshold."""
+    """The headings of a table of policies. There is no success rate without a threshold."""
     success = [] if threshold is None else [f"Success (score ≥ {threshold:g})"]
     return ["Mean score", *success, "Finished", "Unscored", "Valid actions"]
 
@@ -51,25 +96,49 @@ def figures(side: Summary, threshold: float | None) -> list[str]:
     return [number(side.mean), *map(percent, shares)]
 
 
-def duration(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60} h {minutes % 60} min"
-    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+def verdict_tone(report: Report) -> str:
+    """The CSS class that colours a report's sentence."""
+    if report.verdict == "improved":
+        return "pass"
+    if report.verdict == "worse":
+        return "fail"
+    return "warn" if report.withheld else "info"
 
 
-def progress_line(progress: Progress) -> str:
-    line = PHASES.get(progress.phase, progress.phase)
-    if progress.total:
-        line += f": {'step' if progress.phase in ('train', 'sft') else 'episode'} {progress.done} of {progress.total}"
-    if progress.seconds_left is not None:
-        line += f", about {duration(progress.seconds_left)} left"
-    return f"{line}. {progress.note}".strip()
+def reward_tone(reward: float | None) -> str:
+    """The CSS class that colours a reward, by its sign."""
+    if not reward:
+        return ""
+    return "pass" if reward > 0 else "fail"
 
 
-def with_code(text: str) -> Markup:
-    """Escaped text, in which `backticks` mark code and nothing else is markup."""
-    pieces = text.split("`")
-    if len(pieces) % 2 == 0:
-        return escape(text)
-    return Markup().join(Markup("<code>{}</code>").format(p) if n % 2 else p for n, p in enumerate(pieces))
+def task_outcome(task: TaskResult) -> str:
+    """`win`, `loss` or `tie`."""
+    if task.change == 0:
+        return "tie"
+    return "win" if task.change > 0 else "loss"
+
+
+def reward_parts(parts: dict[str, float]) -> str:
+    return ", ".join(f"{name} {number(value)}" for name, value in parts.items())
+
+
+def ending(episode: Episode) -> str:
+    """How an episode ended, and what other than the environment's rewards went into its score."""
+    replays = f", after {episode.replays} replays" if episode.replays else ""
+    sentences = [f"Ended by: {episode.end_reason}{replays}."]
+    if episode.detail:
+        sentences.append(episode.detail)
+    if episode.capped_from is not None:
+        sentences.append(
+            f"It earned {number(episode.capped_from)}, but did not finish, "
+            "and so scores no more than the worst play that went further."
+        )
+    sentences += [f"{name} added {number(value, signed=True)}." for name, value in episode.extra.items()]
+    sentences += [f"Shaping: {name} {number(value, signed=True)}." for name, value in episode.shaping.items()]
+    return " ".join(sentences)
+
+
+def wall_time(seconds_by_phase: dict[str, float]) -> str:
+    phases = ", ".join(f"{phase} {duration(seconds)}" for phase, seconds in seconds_by_phase.items())
+    return f"Wall time {duration(sum(seconds_by_phase.values()))}: {phases}."

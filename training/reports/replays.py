@@ -1,0 +1,102 @@
+"""A replay shows one task's episodes before and after, turn beside turn. This module picks and loads them.
+
+A task's number is its index in `report.tasks`.
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from envs.core.records import Action, Episode, Observation, Turn, score
+from envs.core.spec import Reduce
+from training.evaluation.stored import locate
+from training.store.report import Report
+
+
+class Side(NamedTuple):
+    """One column of a replay."""
+
+    title: str
+    episode: Episode
+    running_scores: list[float | None]
+
+
+@dataclass(frozen=True)
+class Replay:
+    number: int
+    before: Episode | None  # None for an evaluation alone
+    after: Episode
+
+    def sides(self, reduce: Reduce) -> list[Side]:
+        def side(prefix: str, episode: Episode) -> Side:
+            return Side(prefix + episode.policy, episode, running_scores(episode.turns, reduce))
+
+        if self.before is None:
+            return [side("", self.after)]
+        return [side("Before: ", self.before), side("After: ", self.after)]
+
+    @property
+    def turn_count(self) -> int:
+        return max(len(episode.turns) for episode in (self.before, self.after) if episode)
+
+    @property
+    def first_difference(self) -> int | None:
+        """The index of the first turn in which the two sides acted differently."""
+        if self.before is None:
+            return None
+        for index in range(self.turn_count):
+            if _action(self.before, index) != _action(self.after, index):
+                return index
+        return None
+
+    def shared_observation(self, index: int) -> Observation | None:
+        """The observation at this turn, if both sides saw the same one."""
+        if self.before is None or index >= min(len(self.before.turns), len(self.after.turns)):
+            return None
+        observation = self.before.turns[index].observation
+        return observation if observation == self.after.turns[index].observation else None
+
+
+def _action(episode: Episode, index: int) -> Action | None:
+    return episode.turns[index].action if index < len(episode.turns) else None
+
+
+def running_scores(turns: list[Turn], reduce: Reduce) -> list[float | None]:
+    """The episode's score after each of its turns."""
+    return [score(turns[:count], reduce) for count in range(1, len(turns) + 1)]
+
+
+def typical_task(report: Report) -> int:
+    """The number of the task with the median change, which is a fair one to show first."""
+    ranked = _from_worst_change(report)
+    return ranked[len(ranked) // 2] if ranked else 0
+
+
+def listed_tasks(report: Report, max_tasks: int) -> list[int]:
+    """The numbers of the tasks to offer: all, or else the worst regressions, the typical task and an even spread."""
+    if len(report.tasks) <= max_tasks:
+        return list(range(len(report.tasks)))
+    ranked = _from_worst_change(report)
+    regressions = [number for number in ranked[: max_tasks // 2] if report.tasks[number].change < 0]
+    room = max_tasks - len(regressions) - 1
+    spread = ranked[:: math.ceil(len(ranked) / room)]
+    return list(dict.fromkeys([*regressions, typical_task(report), *spread]))
+
+
+def _from_worst_change(report: Report) -> list[int]:
+    return sorted(range(len(report.tasks)), key=lambda number: report.tasks[number].change)
+
+
+def load_replay(before: str | None, after: str, report: Report, number: int) -> Replay:
+    """Loads the replay of one task. `before` and `after` name evaluations, as `compare` takes them."""
+    task = report.tasks[number]
+    first = None
+    if before and task.before_group is not None:
+        first = _load_episode(before, task.before_group)
+    return Replay(number, first, _load_episode(after, task.after_group))
+
+
+def _load_episode(reference: str, group: int) -> Episode:
+    store, wanted = locate(reference)
+    return next(store.episodes(dataclasses.replace(wanted, group=group)))
