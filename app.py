@@ -1,4 +1,4 @@
-"""Builds the dashboard and launches it."""
+"""The entry point of a Hugging Face Space. It launches the dashboard."""
 
 from ui.dashboard import launch
 

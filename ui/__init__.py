@@ -1,1 +1,1 @@
-"""What people touch: the dashboard and the command line."""
+"""The dashboard and the command line. They call `training` and `training.operations`, and nothing below."""

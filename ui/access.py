@@ -5,7 +5,6 @@ Gradio's API reaches handlers without the page, so the handlers ask here, whatev
 
 import hashlib
 import hmac
-import os
 import secrets
 import threading
 import time
@@ -17,128 +16,122 @@ from urllib.parse import urlsplit
 
 from gradio.context import LocalContext
 
-from envs import bundled
 from envs.core.errors import EnvlabError
+from ui import hosting
 
-LOOPBACK = ("127.0.0.1", "localhost", "::1")
-PASS_SECONDS = 7 * 86400
+PROXY_HEADERS = ("x-forwarded-for", "x-forwarded-host", "x-real-ip", "forwarded")
+TOKEN_SECONDS = 7 * 24 * 3600
+WRONG_PASSWORD_SECONDS = 1
+SIGN_IN_WAIT_SECONDS = 2
 MAX_SIGNED_IN = 1000
-VISITORS_CHECKS = 2
+MAX_VISITOR_CHECKS = 2
 
-_key = secrets.token_bytes(32)
-_signed_in: OrderedDict[str, int] = OrderedDict()
-_one_guess = threading.Lock()
-_checks = threading.BoundedSemaphore(VISITORS_CHECKS)
+_signing_key = secrets.token_bytes(32)
+_signed_in: OrderedDict[str, int] = OrderedDict()  # when each sign-in expires, by Gradio's session hash
+_password_lock = threading.Lock()
+_visitor_checks = threading.BoundedSemaphore(MAX_VISITOR_CHECKS)
 
 
 class Forbidden(EnvlabError):
-    def __init__(self, what: str) -> None:
-        super().__init__(f"Only the owner can {what} here.")
+    """A visitor has asked for something that only the owner may do."""
 
-
-def on_space() -> bool:
-    return os.environ.get("SYSTEM") == "spaces"
-
-
-def has_sign_in() -> bool:
-    """Off a Space, Gradio would mock the sign-in, and let anyone in as the host's account."""
-    return on_space() and bool(os.environ.get("SPACE_ID") and os.environ.get("OAUTH_CLIENT_ID"))
-
-
-def has_password() -> bool:
-    return bool(os.environ.get("ENVLAB_PASSWORD"))
-
-
-def is_shared() -> bool:
-    exposed = os.environ.get("GRADIO_SERVER_NAME", LOOPBACK[0]).strip("[]") not in LOOPBACK
-    tunnelled = os.environ.get("GRADIO_SHARE", "").lower() == "true"
-    return exposed or tunnelled or on_space() or bool(os.environ.get("SPACE_ID")) or has_password()
-
-
-def _names(variable: str) -> list[str]:
-    return [name.strip() for name in os.environ.get(variable, "").split(",") if name.strip()]
-
-
-def listed_environments() -> list[str]:
-    """What visitors may check and play. The first is the one that the page opens on."""
-    return list(dict.fromkeys([*(_names("ENVLAB_ENVS") or ["triage"]), *bundled.NAMES]))
-
-
-def featured_run() -> str | None:
-    return os.environ.get("ENVLAB_RUN") or None
-
-
-def demo_is_allowed() -> bool:
-    return os.environ.get("ENVLAB_DEMO") == "1"
+    def __init__(self, action: str) -> None:
+        super().__init__(f"Only the owner can {action} here.")
 
 
 def owns(headers: Mapping[str, str], cookie_session: Mapping[str, Any], session_hash: str | None) -> bool:
-    if not is_shared():
-        # A proxy, or a page whose own name points at this machine, is not the user at the keyboard.
-        proxied = any(name in headers for name in ("x-forwarded-for", "x-forwarded-host", "x-real-ip", "forwarded"))
-        return not proxied and urlsplit(f"//{headers.get('host', '')}").hostname in LOOPBACK
-    signed = cookie_session.get("oauth_info") if has_sign_in() else None
-    if signed and (signed.get("expires_at") or 0) > time.time():
-        owners = [name.lower() for name in _names("SPACE_AUTHOR_NAME") + _names("ENVLAB_OWNERS")]
-        if str(signed.get("userinfo", {}).get("preferred_username")).lower() in owners:
-            return True
+    """Whether a request comes from the owner: on loopback, by Hugging Face's sign-in, or by the password."""
+    if not hosting.is_shared():
+        return _is_local(headers)
+    if hosting.has_oauth() and _is_owners_account(cookie_session.get("oauth_info")):
+        return True
     return _signed_in.get(session_hash or "", 0) > time.time()
 
 
+def _is_local(headers: Mapping[str, str]) -> bool:
+    # A proxy, or a site whose own name resolves to this machine, is not the user at the keyboard.
+    is_proxied = any(name in headers for name in PROXY_HEADERS)
+    host = urlsplit(f"//{headers.get('host', '')}").hostname
+    return not is_proxied and host in hosting.LOOPBACK
+
+
+def _is_owners_account(oauth_info: Mapping[str, Any] | None) -> bool:
+    if not oauth_info:
+        return False
+    is_current = (oauth_info.get("expires_at") or 0) > time.time()
+    name = str(oauth_info.get("userinfo", {}).get("preferred_username"))
+    return is_current and name.lower() in hosting.owner_names()
+
+
 def is_owner() -> bool:
-    """Of the request that is being handled."""
-    request = LocalContext.request.get(None)
-    raw = request and request.request
-    return raw is not None and owns(raw.headers, raw.scope.get("session", {}), request.session_hash)
+    """Whether the Gradio event that is being handled comes from the owner."""
+    event_request = LocalContext.request.get(None)
+    if event_request is None or event_request.request is None:
+        return False
+    http_request = event_request.request
+    return owns(http_request.headers, http_request.scope.get("session", {}), event_request.session_hash)
 
 
-def require_owner(what: str) -> None:
+def require_owner(action: str) -> None:
+    """Raises `Forbidden` for a visitor. `action` completes "Only the owner can ..."."""
     if not is_owner():
-        raise Forbidden(what)
+        raise Forbidden(action)
 
 
 @contextmanager
-def turn_to_check() -> Iterator[None]:
-    """A check is many requests, so visitors take turns."""
-    if not _checks.acquire(blocking=False):
+def visitor_check_slot() -> Iterator[None]:
+    """Limits how many checks visitors run at once, since each makes many requests."""
+    if not _visitor_checks.acquire(blocking=False):
         raise EnvlabError("Other visitors are running checks. Try again in a few seconds.")
     try:
         yield
     finally:
-        _checks.release()
+        _visitor_checks.release()
 
 
-def _signature(expiry: str) -> str:
-    return hmac.new(_key, expiry.encode(errors="replace"), hashlib.sha256).hexdigest()
+def download_ticket(name: str) -> str:
+    """A signature that lets its holder download one file.
 
-
-def ticket(name: str) -> str:
-    """Lets whoever has it download one file. A link must never carry the session, which is all of an owner's rights."""
+    A link carries this and never the session hash, which would give all of the owner's rights.
+    """
     return _signature(f"download {name}")
 
 
 def sign_in(password: str, session_hash: str) -> str:
-    """Returns a pass, with which the browser stays signed in through a reload."""
-    if not _one_guess.acquire(timeout=2):
+    """Signs this session in as the owner. Returns a token, with which the browser stays signed in after a reload."""
+    _require_password(password)
+    expiry = str(int(time.time()) + TOKEN_SECONDS)
+    token = f"{expiry}.{_signature(expiry)}"
+    accept_token(token, session_hash)
+    return token
+
+
+def _require_password(given: str) -> None:
+    """Takes one attempt at a time, and delays a wrong one, so that guessing is slow."""
+    if not _password_lock.acquire(timeout=SIGN_IN_WAIT_SECONDS):
         raise EnvlabError("Too many attempts at once. Try again shortly.")
     try:
-        given, wanted = (text.encode(errors="replace") for text in (password, os.environ.get("ENVLAB_PASSWORD", "")))
-        if not (wanted and hmac.compare_digest(given, wanted)):
-            time.sleep(1)
+        wanted = hosting.password()
+        if not (wanted and _equal(given, wanted)):
+            time.sleep(WRONG_PASSWORD_SECONDS)
             raise EnvlabError("That is not the password.")
     finally:
-        _one_guess.release()
-    expiry = str(int(time.time()) + PASS_SECONDS)
-    show_pass(issued := f"{expiry}.{_signature(expiry)}", session_hash)
-    return issued
+        _password_lock.release()
 
 
-def show_pass(issued: str, session_hash: str) -> None:
-    expiry, _, signature = issued.partition(".")
-    if (
-        hmac.compare_digest(signature.encode(errors="replace"), _signature(expiry).encode())
-        and int(expiry) > time.time()
-    ):
+def accept_token(token: str, session_hash: str) -> None:
+    """Signs this session in, if the token came from `sign_in` and has not expired."""
+    expiry, _, signature = token.partition(".")
+    if _equal(signature, _signature(expiry)) and int(expiry) > time.time():
         _signed_in[session_hash] = int(expiry)
         while len(_signed_in) > MAX_SIGNED_IN:
             _signed_in.popitem(last=False)
+
+
+def _signature(text: str) -> str:
+    return hmac.new(_signing_key, text.encode(errors="replace"), hashlib.sha256).hexdigest()
+
+
+def _equal(given: str, secret: str) -> bool:
+    """Compares in constant time."""
+    return hmac.compare_digest(given.encode(errors="replace"), secret.encode(errors="replace"))

@@ -1,5 +1,6 @@
-"""Lays out the page, and launches it."""
+"""Lays out the dashboard's page, and launches it."""
 
+import logging
 import os
 import sys
 from pathlib import Path
@@ -9,140 +10,126 @@ import gradio as gr
 from starlette.middleware import Middleware
 
 from envs.core.errors import EnvlabError
-from training.hub.deploy import FEATURED
-from training.hub.distribution import PACKAGES
-from training.reports import pages
-from training.store import storage
-from ui import access, form, games, routes, uploads
+from training import operations
+from ui import access, browsers, form_values, hosting, routes, uploads
+from ui.events import LATEST, listen
+from ui.form import Form
+from ui.guard import Guard
 from ui.page import Page, pick_run, run_choices
-from ui.panels import listen, panel, remember, render, wire
+from ui.panels import render
+from ui.sign_in import SignIn
 from ui.tabs import check, compare, episodes, play, train
 
+logger = logging.getLogger(__name__)
+
 STATIC = Path(__file__).with_name("static")
+STYLES = (operations.REPORT_STATIC / "envlab.css", STATIC / "dashboard.css")
+SCRIPTS = (operations.REPORT_STATIC / "envlab.js", STATIC / "dashboard.js", STATIC / "action_form.js")
 TABS = ("check", "play", "train", "compare", "episodes")
-ARRIVAL = "() => [envlabArrival.get('run') ?? '', envlabArrival.get('tab') ?? '', envlabPass()]"
-THREADS = 80
+MAX_THREADS = 80
+
+# These run in the browser. The first gives `arrive` its arguments.
+READ_ADDRESS = "() => [envlabArrival.get('run') ?? '', envlabArrival.get('tab') ?? '', envlabToken()]"
+WATCH_RUN = "(run) => { envlabRemember('run', run); envlabLive.watch(run); }"
 
 
-def arrive(request: gr.Request, run_id: str, tab: str, issued: str) -> tuple[Any, Any]:
+def arrive(request: gr.Request, run_id: str, tab: str, token: str) -> tuple[Any, Any]:
     """Opens the run and the tab that the address names. A visitor lands on the featured run's verdict."""
-    access.show_pass(issued or "", request.session_hash or "")
-    is_owner = access.is_owner()
-    first = "train" if is_owner else "compare"
-    return pick_run(run_id or (None if is_owner else access.featured_run() or "example")), gr.Tabs(
-        selected=tab if tab in TABS else first
-    )
-
-
-def sign_in(request: gr.Request, password: str) -> tuple[str, str]:
-    return access.sign_in(password or "", request.session_hash or ""), ""
-
-
-def _tab(name: str) -> gr.Tab:
-    tab = gr.Tab(name.capitalize(), id=name)
-    remember(tab.select, "tab", value=name)
-    return tab
-
-
-def _wire_role(page: Page, role: gr.HTML, door: gr.Row, events: list[Any]) -> None:
-    """Says who the browser is, and greys out what a visitor cannot use."""
-    controls = [*page.owners_only, *page.form.fields.values()] if access.is_shared() else []
-    session = gr.Textbox(visible="hidden")
-
-    def show(request: gr.Request) -> list[Any]:
-        is_owner, demo = access.is_owner(), access.demo_is_allowed()
-        banner = render(
-            "role.html",
-            is_owner=is_owner,
-            demo=demo,
-            can_sign_in=access.has_sign_in() or access.has_password(),
-            forgets=access.on_space() and not storage.storage(),
-        )
-        start = gr.update(value="Start" if is_owner or not demo else "Start the demo", interactive=is_owner or demo)
-        enabled = (gr.update(interactive=is_owner) for _ in controls)
-        return [banner, gr.update(visible=not is_owner), request.session_hash, start, *enabled]
-
-    for event in events:
-        event.then(
-            show, [], [role, door, session, page.start, *controls], api_visibility="private", show_progress="hidden"
-        )
-    session.change(None, [session], js="(hash) => { window.envlabSession = hash; }")
+    access.accept_token(token or "", request.session_hash or "")
+    if access.is_owner():
+        default_tab = "train"
+    else:
+        default_tab = "compare"
+        run_id = run_id or hosting.featured_run() or operations.EXAMPLE_ID
+    return pick_run(run_id), gr.Tabs(selected=tab if tab in TABS else default_tab)
 
 
 def build() -> gr.Blocks:
     with gr.Blocks(title="envlab", analytics_enabled=False) as blocks:
         gr.HTML(render("header.html"), apply_default_css=False)
-        role, notice = panel(elem_id="role"), panel()
-        with gr.Row(visible=False, elem_id="door") as door:
-            if access.has_sign_in():
-                gr.LoginButton(icon=None, size="md", scale=0, min_width=260)
-            password = gr.Textbox(
-                type="password",
-                label="Owner's password",
-                placeholder="Owner's password, then Enter",
-                container=False,
-                visible=access.has_password(),
-                scale=0,
-                min_width=260,
-            )
-        settings = form.Form(access.listed_environments())
+        sign_in = SignIn()
+        form = Form(hosting.listed_environments())
         with gr.Row():
-            settings.source.render()
-            run = gr.Dropdown(
-                run_choices(),  # A page that was open before a restart still names one of these.
-                value=None,
-                label="Run",
-                info="Shown in Train, Compare and Episodes.",
-                interactive=True,
-                filterable=False,
-                elem_id="run",
-                min_width=260,
-            )
+            form.source.render()
+            run = _run_picker()
         with gr.Accordion("Environment settings, and your own data", open=False):
-            uploads.build(settings)
-            settings.place(form.ENVIRONMENT_KEYS)
-        ended, start = gr.State(), gr.Button("Start", variant="primary", min_width=80, render=False)
-        stage = gr.Button(visible="hidden", elem_id="stage")
-        with gr.Tabs(selected="compare" if access.is_shared() else "train") as tabs:
-            page = Page(blocks, settings, run, tabs, ended, start, stage)
-            with _tab("check"):
-                check.build(page)
-            with _tab("play") as tab:
-                play.build(page, tab)
-            with _tab("train"):
-                charts = train.build(page)
-            with _tab("compare") as tab:
-                compare.build(page, tab)
-            with _tab("episodes") as tab:
-                episodes.build(page, tab, charts)
-        *named, issued = (gr.Textbox(visible="hidden") for _ in range(3))
-        arrived = listen([blocks.load], arrive, [*named, issued], [run, tabs], js=ARRIVAL)
-        signed = wire([password.submit], sign_in, [password], [issued, password], notice)
-        issued.change(None, [issued], js="(issued) => { envlabPass(issued); envlabLive.restage(); }")
-        _wire_role(page, role, door, [arrived, signed])
+            uploads.build(form)
+            form.place(form_values.ENVIRONMENT_KEYS)
+        page = _build_tabs(blocks, form, run)
+
+        linked_run = gr.Textbox(visible="hidden")
+        linked_tab = gr.Textbox(visible="hidden")
+        token = gr.Textbox(visible="hidden")
+        arrived = listen([blocks.load], arrive, [linked_run, linked_tab, token], [run, page.tabs], js=READ_ADDRESS)
+        sign_in.connect(page, token, arrived)
         listen([run.focus], lambda: gr.update(choices=run_choices()), [], [run])
-        changes = [each.change for each in settings.basis]
-        listen(changes, form.follow_recipe, settings.inputs, settings.inputs[1:], trigger_mode="always_last")
-        run.change(None, [run], js="(run) => { envlabRemember('run', run); envlabLive.watch(run); }")
-        blocks.unload(games.leave)
+        run.change(None, [run], js=WATCH_RUN)
+        following = [form.basis, *form.fields.values()]
+        listen(form.basis_changes(), form_values.follow_recipe, form.inputs, following, **LATEST)
+        blocks.unload(browsers.leave)
     return blocks
 
 
+def _run_picker() -> gr.Dropdown:
+    return gr.Dropdown(
+        run_choices(),  # Gradio refuses any other value, and a page that was open before a restart sends one of these.
+        value=None,
+        label="Run",
+        info="Shown in Train, Compare and Episodes.",
+        interactive=True,
+        filterable=False,
+        elem_id="run",
+        min_width=260,
+    )
+
+
+def _build_tabs(blocks: gr.Blocks, form: Form, run: gr.Dropdown) -> Page:
+    start = gr.Button("Start", variant="primary", min_width=80, render=False)
+    result_version = gr.State()
+    status_changed = gr.Button(visible="hidden", elem_id="status-changed")
+    with gr.Tabs(selected="compare" if hosting.is_shared() else "train") as tabs:
+        page = Page(blocks, form, run, tabs, start, result_version, status_changed)
+        with _tab("check"):
+            check.build(page)
+        with _tab("play") as tab:
+            play.build(page, tab)
+        with _tab("train"):
+            training_charts = train.build(page)
+        with _tab("compare") as tab:
+            compare.build(page, tab)
+        with _tab("episodes") as tab:
+            episodes.build(page, tab, training_charts)
+    return page
+
+
+def _tab(name: str) -> gr.Tab:
+    """A tab that puts its name into the address when it is opened."""
+    tab = gr.Tab(name.capitalize(), id=name)
+    tab.select(None, js=f"() => {{ envlabRemember('tab', '{name}'); }}")
+    return tab
+
+
 def launch() -> None:
-    scripts = (pages.STATIC / "envlab.js", STATIC / "dashboard.js", STATIC / "action_form.js")
-    fonts = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "Menlo", "Consolas", "monospace"]}
-    for run_id in (*storage.restore(), *storage.restore(PACKAGES / FEATURED)):
-        print(f"The stored run {run_id} is damaged, and is left out.", file=sys.stderr)
-    games.watch_for_idle()
+    """Serves the dashboard until the process ends."""
+    for run_id in (*operations.restore_runs(), *operations.restore_featured_run()):
+        logger.warning(f"The stored run {run_id} is damaged, and is left out.")
+    browsers.start_idle_sweep()
+    theme = gr.themes.Default(
+        primary_hue="blue",
+        neutral_hue="slate",
+        font=["system-ui", "sans-serif"],
+        font_mono=["ui-monospace", "Menlo", "Consolas", "monospace"],
+    )
+    has_screen = sys.platform == "darwin" or "DISPLAY" in os.environ
     try:
         build().launch(
-            theme=gr.themes.Default(primary_hue="blue", neutral_hue="slate", **fonts),
-            css_paths=[pages.STATIC / "envlab.css", STATIC / "dashboard.css"],
-            head="".join(f"<script>{path.read_text('utf-8')}</script>" for path in scripts),
-            app_kwargs={"routes": routes.routes(), "middleware": [Middleware(routes.Guard)]},
-            inbrowser=sys.stdout.isatty() and (sys.platform == "darwin" or "DISPLAY" in os.environ),
+            theme=theme,
+            css_paths=list(STYLES),
+            head="".join(f"<script>{path.read_text('utf-8')}</script>" for path in SCRIPTS),
+            app_kwargs={"routes": routes.routes(), "middleware": [Middleware(Guard)]},
+            inbrowser=sys.stdout.isatty() and has_screen,
             footer_links=["gradio", "settings"],
-            max_threads=THREADS,
+            max_threads=MAX_THREADS,
             enable_monitoring=False,
             mcp_server=False,
             run_history=False,

@@ -1,37 +1,16 @@
-"""The settings form, made from `RunSpec`. Its fields stand in several places of the page."""
+"""The settings form: one field for each setting of `RunSpec`. The fields are placed in several parts of the page."""
 
-import json
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
 import gradio as gr
 
-from envs import bundled
-from envs.core.errors import EnvlabError
-from envs.core.spec import BASIC
-from training.spec.run_spec import RunSpec
-from training.spec.settings import (
-    BASIS,
-    SETTINGS,
-    Typed,
-    as_text,
-    as_typed,
-    choices,
-    flatten,
-    kinds,
-    make_spec,
-    overrides,
-)
-from training.store.home import open_run
-from ui import access
+from training import operations
+from ui import form_values
+from ui.form_values import ENVIRONMENT_KEYS, KEYS, MULTILINE_KEYS, SOURCE
 
-SOURCE = "env.source"
-KEYS = [key for key in SETTINGS if key != SOURCE]
-ENVIRONMENT_KEYS = [key for key in KEYS if key.startswith(("env.", "actions.")) or key == "reward.reduce"]
-BASIC_KEYS = [key for key in KEYS if SETTINGS[key].json_schema_extra == BASIC]
-TITLES = {
+BASIC_KEYS = [key for key in KEYS if operations.is_basic(key)]
+ADVANCED_SECTIONS = {
     "Model and hardware": ("preset", "model", "vllm", "hourly_price"),
     "Prompt and advisors": ("prompt", "advisors"),
     "Rewards": ("reward",),
@@ -40,152 +19,74 @@ TITLES = {
     "Evaluation": ("eval",),
     "Jobs and trackers": ("job", "trackers"),
 }
-ADVANCED_GROUPS = {
-    title: [key for key in KEYS if key.partition(".")[0] in sections and key not in ENVIRONMENT_KEYS + BASIC_KEYS]
-    for title, sections in TITLES.items()
-}
-MULTILINE_KEYS = ("prompt.goal", "prompt.system", "prompt.template")
-PROSE_KEYS = (*MULTILINE_KEYS, "name")  # Their fields hold the text itself, even if that is None or is in quotes.
-AUTOMATIC = "automatic"
-
-
-def _options(key: str) -> list[str]:
-    """The choices of a setting that takes nothing else."""
-    if not choices(key) or dict in kinds(key):
-        return []
-    return [*([AUTOMATIC] if type(None) in kinds(key) else []), *choices(key)]
-
-
-def _shown(key: str, value: Any) -> Any:
-    if kinds(key) in ([bool], [int], [float]):
-        return value
-    if value is None:
-        return AUTOMATIC if _options(key) else ""
-    if key in PROSE_KEYS:
-        return value
-    if isinstance(value, list):
-        return as_typed(key, value, "\n".join(map(as_text, value)))
-    return as_typed(key, value, "" if value == {} else None)
-
-
-def _entered(key: str, value: Any) -> Any:
-    """A field's value as `make_spec` takes it."""
-    if value == AUTOMATIC and _options(key):
-        return None
-    if not isinstance(value, str) or key in PROSE_KEYS:
-        return value
-    return Typed(value)
-
-
-def shown_values(spec: RunSpec) -> list[Any]:
-    values = flatten(spec)
-    return [_shown(key, values[key]) for key in KEYS]
-
-
-def _recipe(basis: str) -> list[Any]:
-    """What the form shows before any edit. `basis` holds, as JSON, the settings that choose the defaults."""
-    try:
-        given = {key: _entered(key, json.loads(basis)[key]) for key in BASIS}
-    except (ValueError, TypeError, KeyError):
-        raise EnvlabError("This page is out of date. Reload it.") from None
-    source = given[SOURCE] if given[SOURCE] in bundled.NAMES else "any other"
-    try:
-        values = flatten(make_spec(given | {SOURCE: source}))
-    except EnvlabError:
-        values = flatten(make_spec({SOURCE: source}))
-    return [_shown(key, SETTINGS[key].default if key in BASIS else values[key]) for key in KEYS]
-
-
-def _basis(settings: dict[str, Any]) -> str:
-    return json.dumps({key: settings.get(key, SETTINGS[key].default) for key in BASIS})
-
-
-def edits(source: str, loaded_for: str, *values: Any) -> dict[str, Any]:
-    """Only what the user changed counts, so one environment's recipe never reaches another."""
-    changed = {
-        key: _entered(key, value)
-        for key, value, unchanged in zip(KEYS, values, _recipe(loaded_for), strict=True)
-        if (value if value is not None else "") != unchanged
-    }
-    return {SOURCE: (source or "").strip(), **changed}
-
-
-def read(*values: Any) -> RunSpec:
-    """Every handler gets its spec here, so a visitor's can name no address, path, model or code of their own."""
-    changes = edits(*values)
-    if access.is_owner():
-        return make_spec(changes)
-    source = changes.pop(SOURCE)
-    if source not in access.listed_environments():
-        raise access.Forbidden("use an environment that is not listed")
-    if changes:
-        raise access.Forbidden("change a setting")
-    return make_spec({SOURCE: source}, _featured_settings(source))
-
-
-def _featured_settings(source: str) -> dict[str, Any]:
-    """A listed server may need the schema or the tasks that the owner gave it in the featured run."""
-    with suppress(EnvlabError):
-        settings = overrides(featured := open_run(access.featured_run() or "").spec())
-        if source not in bundled.NAMES and Path(featured.env.source).name == Path(source).name:
-            return {key: value for key, value in settings.items() if key in ENVIRONMENT_KEYS and key != "env.python"}
-    return {}
-
-
-def follow_recipe(source: str, loaded_for: str, *values: Any) -> list[Any]:
-    """Shows the new recipe and preset in the fields that the user has left alone."""
-    basis = _basis(edits(source, loaded_for, *values))
-    fields = zip(values, _recipe(loaded_for), _recipe(basis), strict=True)
-    return [
-        basis,
-        *(new if (value if value is not None else "") == old != new else gr.skip() for value, old, new in fields),
-    ]
-
-
-def filled_with(spec: RunSpec) -> list[Any]:
-    """Values for `Form.inputs`."""
-    return [spec.env.source, _basis(flatten(spec)), *shown_values(spec)]
+FIELD_WIDTH = 260
+BASIC_FIELD_WIDTH = 170
+MODEL_FIELD_WIDTH = 300
+MAX_FIELD_LINES = 8
 
 
 class Form:
+    """The form's components. `inputs` lists them in the order in which `form_values` reads them."""
+
     def __init__(self, environments: list[str]) -> None:
-        first, basis = environments[0], _basis({SOURCE: environments[0]})
+        basis = form_values.basis_of({SOURCE: environments[0]})
         self.source = gr.Dropdown(
             environments,
-            value=first,
+            value=environments[0],
             label="Environment",
             info="Pick one, or paste a URL, a Space or a folder.",
             allow_custom_value=True,
             filterable=True,
             elem_id="environment",
-            min_width=260,
+            min_width=FIELD_WIDTH,
             render=False,
         )
-        self.loaded_for = gr.Textbox(basis, visible="hidden")
-        self.fields = {key: _component(key)(value) for key, value in zip(KEYS, _recipe(basis), strict=True)}
-        self.inputs = [self.source, self.loaded_for, *self.fields.values()]
-        self.basis = [self.source, *(self.fields[key] for key in BASIS[1:])]
+        self.basis = gr.Textbox(basis, visible="hidden")
+        self.fields = {key: _field(key, value) for key, value in zip(KEYS, form_values.defaults(basis), strict=True)}
+        self.inputs = [self.source, self.basis, *self.fields.values()]
 
     def place(self, keys: Iterable[str]) -> None:
+        """Puts these settings' fields here in the layout, as one row."""
         with gr.Row():
             for key in keys:
                 self.fields[key].render()
 
+    def place_advanced(self) -> None:
+        """Puts every field that is neither basic nor the environment's here, folded by subject."""
+        advanced = [key for key in KEYS if key not in ENVIRONMENT_KEYS and key not in BASIC_KEYS]
+        for title, sections in ADVANCED_SECTIONS.items():
+            with gr.Accordion(title, open=False):
+                self.place(key for key in advanced if key.partition(".")[0] in sections)
 
-def _component(key: str) -> Callable[[Any], Any]:
+    def basis_changes(self) -> list[Any]:
+        """The events after which the other fields may have new defaults."""
+        fields = [self.fields[key] for key in operations.BASIS if key != SOURCE]
+        return [field.change for field in (self.source, *fields)]
+
+
+def _field(key: str, value: Any) -> Any:
+    """The component that suits a setting's type."""
     options = {
         "label": key,
-        "info": SETTINGS[key].description,
+        "info": operations.SETTINGS[key].description,
         "interactive": True,
         "render": False,
-        "min_width": 300 if key == "model.name" else 170 if key in BASIC_KEYS else 260,
+        "min_width": _width(key),
     }
-    if kinds(key) == [bool]:
-        return lambda value: gr.Checkbox(value, elem_classes="flag", **options)
-    if kinds(key) in ([int], [float]):
-        return lambda value: gr.Number(value, step=1 if kinds(key) == [int] else "any", **options)
-    if words := _options(key):
-        return lambda value: gr.Dropdown(words, value=value, filterable=False, **options)
-    return lambda value: gr.Textbox(
-        value, max_lines=8 if {list, dict} & set(kinds(key)) or key in MULTILINE_KEYS else 1, **options
-    )
+    kinds = operations.kinds(key)
+    if kinds == [bool]:
+        return gr.Checkbox(value, elem_classes="flag", **options)
+    if kinds == [int]:
+        return gr.Number(value, step=1, **options)
+    if kinds == [float]:
+        return gr.Number(value, step="any", **options)
+    if words := form_values.dropdown_options(key):
+        return gr.Dropdown(words, value=value, filterable=False, **options)
+    is_multiline = list in kinds or dict in kinds or key in MULTILINE_KEYS
+    return gr.Textbox(value, max_lines=MAX_FIELD_LINES if is_multiline else 1, **options)
+
+
+def _width(key: str) -> int:
+    if key == "model.name":
+        return MODEL_FIELD_WIDTH
+    return BASIC_FIELD_WIDTH if key in BASIC_KEYS else FIELD_WIDTH

@@ -1,38 +1,49 @@
-"""A run as it goes, for the Train tab.
+"""The Train tab's live panels: a run's status, charts and log.
 
-The page polls a plain route. One of Gradio's events costs a browser a quarter of a second of processor time,
+The page polls a plain route for them. One of Gradio's events costs a browser a quarter of a second of processor time,
 which on two cores would be taken from the training.
 """
 
-from typing import Any
+from dataclasses import dataclass
 
 from envs.core.errors import EnvlabError
-from training.evaluation.diagnoses import diagnose
-from training.spec.settings import command
-from training.store.home import open_run
+from training import operations
 from ui.panels import message, render
 
 
-def view(run_id: str, drawn: str = "") -> dict[str, Any]:
-    """The panels' contents. The charts are left out while `drawn` is still their version."""
+@dataclass(frozen=True)
+class LiveView:
+    """The answer to one poll, which `envlabLive` in dashboard.js reads."""
+
+    panels: dict[str, str]  # HTML by the panel's name
+    charts_version: str = ""  # changes when a step or an evaluation is logged
+    status_version: str = ""  # changes when Stop or Resume may have to be enabled or disabled
+
+
+def view(run_id: str, charts_version: str = "") -> LiveView:
+    """The panels' contents. The charts are left out if `charts_version`, which the page has drawn, is current."""
+    if not run_id:
+        return _status_only(message("Press Start to train a model on this environment."))
     try:
-        if not run_id:
-            return _only(message("Press Start to train a model on this environment."))
-        store = open_run(run_id)
-        state = store.state()
-        made_by = command(store.spec(), state.policy) if state.example else ""
-        report = store.report() if state.status == "done" else None
-        panels = {
-            "status": render("status.html", state=state, report=report, health=store.health(), made_by=made_by),
-            "log": render("log.html", log=store.log_tail()),
-        }
-        if (version := f"{run_id} {state.revision}") != drawn:
-            steps = store.steps()
-            panels["charts"] = render("training.html", steps=steps, state=state, diagnoses=diagnose(steps))
+        return _view_of_run(run_id, charts_version)
     except EnvlabError as error:
-        return _only(message(str(error), "fail"))
-    return {"panels": panels, "drawn": version, "stage": f"{run_id} {state.status} {state.stop_requested} {state.job}"}
+        return _status_only(message(str(error), "fail"))
 
 
-def _only(status: str) -> dict[str, Any]:
-    return {"panels": {"status": status, "charts": "", "log": ""}, "drawn": "", "stage": ""}
+def _view_of_run(run_id: str, drawn_version: str) -> LiveView:
+    status = operations.get_status(run_id)
+    state = status.state
+    command = operations.command(operations.get_spec(run_id), state.policy) if state.example else ""
+    panels = {
+        "status": render("status.html", state=state, report=status.report, health=status.health, command=command),
+        "log": render("log.html", log=status.log_tail),
+    }
+    charts_version = f"{run_id} {state.revision}"
+    if charts_version != drawn_version:
+        steps = operations.get_steps(run_id)
+        panels["charts"] = render("training.html", steps=steps, state=state, diagnoses=operations.diagnose(steps))
+    return LiveView(panels, charts_version, f"{run_id} {state.status} {state.stop_requested} {state.job}")
+
+
+def _status_only(html: str) -> LiveView:
+    return LiveView({"status": html, "charts": "", "log": ""})

@@ -1,35 +1,35 @@
-"""Panels show rendered templates and report clicks; `wire` connects a handler so that its errors are shown."""
+"""A panel is an HTML component that shows a rendered template, and reports clicks on it as `select` events."""
 
-import functools
-import inspect
-from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
-from envs.core.errors import EnvlabError
-from training.reports import pages
-from ui import access
+from training import operations
 
-_templates = pages.templates(Path(__file__).with_name("templates"))
 PLOTLY_PATH = "envlab/plotly.js"
+# Gradio runs this once for each panel, and provides `element`, `props`, `trigger` and `watch`.
 PANEL_SCRIPT = """
 const show = envlab.attach(element.firstElementChild, (picked) => trigger('select', picked));
 show(props.value);
 watch('value', () => show(props.value));
 """
 
+_templates = operations.templates(Path(__file__).with_name("templates"))
+
 
 def render(template: str, **values: Any) -> str:
+    """Renders one of the dashboard's templates, or one of the report's. Every value is escaped."""
     return _templates.get_template(template).render(**values)
 
 
 def message(text: str, kind: str = "info") -> str:
+    """One highlighted sentence. `kind` is info, pass, warn or fail."""
     return render("message.html", text=text, kind=kind)
 
 
 def panel(value: str = "", elem_id: str | None = None, script: str = PANEL_SCRIPT) -> gr.HTML:
+    """A panel, which takes no room while it is empty. `script` puts its value on the page."""
     return gr.HTML(
         value,
         html_template='<div class="envlab"></div>',
@@ -39,63 +39,3 @@ def panel(value: str = "", elem_id: str | None = None, script: str = PANEL_SCRIP
         elem_id=elem_id,
         elem_classes="envlab-panel",
     )
-
-
-def wire(
-    triggers: Sequence[Any],
-    handler: Callable[..., Any],
-    inputs: Sequence[Any],
-    outputs: Sequence[Any],
-    notice: gr.HTML,
-    owner: str = "",
-    **options: Any,
-) -> Any:
-    """On an `EnvlabError` the notice says why, and every output stays as it was.
-
-    `owner` marks a handler that visitors may not call, and completes "Only the owner can ...".
-    """
-
-    def shown(result: Any) -> list[Any]:
-        return [*([result] if len(outputs) == 1 else result or ()), ""]
-
-    def refused(error: EnvlabError) -> list[Any]:
-        return [*(gr.skip() for _ in outputs), message(str(error), "fail")]
-
-    def bare(values: list[Any]) -> Any:
-        return values if outputs else values[0]
-
-    @functools.wraps(handler)
-    def stream(*args: Any) -> Iterator[Any]:
-        try:
-            if owner:
-                access.require_owner(owner)
-            for result in handler(*args):
-                yield bare(shown(result))
-        except EnvlabError as error:
-            yield bare(refused(error))
-
-    @functools.wraps(handler)
-    def call(*args: Any) -> Any:
-        try:
-            if owner:
-                access.require_owner(owner)
-            return bare(shown(handler(*args)))
-        except EnvlabError as error:
-            return bare(refused(error))
-
-    chosen = stream if inspect.isgeneratorfunction(handler) else call
-    return listen(triggers, chosen, inputs, [*outputs, notice], **options)
-
-
-def listen(
-    triggers: Sequence[Any], handler: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any], **options: Any
-) -> Any:
-    """The dashboard's events are no public interface, and one browser never waits for another."""
-    defaults = {"api_visibility": "private", "show_progress": "hidden", "concurrency_limit": None}
-    return gr.on(list(triggers), handler, list(inputs), list(outputs), **defaults | options)
-
-
-def remember(trigger: Any, name: str, source: Any = None, value: str | None = None) -> None:
-    """Keeps a value in the address bar, so that a reload or a link comes back to it."""
-    argument = "value" if source else repr(value)
-    trigger(None, [source] if source else None, js=f"(value) => {{ envlabRemember({name!r}, {argument}); }}")

@@ -1,56 +1,42 @@
-"""What the commands print for people. Text from a run or an environment is never read as markup."""
+"""Prints the commands' results, as text or as JSON. Text from a run or an environment is never read as markup."""
 
-import time
+from collections.abc import Callable
+from typing import Any, TypeVar
 
+from pydantic_core import to_json
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
 from rich.table import Table
 
-import training
 from envs.core.records import Episode
 from envs.health.report import Check, Health
-from training.reports.words import duration, figures, headings, number, progress_line
-from training.store.home import open_run
-from training.store.records import Run
+from training.operations import words
+from training.store.records import Run, Step
 from training.store.report import Report
+
+Result = TypeVar("Result")
+CHECK_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "skip": "dim"}
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
-STYLES = {"pass": "green", "warn": "yellow", "fail": "red", "skip": "dim"}
-LINE_EVERY_SECONDS = 10
 
 
-def follow(run_id: str) -> Run:
-    """Waits for the run, with a progress bar on standard error. Ctrl-C stops it at a checkpoint."""
-    try:
-        _watch(run_id)
-    except KeyboardInterrupt:
-        err.print("Stopping at a checkpoint. Press Ctrl-C again to leave without waiting.")
-        training.stop(run_id)
-        training.wait(run_id)
-    run = training.get_run(run_id)
-    if run.status == "stopped":
-        err.print(f"To go on: envlab resume {run_id}")
-    return run
+def print_json(value: Any) -> None:
+    print(to_json(value, inf_nan_mode="null").decode())
 
 
-def _watch(run_id: str) -> None:
-    store, phase, printed = open_run(run_id), "", 0.0
-    columns = BarColumn(), TextColumn("{task.description}", markup=False)
-    with Progress(*columns, console=err, transient=True, disable=not err.is_terminal) as bar:
-        task = bar.add_task("", total=None)
-        while (state := store.state()).is_live:
-            progress = state.progress
-            bar.update(task, description=progress_line(progress), completed=progress.done, total=progress.total or 1)
-            if not err.is_terminal and (progress.phase != phase or time.monotonic() - printed > LINE_EVERY_SECONDS):
-                err.print(progress_line(progress))
-                phase, printed = progress.phase, time.monotonic()
-            time.sleep(0.2)
+def print_as(as_json: bool, result: Result, print_text: Callable[[Result], None]) -> None:
+    """Prints a result as JSON if `--json` was given, and otherwise with `print_text`."""
+    if as_json:
+        print_json(result)
+    else:
+        print_text(result)
 
 
 def print_check(check: Check) -> None:
-    out.print(f"{check.status.upper():5}", style=STYLES[check.status], end="")
-    out.print(f"{check.id}: {check.detail}" + (f"\n     Fix: {check.fix}" if check.fix else ""))
+    out.print(f"{check.status.upper():5}", style=CHECK_COLOURS[check.status], end="")
+    out.print(f"{check.id}: {check.detail}")
+    if check.fix:
+        out.print(f"     Fix: {check.fix}")
 
 
 def print_assumptions(health: Health) -> None:
@@ -64,49 +50,63 @@ def print_report(report: Report) -> None:
     out.print(report.sentence, style="bold")
     for stage in report.stages:
         if stage.delta and stage.verdict:
-            interval = f"{number(stage.delta.low, True)} to {number(stage.delta.high, True)}"
-            out.print(f"{stage.name}: {number(stage.delta.mean, True)} ({interval}), {stage.verdict.replace('_', ' ')}")
-    table = Table("Policy", *headings(report.success_threshold), box=None)
-    for side in filter(None, (report.before, *(s.after for s in report.stages[:-1]), report.after, *report.baselines)):
-        table.add_row(side.policy, *figures(side, report.success_threshold))
-    out.print(table)
+            mean = words.number(stage.delta.mean, signed=True)
+            low = words.number(stage.delta.low, signed=True)
+            high = words.number(stage.delta.high, signed=True)
+            out.print(f"{stage.name}: {mean} ({low} to {high}), {stage.verdict.replace('_', ' ')}")
+    out.print(_policy_table(report))
     for caution in report.cautions:
         out.print(f"Caution: {caution}", style="yellow")
 
 
+def _policy_table(report: Report) -> Table:
+    table = Table("Policy", *words.headings(report.success_threshold), box=None)
+    after_earlier_stages = [stage.after for stage in report.stages[:-1]]
+    for summary in (report.before, *after_earlier_stages, report.after, *report.baselines):
+        if summary is not None:
+            table.add_row(summary.policy, *words.figures(summary, report.success_threshold))
+    return table
+
+
 def print_run(run: Run) -> None:
-    out.print(f"{run.id} {run.name}".strip() + f": {run.status}")
-    if run.status in ("queued", "running"):
-        out.print(progress_line(run.progress))
+    title = f"{run.id} {run.name}".strip()
+    out.print(f"{title}: {run.status}")
+    is_live = run.status in ("queued", "running")
+    if is_live:
+        out.print(words.progress_line(run.progress))
     if run.error:
         err.print(run.error, style="red")
-    if run.job and run.status not in ("queued", "running"):
+    if run.job and not is_live:
         err.print(f"Its job may still be running. `envlab stop {run.id}` cancels it.", style="yellow")
     if run.health:
         print_assumptions(run.health)
     if run.steps:
-        first, last, seconds = run.steps[0], run.steps[-1], sum(step.seconds for step in run.steps)
-        out.print(
-            f"{last.step} steps in {duration(seconds)}; reward {number(first.reward)}, then {number(last.reward)}."
-        )
+        _print_steps(run.steps)
     for diagnosis in run.diagnoses:
         out.print(f"{diagnosis.title}. {diagnosis.evidence} {diagnosis.fix}", style="yellow")
     if run.report:
         print_report(run.report)
 
 
+def _print_steps(steps: list[Step]) -> None:
+    duration = words.duration(sum(step.seconds for step in steps))
+    first_reward = words.number(steps[0].reward)
+    last_reward = words.number(steps[-1].reward)
+    out.print(f"{steps[-1].step} steps in {duration}; reward {first_reward}, then {last_reward}.")
+
+
 def print_runs(runs: list[Run]) -> None:
     if not runs:
-        return out.print("There are no runs yet. `envlab train` starts one.")
+        out.print("There are no runs yet. `envlab train` starts one.")
     for run in runs:
-        result = run.report.sentence if run.report else run.error or ""
-        about = " ".join(filter(None, (run.name, run.spec.env.source if run.spec else "", run.policy)))
-        out.print(f"{run.id}  {run.status:7}  {about}  {result}")
-    return None
+        source = run.spec.env.source if run.spec else None
+        description = " ".join(part for part in (run.name, source, run.policy) if part)
+        outcome = run.report.sentence if run.report else run.error
+        out.print(f"{run.id}  {run.status:7}  {description}  {outcome or ''}")
 
 
 def print_episode(episode: Episode) -> None:
-    place = f"{episode.phase} step {episode.step} group {episode.group}"
-    out.print(f"{place}  {episode.task}  score {number(episode.score)}  {episode.end_reason}", style="bold")
+    position = f"{episode.phase} step {episode.step} group {episode.group}"
+    out.print(f"{position}  {episode.task}  score {words.number(episode.score)}  {episode.end_reason}", style="bold")
     for turn in episode.turns:
-        out.print(f"  {turn.completion}  {turn.error or number(turn.reward)}")
+        out.print(f"  {turn.completion}  {turn.error or words.number(turn.reward)}")

@@ -5,44 +5,50 @@ from typing import Any
 
 import gradio as gr
 
-from envs import bundled
+import training
 from envs.core.errors import EnvlabError
-from envs.core.tasks import Catalogue, Tasks
-from envs.sources.address import read_source
-from envs.tables.task_rows import with_task_rows
-from training.spec.settings import make_spec
-from ui import form
-from ui.panels import message, panel, render, wire
+from training import operations
+from ui import form_values
+from ui.events import wire
+from ui.form import Form
+from ui.panels import message, panel, render
 
-LABELS = {"env.data": "Your own issues, adverts, diffs or prices", "env.tasks": "Your own tasks, as reset arguments"}
-SCRIPT = """
+LABELS = {
+    "env.data": "Your own issues, adverts, diffs or prices",
+    "env.tasks": "Your own tasks, as reset arguments",
+}
+# The file goes to the route `envlab/upload`. The event carries only the answer: the setting's key, and a path or error.
+PICKER_SCRIPT = """
 element.firstElementChild.innerHTML = props.value;
 element.addEventListener('change', async ({target}) => trigger('submit', await envlabUpload(target)));
 """
 
 
-def receive(event: gr.EventData, *values: Any) -> list[Any]:
-    """The file stays in its field even if it cannot be read yet: `env.columns` may be all that it lacks."""
-    if event.error or event.key not in LABELS:
-        raise EnvlabError(event.error or "That is not a file setting.")
+def receive(event: gr.EventData, *form: Any) -> list[Any]:
+    """Puts an uploaded file's path into its setting's field, and says what the file holds.
+
+    The path stays in the field even if the file cannot be read yet: `env.columns` may be all that it lacks.
+    """
+    if event.error:
+        raise EnvlabError(event.error)
+    if event.key not in LABELS:
+        raise EnvlabError("That is not a file setting.")
     fields = [event.kept if key == event.key else gr.skip() for key in LABELS]
     try:
-        env = make_spec(form.edits(*values), {event.key: event.kept}).env
-        is_bundled = read_source(env.source).kind == "bundled"
-        if env.data and not is_bundled:
-            raise EnvlabError("Only a bundled environment takes `env.data`. Give this one tasks, as reset arguments.")
-        catalogue = bundled.load(env).catalogue() if is_bundled else Catalogue()
-        tasks = Tasks(catalogue, with_task_rows(env))
+        counts = operations.count_tasks(training.make_spec(form_values.edits(*form), {event.key: event.kept}))
     except EnvlabError as error:
         return [*fields, message(str(error), "fail")]
-    held = len(tasks.test_rows) if tasks.test_rows != tasks.train_rows else "only seeds are"
-    summary = f"{Path(event.kept).name} gives {len(tasks.train_rows)} tasks to train on, and {held} held out."
-    summary += f" Their columns: {', '.join(tasks.train_rows[0])}." if event.key == "env.tasks" else ""
+    held_out = "only seeds are" if counts.held_out is None else counts.held_out
+    summary = f"{Path(event.kept).name} gives {counts.train} tasks to train on, and {held_out} held out."
+    if event.key == "env.tasks":
+        summary += f" Their columns: {', '.join(counts.columns)}."
     return [*fields, message(summary, "pass")]
 
 
-def build(settings: form.Form) -> None:
-    pickers = panel(render("uploads.html", labels=LABELS), "uploads", SCRIPT)
-    notice, result = panel(), panel(elem_id="upload")
-    fields = [settings.fields[key] for key in LABELS]
-    wire([pickers.submit], receive, settings.inputs, [*fields, result], notice, owner="upload a file")
+def build(form: Form) -> None:
+    pickers = panel(render("uploads.html", labels=LABELS), "uploads", PICKER_SCRIPT)
+    notice = panel()
+    result = panel(elem_id="upload")
+
+    fields = [form.fields[key] for key in LABELS]
+    wire([pickers.submit], receive, form.inputs, [*fields, result], notice, owner="upload a file")

@@ -21,7 +21,7 @@ from tests.ui.clicks import press, tab
 from tests.ui.running import Caller, Dashboard
 from training.hub.deploy import front_matter
 from training.store.home import open_run
-from ui import access
+from ui import access, hosting
 
 ROOT = Path(__file__).parents[2]
 SPACE = {
@@ -200,4 +200,4 @@ def test_only_loopback_needs_no_sign_in_and_the_mock_sign_in_counts_for_nothing(
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     mocked = {"oauth_info": {"userinfo": {"preferred_username": "lab"}, "expires_at": time.time() + 600}}
-    assert access.owns(headers, mocked, "a session") == owns and not access.has_sign_in()
+    assert access.owns(headers, mocked, "a session") == owns and not hosting.has_oauth()

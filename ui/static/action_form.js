@@ -1,114 +1,207 @@
-// A form for any normalised action schema. Each control is {node, read}; `read` gives its JSON value.
+// Builds Play's form for any normalised action schema, and returns the function that shows a schema in `root`.
+// Each part of a schema becomes a control {node, read}: its element, and a function that gives its JSON value.
 window.envlabActionForm = (root, submit) => {
-  const make = (tag, properties = {}, ...children) => {
+  function element(tag, properties = {}, ...children) {
     const node = Object.assign(document.createElement(tag), properties);
     node.append(...children);
     return node;
-  };
-  const button = (text, onclick) => make("button", {type: "button", onclick}, text);
-  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  const isFixed = (schema) => schema.enum?.length === 1;
-  const tagOf = (schema) => Object.keys(schema.properties ?? {}).find((name) => isFixed(schema.properties[name]));
-  const select = (name, labels) => make("select", {ariaLabel: name}, ...labels.map((label) => make("option", {}, label)));
+  }
 
-  function choice(schema, name) {
-    const node = select(name, schema.enum.map(text));
+  function button(label, onclick) {
+    return element("button", {type: "button", onclick}, label);
+  }
+
+  function select(name, labels) {
+    const options = labels.map((label) => element("option", {}, label));
+    return element("select", {ariaLabel: name}, ...options);
+  }
+
+  function description(schema) {
+    return element("small", {className: "quiet"}, schema.description ?? "");
+  }
+
+  function asText(value) {
+    return typeof value === "string" ? value : JSON.stringify(value);
+  }
+
+  // The name of the field with one fixed value, by which a union tells this variant from the others.
+  function discriminatorOf(variant) {
+    const properties = variant.properties ?? {};
+    return Object.keys(properties).find((name) => properties[name].enum?.length === 1);
+  }
+
+  function variantLabel(variant, index) {
+    const discriminator = discriminatorOf(variant);
+    if (discriminator) {
+      return asText(variant.properties[discriminator].enum[0]);
+    }
+    return `${index + 1}: ${variant.type ?? "choice"}`;
+  }
+
+  function enumControl(schema, name) {
+    const node = select(name, schema.enum.map(asText));
     node.selectedIndex = Math.max(0, schema.enum.indexOf(schema.default));
     return {node, read: () => schema.enum[node.selectedIndex]};
   }
 
-  function union(schema, name) {
-    const tags = schema.anyOf.map(tagOf);
-    const labels = schema.anyOf.map((variant, place) =>
-      tags[place] ? text(variant.properties[tags[place]].enum[0]) : `${place + 1}: ${variant.type ?? "choice"}`);
-    const picker = select(tags[0] ?? `${name} kind`, labels);
-    const holder = make("div");
+  function stringControl(schema, name) {
+    const node = element("textarea", {
+      ariaLabel: name,
+      rows: 1,
+      value: schema.default ?? "",
+      placeholder: schema.pattern ?? schema.format ?? "",
+    });
+    return {node, read: () => node.value};
+  }
+
+  function numberControl(schema, name) {
+    const node = element("input", {
+      type: "number",
+      ariaLabel: name,
+      step: "any",
+      value: schema.default ?? schema.minimum ?? 0,
+    });
+    if ("minimum" in schema && "maximum" in schema) {
+      node.title = `${schema.minimum} to ${schema.maximum}`;
+    }
+    return {node, read: () => (node.value === "" ? null : Number(node.value))};
+  }
+
+  // A picker of the variant, above that variant's own control.
+  function unionControl(schema, name) {
+    const discriminator = discriminatorOf(schema.anyOf[0]);
+    const picker = select(discriminator ?? `${name} kind`, schema.anyOf.map(variantLabel));
+    const holder = element("div");
     let current;
     picker.onchange = () => {
       const variant = schema.anyOf[picker.selectedIndex];
-      current = control(variant, name, tags[picker.selectedIndex]);
-      holder.replaceChildren(make("small", {className: "quiet"}, variant.description ?? ""), current.node);
+      current = control(variant, name, discriminatorOf(variant));
+      holder.replaceChildren(description(variant), current.node);
     };
     picker.onchange();
-    return {node: make("div", {}, make("span", {className: "name"}, tags[0] ?? ""), picker, holder), read: () => current.read()};
+    const label = element("span", {className: "name"}, discriminator ?? "");
+    return {node: element("div", {}, label, picker, holder), read: () => current.read()};
   }
 
-  function fields(schema, hiddenTag) {
-    const entries = Object.entries(schema.properties).map(([name, field]) => {
-      const inner = control(field, name);
-      const needed = schema.required.includes(name);
-      const used = make("input", {type: "checkbox", checked: needed, ariaLabel: `send ${name}`});
-      inner.node.addEventListener("input", () => { used.checked = true; });
-      const label = make("span", {className: "name"}, ...(needed ? [name] : [used, ` ${name} (optional)`]));
-      const help = make("small", {className: "quiet"}, field.description ?? "");
-      return {name, inner, used, node: make("div", {className: "field", hidden: name === hiddenTag}, label, inner.node, help)};
+  // One field of an object. An optional field is sent only if its box is ticked, which typing in it does.
+  function objectField(schema, name, isRequired) {
+    const {node: input, read} = control(schema, name);
+    const isSent = element("input", {type: "checkbox", checked: isRequired, ariaLabel: `send ${name}`});
+    input.addEventListener("input", () => {
+      isSent.checked = true;
     });
-    return {
-      node: make("div", {className: "fields"}, ...entries.map((entry) => entry.node)),
-      read: () => Object.fromEntries(entries.filter(({used}) => used.checked).map(({name, inner}) => [name, inner.read()])),
-    };
+    const labelParts = isRequired ? [name] : [isSent, ` ${name} (optional)`];
+    const label = element("span", {className: "name"}, ...labelParts);
+    const node = element("div", {className: "field"}, label, input, description(schema));
+    return {name, node, read, isSent};
   }
 
-  function list(name, fewest, makeItem) {
+  // `hiddenField` is a union's discriminator, which the union's picker already shows.
+  function objectControl(schema, hiddenField) {
+    const fields = [];
+    for (const [name, fieldSchema] of Object.entries(schema.properties)) {
+      const field = objectField(fieldSchema, name, schema.required.includes(name));
+      field.node.hidden = name === hiddenField;
+      fields.push(field);
+    }
+    const read = () => {
+      const sent = fields.filter((field) => field.isSent.checked);
+      return Object.fromEntries(sent.map((field) => [field.name, field.read()]));
+    };
+    return {node: element("div", {className: "fields"}, ...fields.map((field) => field.node)), read};
+  }
+
+  // Items that can be added and removed. `makeItem(index)` gives a new item's control.
+  function listControl(name, minItems, makeItem) {
     const items = new Set();
-    const holder = make("div", {className: "fields"});
-    const add = () => {
+    const holder = element("div", {className: "fields"});
+
+    function add() {
       const item = makeItem(items.size);
-      const row = make("div", {className: "item"}, item.node, button("Remove", () => { items.delete(item); row.remove(); }));
+      const remove = button("Remove", () => {
+        items.delete(item);
+        row.remove();
+      });
+      const row = element("div", {className: "item"}, item.node, remove);
       items.add(item);
       holder.append(row);
+      // Ticks the box of an optional list.
       holder.dispatchEvent(new Event("input", {bubbles: true}));
-    };
-    while (items.size < fewest) add();
-    return {node: make("div", {}, holder, button(`Add to ${name}`, add)), read: () => [...items].map((item) => item.read())};
+    }
+
+    while (items.size < minItems) {
+      add();
+    }
+    const node = element("div", {}, holder, button(`Add to ${name}`, add));
+    return {node, read: () => [...items].map((item) => item.read())};
   }
 
-  function freeObject(schema, name) {
-    const pairs = list(name, 0, () => {
+  function arrayControl(schema, name) {
+    const makeItem = (index) => control(schema.items ?? schema.prefixItems[index] ?? {}, `${name} item`);
+    return listControl(name, schema.minItems, makeItem);
+  }
+
+  // An object with any keys, as a list of keys and values.
+  function mapControl(schema, name) {
+    const entries = listControl(name, 0, () => {
       const key = control({type: "string"}, `${name} key`);
       const value = control(schema.additionalProperties, `${name} value`);
-      return {node: make("div", {}, key.node, value.node), read: () => [key.read(), value.read()]};
+      return {node: element("div", {}, key.node, value.node), read: () => [key.read(), value.read()]};
     });
-    return {node: pairs.node, read: () => Object.fromEntries(pairs.read())};
+    return {node: entries.node, read: () => Object.fromEntries(entries.read())};
   }
 
-  function control(schema, name, hiddenTag) {
-    if (schema.enum) return choice(schema, name);
-    if (schema.anyOf) return union(schema, name);
-    if (schema.type === "object") return schema.additionalProperties ? freeObject(schema, name) : fields(schema, hiddenTag);
-    if (schema.type === "array") {
-      return list(name, schema.minItems, (place) => control(schema.items ?? schema.prefixItems[place] ?? {}, `${name} item`));
+  function control(schema, name, hiddenField) {
+    if (schema.enum) {
+      return enumControl(schema, name);
     }
-    if (schema.type === "boolean") return choice({...schema, enum: [false, true]}, name);
-    if (schema.type === "string") {
-      const node = make("textarea", {ariaLabel: name, rows: 1, value: schema.default ?? "", placeholder: schema.pattern ?? schema.format ?? ""});
-      return {node, read: () => node.value};
+    if (schema.anyOf) {
+      return unionControl(schema, name);
     }
-    if (schema.type === "integer" || schema.type === "number") {
-      const node = make("input", {type: "number", ariaLabel: name, step: "any", value: schema.default ?? schema.minimum ?? 0});
-      if ("minimum" in schema && "maximum" in schema) node.title = `${schema.minimum} to ${schema.maximum}`;
-      return {node, read: () => (node.value === "" ? null : Number(node.value))};
+    switch (schema.type) {
+      case "object":
+        return schema.additionalProperties ? mapControl(schema, name) : objectControl(schema, hiddenField);
+      case "array":
+        return arrayControl(schema, name);
+      case "boolean":
+        return enumControl({...schema, enum: [false, true]}, name);
+      case "string":
+        return stringControl(schema, name);
+      case "integer":
+      case "number":
+        return numberControl(schema, name);
+      default:
+        return {node: element("span"), read: () => null};
     }
-    return {node: make("span"), read: () => null};
   }
 
-  let shown;
+  // The action's control, a text box for raw JSON that can take its place, and the Step button.
+  function actionForm(schema) {
+    const action = control(schema, "action");
+    const raw = element("textarea", {ariaLabel: "Action as JSON", rows: 5, hidden: true, className: "raw"});
+    const useRaw = element("input", {type: "checkbox"});
+    useRaw.onchange = () => {
+      raw.value = JSON.stringify(action.read(), null, 1);
+      raw.hidden = !useRaw.checked;
+      action.node.hidden = useRaw.checked;
+    };
+    const send = button("Step", () => submit(useRaw.checked ? raw.value : JSON.stringify(action.read())));
+    send.className = "send";
+    const footer = element("div", {className: "switch"}, send, element("label", {}, useRaw, " Raw JSON"));
+    return element("div", {className: "action-form"}, action.node, raw, footer);
+  }
+
+  let shownSchema;
   return (schemaText) => {
     // What the user has typed stays for as long as the schema does.
-    if (schemaText === shown) return;
-    shown = schemaText;
-    if (!schemaText) return root.replaceChildren();
-    const form = control(JSON.parse(schemaText), "action");
-    const raw = make("textarea", {ariaLabel: "Action as JSON", rows: 5, hidden: true, className: "raw"});
-    const asJson = make("input", {type: "checkbox"});
-    asJson.onchange = () => {
-      raw.value = JSON.stringify(form.read(), null, 1);
-      raw.hidden = !asJson.checked;
-      form.node.hidden = asJson.checked;
-    };
-    const send = button("Step", () => submit(asJson.checked ? raw.value : JSON.stringify(form.read())));
-    send.className = "send";
-    root.replaceChildren(make("div", {className: "action-form"}, form.node, raw,
-      make("div", {className: "switch"}, send, make("label", {}, asJson, " Raw JSON"))));
+    if (schemaText === shownSchema) {
+      return;
+    }
+    shownSchema = schemaText;
+    if (schemaText) {
+      root.replaceChildren(actionForm(JSON.parse(schemaText)));
+    } else {
+      root.replaceChildren();
+    }
   };
 };

@@ -1,78 +1,125 @@
-// The address as it was opened: the first tab to be drawn rewrites it before the server is asked.
+// The query of the address as it was opened. The first tab to be drawn rewrites it before the server is asked.
 window.envlabArrival = new URLSearchParams(location.search);
 
-// Keeps the run, the tab and the episode in the address, so that a reload or a link comes back to them.
+// Keeps the run, the tab or the episode in the address, so that a reload or a link comes back to it.
 window.envlabRemember = (name, value) => {
   const address = new URL(location);
-  if (value) address.searchParams.set(name, value);
-  else address.searchParams.delete(name);
+  if (value) {
+    address.searchParams.set(name, value);
+  } else {
+    address.searchParams.delete(name);
+  }
   history.replaceState(null, "", address);
 };
 
-// The server's answer to an upload, as the event that tells the form of it.
+// Uploads the file of an <input>, and returns the event that `receive` in uploads.py takes.
 window.envlabUpload = async (input) => {
   const [file] = input.files;
   const query = new URLSearchParams({name: file.name});
   const headers = {"X-Envlab-Session": window.envlabSession ?? ""};
-  const answer = await fetch(`envlab/upload?${query}`, {method: "POST", body: file, headers})
-    .then((response) => response.json())
-    .catch(() => ({error: "The upload broke off. A file may have 100 MB."}));
+  let answer;
+  try {
+    const response = await fetch(`envlab/upload?${query}`, {method: "POST", body: file, headers});
+    answer = await response.json();
+  } catch {
+    answer = {error: "The upload broke off. A file may have 100 MB."};
+  }
   input.value = "";
+  // The server's guard refuses an event with a field called `path`.
   return {key: input.dataset.key, kept: answer.path ?? "", error: answer.error ?? ""};
 };
 
-// The owner's pass lasts as long as the browser's tab. A framed page may have no storage at all.
-window.envlabPass = (issued) => {
+// Returns the owner's token, after storing a new one if it is given. It lasts as long as the browser's tab.
+window.envlabToken = (token) => {
   try {
-    if (issued) sessionStorage.setItem("envlab-pass", issued);
-    return sessionStorage.getItem("envlab-pass") ?? "";
+    if (token) {
+      sessionStorage.setItem("envlab-token", token);
+    }
+    return sessionStorage.getItem("envlab-token") ?? "";
   } catch {
+    // A framed page may have no storage at all.
     return "";
   }
 };
 
-// Follows the picked run: fills the Train tab's panels, and tells the server when the run reaches another stage.
+// Polls the picked run (see live.py), and fills the Train tab's panels with the answer.
 window.envlabLive = (() => {
   const POLL_MILLISECONDS = 1000;
-  const shows = {};
-  const panels = {};
-  let run = "", drawn = "", stage = "", timer, asked = 0;
-  const restage = () => document.getElementById("stage")?.click();
+  const showByPanel = {};
+  const htmlByPanel = {};
+  let run = "";
+  let chartsVersion = "";
+  let statusVersion = "";
+  let timer;
+  let latestPoll = 0;
+
+  // Clicks a hidden button, whose Gradio event updates Stop, Resume and the other tabs.
+  function reportStatusChange() {
+    document.getElementById("status-changed")?.click();
+  }
+
+  // The server's `LiveView`, or null if it does not answer.
+  async function fetchView() {
+    const query = new URLSearchParams({run, charts_version: chartsVersion});
+    try {
+      const response = await fetch(`envlab/live?${query}`);
+      return response.ok ? await response.json() : null;
+    } catch {
+      return null;
+    }
+  }
+
+  function showView(view) {
+    for (const [name, html] of Object.entries(view.panels)) {
+      if (html !== htmlByPanel[name]) {
+        showByPanel[name]?.(html);
+      }
+      htmlByPanel[name] = html;
+    }
+    if (view.status_version !== statusVersion) {
+      reportStatusChange();
+    }
+    chartsVersion = view.charts_version;
+    statusVersion = view.status_version;
+  }
 
   async function poll() {
     clearTimeout(timer);
-    const mine = ++asked;
-    const view = document.hidden ? null : await fetch(`envlab/live?${new URLSearchParams({run, drawn})}`)
-      .then((response) => (response.ok ? response.json() : null))
-      .catch(() => null);
-    if (mine !== asked) return;
-    timer = setTimeout(poll, POLL_MILLISECONDS);
-    if (!view) return;
-    for (const [name, html] of Object.entries(view.panels)) {
-      if (html !== panels[name]) shows[name]?.(html);
-      panels[name] = html;
+    latestPoll += 1;
+    const thisPoll = latestPoll;
+    const view = document.hidden ? null : await fetchView();
+    if (thisPoll !== latestPoll) {
+      // A later poll, perhaps of another run, has taken over.
+      return;
     }
-    if (view.stage !== stage) restage();
-    ({drawn, stage} = view);
+    timer = setTimeout(poll, POLL_MILLISECONDS);
+    if (view) {
+      showView(view);
+    }
   }
 
   return {
-    restage,
-    // Says something in the status panel until the server has answered, and then gives the panel back.
+    reportStatusChange,
+
+    // Shows a message in the status panel, until `repaint` or a change of status replaces it.
     announce(html) {
-      shows.status?.(html);
+      showByPanel.status?.(html);
     },
+
     repaint() {
-      delete panels.status;
+      delete htmlByPanel.status;
       poll();
     },
-    watch(picked) {
-      run = picked ?? "";
+
+    watch(pickedRun) {
+      run = pickedRun ?? "";
       poll();
     },
-    join(name, show) {
-      shows[name] = show;
-      show(panels[name] ?? "");
+
+    // Gradio may draw a panel after the first answer has come, so the panel starts with the latest.
+    addPanel(name, show) {
+      showByPanel[name] = show;
+      show(htmlByPanel[name] ?? "");
     },
   };
 })();

@@ -1,84 +1,82 @@
-"""Check: is the environment sound?"""
+"""The Check tab: is the environment sound?"""
 
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import gradio as gr
 
 from envs.core.errors import EnvlabError
-from envs.health.checks import NOTICE
 from envs.health.report import TITLES, Health
-from envs.sources.address import read_source
-from envs.sources.folder import FolderServer
-from training.pipeline.probe import check_stream, probe
-from ui import access, form, games
+from training import operations
+from ui import access, browsers
+from ui.events import QUIET, listen, wire
+from ui.form_values import read_spec
 from ui.page import Page
-from ui.panels import listen, message, panel, render, wire
+from ui.panels import message, panel, render
 
 
-def run_check(request: gr.Request, *values: Any) -> Iterator[str]:
-    spec = form.read(*values)
-    example = games.make_way(request, spec)
+def run_check(request: gr.Request, *form: Any) -> Iterator[str]:
+    """Yields the health report again after each check."""
+    spec = read_spec(*form)
+    browsers.release_game(request)
+    example = browsers.best_episode(request, spec)
     yield message(f"Connecting to {spec.env.source}…")
-    reports: Iterable[Health] = check_stream(spec, example)
+    reports: Iterable[Health] = operations.check_stream(spec, example)
     if not access.is_owner():
-        with access.turn_to_check():  # All at once, so that a visitor who leaves does not keep the turn.
+        # Run to the end without yielding, so that a visitor who leaves does not keep the slot.
+        with access.visitor_check_slot():
             reports = list(reports)[-1:]
     for health in reports:
         yield render("health.html", health=health, total=len(TITLES), example=example)
 
 
-def run_probe(request: gr.Request, *values: Any) -> Iterator[str]:
-    spec = form.read(*values)
-    games.make_way(request, spec)
+def run_probe(request: gr.Request, *form: Any) -> Iterator[str]:
+    """Samples a few groups with the untrained model, to show whether a run would have a gradient."""
+    spec = read_spec(*form)
+    browsers.release_game(request)
     yield message(f"Loading {spec.model.name}, and sampling a few groups…")
     try:
-        yield render("probe.html", probe=probe(spec))
+        yield render("probe.html", probe=operations.probe(spec))
     except EnvlabError as error:
         yield message(str(error), "fail")
 
 
-def _folder_server(*values: Any) -> FolderServer | None:
+def server_log(*form: Any) -> tuple[Any, str]:
+    """Shows the owner the log of a folder's server, and hides it for any other kind of environment."""
     try:
-        spec = form.read(*values)
-        source = read_source(spec.env.source)
+        log = operations.folder_server_log(read_spec(*form)) if access.is_owner() else None
     except EnvlabError:
-        return None
-    return FolderServer.shared(Path(source.name), spec.env.python) if source.kind == "folder" else None
+        log = None
+    return gr.update(visible=log is not None), render("log.html", log=log)
 
 
-def server_log(*values: Any) -> tuple[Any, str]:
-    server = _folder_server(*values) if access.is_owner() else None
-    return gr.update(visible=server is not None), render("log.html", log=server.log() if server else "")
-
-
-def restart(request: gr.Request, *values: Any) -> Iterator[str]:
-    games.make_way(request, form.read(*values))
-    if server := _folder_server(*values):
-        yield message("Restarting the server…")
-        server.stop()
-    yield from run_check(request, *values)
+def restart(request: gr.Request, *form: Any) -> Iterator[str]:
+    """Restarts a folder's server, and checks it again."""
+    spec = read_spec(*form)
+    browsers.release_game(request)
+    yield message("Restarting the server…")
+    operations.stop_folder_server(spec)
+    yield from run_check(request, *form)
 
 
 def build(page: Page) -> None:
     notice = panel()
     with gr.Row():
-        start = gr.Button("Run the check", variant="primary", scale=0, min_width=170)
-        sample = gr.Button("Probe with a model", scale=0, min_width=230)
+        check_button = gr.Button("Run the check", variant="primary", scale=0, min_width=170)
+        probe_button = gr.Button("Probe with a model", scale=0, min_width=230)
         with gr.Column(min_width=280):
-            gr.HTML(render("aside.html", text=NOTICE), apply_default_css=False)
-    probed = panel(elem_id="probe")
-    report = panel(message("Press Run the check to learn, in seconds, whether this environment is sound."), "health")
-    with gr.Accordion("The folder's server", visible=False) as folder:
+            gr.HTML(render("aside.html", text=operations.CHECK_NOTICE), apply_default_css=False)
+    probe = panel(elem_id="probe")
+    health = panel(message("Press Run the check to learn, in seconds, whether this environment is sound."), "health")
+    with gr.Accordion("The folder's server", visible=False) as server:
         log = panel(elem_id="server-log")
-        again = gr.Button("Restart", scale=0)
+        restart_button = gr.Button("Restart", scale=0)
+    page.owners_only.extend([probe_button, restart_button])
 
-    inputs = page.form.inputs
-    checked = wire([start.click], run_check, inputs, [report], notice)
-    restarted = wire([again.click], restart, inputs, [report], notice, owner="restart a server")
-    wire([sample.click], run_probe, inputs, [probed], notice, owner="load a model")
-    page.owners_only.extend([sample, again])
+    form = page.form.inputs
+    checked = wire([check_button.click], run_check, form, [health], notice)
+    restarted = wire([restart_button.click], restart, form, [health], notice, owner="restart a server")
+    wire([probe_button.click], run_probe, form, [probe], notice, owner="load a model")
     for event in (checked, restarted):
-        event.then(server_log, inputs, [folder, log], api_visibility="private", show_progress="hidden")
-    listen([page.form.source.change], server_log, inputs, [folder, log])
+        event.then(server_log, form, [server, log], **QUIET)
+    listen([page.form.source.change], server_log, form, [server, log])

@@ -1,97 +1,107 @@
-"""Episodes: what did the model do?"""
+"""The Episodes tab: what did the model do?"""
 
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 import gradio as gr
 
 from envs.core.errors import EnvlabError
-from envs.core.records import EndReason, Episode, Phase
-from training.store.database import ORDERS, EpisodeFilter
-from training.store.home import open_run
-from ui.page import Page
-from ui.panels import listen, message, panel, remember, render, wire
+from envs.core.records import EndReason, Phase
+from training import operations
+from ui.events import LATEST, listen, wire
+from ui.page import NO_RUN_YET, Page
+from ui.panels import message, panel, render
 
 ANY = "any"
 PAGE_SIZE = 16
-MAX_SIDE_BY_SIDE = 256
+# These keep what the user types within SQLite's integers.
+MAX_STEP = 2**31
+MAX_ID_DIGITS = 15
 
 
-def _number(text: str | None, what: str) -> float | None:
+class Filters(NamedTuple):
+    """What the filter fields hold, in the order in which handlers get them."""
+
+    phase: str = ANY
+    step: str = ""
+    family: str = ANY
+    end_reason: str = ANY
+    min_score: str = ""
+    max_score: str = ""
+    task: str = ""
+    text: str = ""
+
+    def parse(self) -> operations.EpisodeFilter:
+        step = _read_number(self.step, "The step")
+        return operations.EpisodeFilter(
+            phase=_read_choice(self.phase),
+            step=None if step is None else int(min(max(-1, step), MAX_STEP)),
+            family=_read_choice(self.family),
+            end_reason=_read_choice(self.end_reason),
+            min_score=_read_number(self.min_score, "The lowest score"),
+            max_score=_read_number(self.max_score, "The highest score"),
+            task=(self.task or "").strip(),
+            text=(self.text or "").strip(),
+        )
+
+
+def _read_choice(choice: str) -> str | None:
+    return None if choice == ANY else choice
+
+
+def _read_number(text: str | None, name: str) -> float | None:
+    if not text or not text.strip():
+        return None
     try:
-        return float(text.replace(",", ".")) if text and text.strip() else None
+        return float(text.replace(",", "."))
     except ValueError:
-        raise EnvlabError(f"{what} must be a number, not {text!r}.") from None
-
-
-def _filter(
-    phase: str, step: str, family: str, reason: str, low: str, high: str, task: str, text: str
-) -> EpisodeFilter:
-    number = _number(step, "The step")
-    return EpisodeFilter(
-        phase=None if phase == ANY else phase,
-        step=None if number is None else int(min(max(-1, number), 2**31)),
-        family=None if family == ANY else family,
-        end_reason=None if reason == ANY else reason,
-        min_score=_number(low, "The lowest score"),
-        max_score=_number(high, "The highest score"),
-        task=(task or "").strip(),
-        text=(text or "").strip(),
-    )
+        raise EnvlabError(f"{name} must be a number, not {text!r}.") from None
 
 
 def listing(run_id: str | None, skip: int, order: str, *filters: str) -> str:
+    """One page of the episodes that match the filters."""
     if not run_id:
-        return message("There is no run yet. Press Start in Train.")
-    rows, total = open_run(run_id).page(_filter(*filters), order, skip, PAGE_SIZE)
-    return render("listing.html", rows=rows, total=total, skip=skip, size=PAGE_SIZE)
+        return message(NO_RUN_YET)
+    page = operations.list_episodes(run_id, Filters(*filters).parse(), order, skip, PAGE_SIZE)
+    return render("listing.html", rows=page.rows, total=page.total, skip=skip, size=PAGE_SIZE)
 
 
 def first_page(run_id: str | None, order: str, *filters: str) -> str:
     return listing(run_id, 0, order, *filters)
 
 
-def detail(run_id: str | None, number: str | None) -> str:
-    """An episode turn by turn, under the others of its group."""
-    store = open_run(run_id) if run_id and number and number.isdecimal() and len(number) < 16 else None
-    episode = store.episode(int(number or 0)) if store else None
-    if store is None or episode is None:
+def detail(run_id: str | None, episode_id: str | None) -> str:
+    """An episode turn by turn, under the others of its group. The id may come from the address, so may be anything."""
+    if not run_id or not episode_id or not episode_id.isdecimal() or len(episode_id) > MAX_ID_DIGITS:
         return ""
-    together = EpisodeFilter(phase="train", step=episode.step, group=episode.group)
-    members = store.page(together, "highest advantage", size=MAX_SIDE_BY_SIDE)[0] if episode.phase == "train" else []
-    group: dict[str, tuple[Episode, list[int]]] = {}  # Members that played alike share a card.
-    for row in members:
-        if member := store.episode(row.id):
-            group.setdefault(repr((member.actions, member.score)), (member, []))[1].append(row.id)
-    return render(
-        "episode.html",
-        episode=episode,
-        number=int(number or 0),
-        group=list(group.values()),
-        reduce=store.spec().reward.reduce,
-    )
+    found = operations.get_episode(run_id, int(episode_id))
+    return "" if found is None else render("episode.html", detail=found)
 
 
 def click(event: gr.EventData, run_id: str | None, order: str, *filters: str) -> tuple[Any, Any]:
-    """A row opens its episode, and a page button turns the page."""
+    """A click in the listing: a row opens its episode, and Previous or Next turns the page."""
     if hasattr(event, "episode"):
         return gr.skip(), str(event.episode)
     return listing(run_id, max(0, int(event.skip)), order, *filters), gr.skip()
 
 
 def pick_member(event: gr.EventData) -> str:
+    """The id of the group's member that was clicked."""
     return str(event.episode)
 
 
-def go_to_step(event: gr.EventData) -> tuple[Any, ...]:
-    """From a chart: that step's training episodes, with no other filter."""
-    return gr.Tabs(selected="episodes"), "", "train", str(event.step), ANY, ANY, "", "", "", ""
+def go_to_step(event: gr.EventData) -> list[Any]:
+    """A click on a chart: opens this tab with no episode open, and lists that step's training episodes."""
+    return [gr.Tabs(selected="episodes"), "", *Filters(phase="train", step=str(event.step))]
 
 
 def about_run(run_id: str | None, family: str) -> tuple[str, Any]:
-    store = open_run(run_id) if run_id else None
-    families = [ANY, *(store.families() if store else [])]
-    mix = render("mix.html", steps=store.steps() if store else [])
-    return mix, gr.update(choices=families, value=family if family in families else ANY)
+    """The chart of the run's mix of actions, and its families for the filter."""
+    families = [ANY]
+    steps = []
+    if run_id:
+        families += operations.task_families(run_id)
+        steps = operations.get_steps(run_id)
+    return render("mix.html", steps=steps), gr.update(choices=families, value=family if family in families else ANY)
 
 
 def build(page: Page, tab: gr.Tab, training_charts: gr.HTML) -> None:
@@ -102,27 +112,29 @@ def build(page: Page, tab: gr.Tab, training_charts: gr.HTML) -> None:
         text = gr.Textbox(
             label="Text", placeholder="Words in an observation or a reply", max_lines=1, scale=2, min_width=200
         )
-        order = gr.Dropdown(list(ORDERS), value="newest", label="Sort by", min_width=160)
+        order = gr.Dropdown(operations.EPISODE_ORDERS, value="newest", label="Sort by", min_width=160)
     with gr.Accordion("More filters", open=False), gr.Row():
         task = gr.Textbox(label="Task contains", max_lines=1, min_width=120)
         family = gr.Dropdown([ANY], label="Family", interactive=True, min_width=120)
-        reason = gr.Dropdown([ANY, *get_args(EndReason)], label="End reason", min_width=120)
-        low = gr.Textbox(label="Lowest score", max_lines=1, min_width=100)
-        high = gr.Textbox(label="Highest score", max_lines=1, min_width=100)
-    rows = panel(elem_id="episode-list")
-    opened = panel(elem_id="episode")
-    mix = panel(elem_id="mix")
-    number = gr.Textbox("", visible="hidden")
+        end_reason = gr.Dropdown([ANY, *get_args(EndReason)], label="End reason", min_width=120)
+        min_score = gr.Textbox(label="Lowest score", max_lines=1, min_width=100)
+        max_score = gr.Textbox(label="Highest score", max_lines=1, min_width=100)
+    episode_list = panel(elem_id="episode-list")
+    episode = panel(elem_id="episode")
+    action_mix = panel(elem_id="mix")
+    episode_id = gr.Textbox("", visible="hidden")
 
-    filters = [phase, step, family, reason, low, high, task, text]
-    inputs, latest = [page.run, order, *filters], {"trigger_mode": "always_last"}
-    changes = [tab.select, page.ended.change, *(each.change for each in inputs[1:])]
-    wire(changes, first_page, inputs, [rows], notice, **latest)
-    wire([rows.select], click, inputs, [rows, number], notice, **latest)
-    wire([number.change, page.run.change], detail, [page.run, number], [opened], notice, **latest)
-    wire([tab.select, page.ended.change], about_run, [page.run, family], [mix, family], notice, **latest)
-    listen([opened.select], pick_member, [], [number])
-    listen([training_charts.select, mix.select], go_to_step, [], [page.tabs, number, *filters])
-    page.blocks.load(None, None, [number], js="() => envlabArrival.get('episode') ?? ''")
-    listen([page.run.input], lambda: "", [], [number])
-    remember(number.change, "episode", number)
+    filters = [phase, step, family, end_reason, min_score, max_score, task, text]
+    query = [page.run, order, *filters]
+    run_changes = [tab.select, page.result_version.change]
+    query_changes = [field.change for field in (order, *filters)]
+    wire(run_changes + query_changes, first_page, query, [episode_list], notice, **LATEST)
+    wire(run_changes, about_run, [page.run, family], [action_mix, family], notice, **LATEST)
+    wire([episode_list.select], click, query, [episode_list, episode_id], notice, **LATEST)
+    wire([episode_id.change, page.run.change], detail, [page.run, episode_id], [episode], notice, **LATEST)
+    listen([episode.select], pick_member, [], [episode_id])
+    listen([training_charts.select, action_mix.select], go_to_step, [], [page.tabs, episode_id, *filters])
+    listen([page.run.input], lambda: "", [], [episode_id])
+    # The open episode is kept in the address, so that a reload or a link comes back to it.
+    page.blocks.load(None, None, [episode_id], js="() => envlabArrival.get('episode') ?? ''")
+    episode_id.change(None, [episode_id], js="(id) => { envlabRemember('episode', id); }")

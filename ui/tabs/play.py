@@ -1,166 +1,206 @@
-"""Play: what is the environment like?"""
+"""The Play tab: what is the environment like?"""
 
 import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import gradio as gr
 
 from envs.core.errors import EnvlabError
-from envs.core.records import Task, score
-from envs.sources.address import read_source
-from training.pipeline.play import Game
-from training.pipeline.teacher import save_demonstration
-from training.prompts.describe import describe_actions
-from ui import access, form, games
-from ui.page import Page, all_stores, run_label
-from ui.panels import listen, message, panel, render, wire
+from envs.core.records import Task
+from training import RunSpec, operations
+from training.operations import Game
+from ui import access, browsers
+from ui.events import LATEST, listen, wire
+from ui.form_values import read_spec
+from ui.page import Page, as_choices
+from ui.panels import message, panel, render
 
 MAX_OFFERED_TASKS = 500
-FORM_SCRIPT = """
+MAX_SEED = 2**63 - 1
+POLICIES_WITHOUT_A_MODEL = ("random", "oracle")
+ACTION_FORM_SCRIPT = """
 const show = envlabActionForm(element.firstElementChild, (action) => trigger('submit', {action}));
 show(props.value);
 watch('value', () => show(props.value));
 """
 
 
-def _view(game: Game) -> tuple[str, str, str]:
-    """The headline, the episode, and the schema for the action form."""
-    episode, reduce = game.episode, game.spec.reward.reduce
-    shared = {"game": game, "episode": episode, "reduce": reduce, "total": score(episode.turns, reduce)}
-    schema = game.environment.actions.schema_at(game.live.observation)
-    return (
-        render("play_lead.html", **shared),
-        render("play.html", **shared),
-        "" if game.is_over else json.dumps(schema),
+class EpisodePanels(NamedTuple):
+    """The outputs that change with every turn."""
+
+    headline: str
+    transcript: str
+    action_schema: str  # JSON for the action form; empty once the episode is over
+
+
+class OverviewPanels(NamedTuple):
+    """The outputs that change only with a reset."""
+
+    about: str
+    task_picker: Any
+    policy_picker: Any
+
+
+def _episode_panels(game: Game) -> EpisodePanels:
+    view = operations.view_game(game)
+    return EpisodePanels(
+        headline=render("play_lead.html", view=view),
+        transcript=render("play.html", view=view),
+        action_schema="" if view.is_over else json.dumps(view.action_schema),
     )
 
 
-def _opening(game: Game) -> tuple[str, Any, Any]:
-    environment, spec = game.environment, game.spec
-    tasks = [(Task(row).name, json.dumps(row)) for row in environment.tasks.offered[:MAX_OFFERED_TASKS]]
-    policies = [("random", "random"), *([("oracle", "oracle")] if environment.has_oracle else [])]
+def _overview_panels(game: Game) -> OverviewPanels:
+    overview = operations.describe_game(game)
+    tasks = [(Task(arguments).name, json.dumps(arguments)) for arguments in overview.offered_tasks[:MAX_OFFERED_TASKS]]
+    policies = {"random": "random"}
+    if overview.has_oracle:
+        policies["oracle"] = "oracle"
     if access.is_owner():
-        policies += [(f"base: {spec.model.name}", spec.model.name)]
-        policies += [(run_label(store), store.id) for store in all_stores() if store.adapter.exists()]
-    actions = describe_actions(environment.actions.schema).partition(":")[2].strip()
-    about = render("about.html", environment=environment, spec=spec, actions=actions)
-    return (about, gr.update(choices=tasks, value=json.dumps(game.start.task.arguments)), gr.update(choices=policies))
+        policies[game.spec.model.name] = f"base: {game.spec.model.name}"
+        policies |= operations.trained_run_labels()
+    return OverviewPanels(
+        about=render("about.html", overview=overview, spec=game.spec),
+        task_picker=gr.update(choices=tasks, value=json.dumps(overview.task)),
+        policy_picker=gr.update(choices=as_choices(policies)),
+    )
 
 
-def _start(own: games.Seat, task: str | None, seed: float | None, *values: Any) -> tuple[Any, ...]:
-    spec = form.read(*values)
-    if seed is not None and (not 0 <= seed < 2**63 or seed != int(seed)):
+def _read_seed(seed: float | None) -> int | None:
+    if seed is None:
+        return None
+    if not 0 <= seed <= MAX_SEED or seed != int(seed):
         raise EnvlabError("The seed must be a whole number, 0 or more.")
-    elsewhere = own.game is not None and own.game.spec.env != spec.env
-    own.release()
-    games.require_room()
-    task, number = "" if elsewhere else task or "", None if seed is None else int(seed)
-    own.game = Game(spec, task, number, offered_only=not access.is_owner())
-    return *_opening(own.game), *_view(own.game)
+    return int(seed)
 
 
-def reset(request: gr.Request, task: str | None, seed: float | None, *values: Any) -> tuple[Any, ...]:
-    with games.seat(request) as own:
-        return _start(own, task, seed, *values)
+def _start_game(browser: browsers.Browser, spec: RunSpec, task: str | None, seed: float | None) -> list[Any]:
+    whole_seed = _read_seed(seed)
+    if browser.game and browser.game.spec.env != spec.env:
+        task = None  # The picked task belongs to the previous environment.
+    browser.release()
+    browsers.require_room_for_game()
+    browser.game = Game(spec, task or "", whole_seed, offered_only=not access.is_owner())
+    return [*_overview_panels(browser.game), *_episode_panels(browser.game)]
 
 
-def open_tab(request: gr.Request, task: str | None, seed: float | None, *values: Any) -> tuple[Any, ...]:
-    """Opening the tab starts an episode, unless one of this environment is under way."""
-    with games.seat(request) as own:
-        if own.game and own.game.spec.env == form.read(*values).env:
-            return (gr.skip(),) * 6
-        return _start(own, task, seed, *values)
+def reset(request: gr.Request, task: str | None, seed: float | None, *form: Any) -> list[Any]:
+    with browsers.browser_of(request) as browser:
+        return _start_game(browser, read_spec(*form), task, seed)
 
 
-def step(request: gr.Request, event: gr.EventData) -> tuple[str, str, str]:
-    with games.seat(request) as own:
-        if own.require_game().environment.runs_code:
+def open_tab(request: gr.Request, task: str | None, seed: float | None, *form: Any) -> list[Any]:
+    """Starts an episode, unless the page already has one of this environment."""
+    with browsers.browser_of(request) as browser:
+        spec = read_spec(*form)
+        if browser.game and browser.game.spec.env == spec.env:
+            return [gr.skip() for _ in OverviewPanels._fields + EpisodePanels._fields]
+        return _start_game(browser, spec, task, seed)
+
+
+def step(request: gr.Request, event: gr.EventData) -> EpisodePanels:
+    """Plays the action from the action form."""
+    with browsers.browser_of(request) as browser:
+        game = browser.require_game()
+        if game.environment.runs_code:
             access.require_owner("run code")
-        own.require_game().step(str(event.action))
-        return _view(own.require_game())
+        game.step(str(event.action))
+        return _episode_panels(game)
 
 
-def undo(request: gr.Request) -> tuple[str, str, str]:
-    with games.seat(request) as own:
-        own.require_game().undo()
-        return _view(own.require_game())
+def undo(request: gr.Request) -> EpisodePanels:
+    with browsers.browser_of(request) as browser:
+        game = browser.require_game()
+        game.undo()
+        return _episode_panels(game)
 
 
-def one_turn(request: gr.Request, policy: str | None) -> tuple[str, str, str]:
-    with games.seat(request) as own:
-        if (policy := (policy or "random").strip()) not in ("random", "oracle"):
-            access.require_owner("load a model")
-        own.require_game().let_play(policy)
-        return _view(own.require_game())
+def one_turn(request: gr.Request, policy: str | None) -> EpisodePanels:
+    """Lets a policy play the next turn."""
+    policy = (policy or "random").strip()
+    if policy not in POLICIES_WITHOUT_A_MODEL:
+        access.require_owner("load a model")
+    with browsers.browser_of(request) as browser:
+        game = browser.require_game()
+        game.let_play(policy)
+        return _episode_panels(game)
 
 
-def to_the_end(request: gr.Request, policy: str | None) -> Iterator[tuple[str, str, str]]:
-    while (view := one_turn(request, policy))[2]:
-        yield view
-    yield view
+def to_the_end(request: gr.Request, policy: str | None) -> Iterator[EpisodePanels]:
+    """Lets a policy play the rest of the episode, and shows each turn."""
+    while True:
+        panels = one_turn(request, policy)
+        yield panels
+        if not panels.action_schema:
+            return
 
 
 def save(request: gr.Request) -> str:
-    with games.seat(request) as own:
-        game = own.require_game()
-        if not game.is_over:
-            raise EnvlabError("Play the episode to its end first.")
-        count = save_demonstration(read_source(game.spec.env.source).name, game.episode)
-    return message(
-        f"Saved, {count} in all. With `sft.teacher` set to play, a run imitates those that succeeded.", "pass"
-    )
+    """Saves the finished episode as a demonstration for SFT."""
+    with browsers.browser_of(request) as browser:
+        count = operations.save_game(browser.require_game())
+    text = f"Saved, {count} in all. With `sft.teacher` set to play, a run imitates those that succeeded."
+    return message(text, "pass")
 
 
-def prompt(request: gr.Request, wanted: bool) -> Any:
-    if not wanted:
+def prompt(request: gr.Request, is_unfolded: bool) -> Any:
+    """The prompt for the next turn. It needs the tokenizer, so it is made only while it is on show."""
+    if not is_unfolded:
         return gr.skip()
-    with games.seat(request) as own:
+    with browsers.browser_of(request) as browser:
         try:
-            return render("log.html", log=own.require_game().prompt(with_tokenizer=access.is_owner()))
+            return render("log.html", log=browser.require_game().prompt(with_tokenizer=access.is_owner()))
         except EnvlabError as error:
             return message(str(error), "fail")
 
 
 def build(page: Page, tab: gr.Tab) -> None:
     notice = panel()
-    lead = panel(message("Connecting. Press Reset to start an episode."), "play-lead")
+    headline = panel(message("Connecting. Press Reset to start an episode."), "play-lead")
     about = panel(elem_id="about")
     with gr.Row():
         with gr.Column(scale=3):
-            episode = panel(elem_id="transcript")
+            transcript = panel(elem_id="transcript")
         with gr.Column(scale=2):
-            action = panel(elem_id="action-form", script=FORM_SCRIPT)
+            action_form = panel(elem_id="action-form", script=ACTION_FORM_SCRIPT)
             with gr.Group():
                 with gr.Row():
                     task = gr.Dropdown(label="Task", allow_custom_value=True, interactive=True, scale=2, min_width=150)
                     seed = gr.Number(0, label="Seed", min_width=80)
                 with gr.Row():
-                    again = gr.Button("Reset", min_width=80)
-                    back = gr.Button("Undo", min_width=80)
-                    keep = gr.Button("Save to teach", min_width=130)
+                    reset_button = gr.Button("Reset", min_width=80)
+                    undo_button = gr.Button("Undo", min_width=80)
+                    save_button = gr.Button("Save to teach", min_width=130)
             saved = panel(elem_id="saved")
             with gr.Group():
                 policy = gr.Dropdown(["random"], label="Let a policy play", allow_custom_value=True, interactive=True)
                 with gr.Row():
-                    once = gr.Button("One turn", min_width=80)
-                    rest = gr.Button("To the end", min_width=80)
-    with gr.Accordion("The exact prompt that a model would see", open=False) as fold:
-        exact = panel(message("Loading the tokenizer…"), "prompt")
-    unfolded = gr.State(False)
+                    one_turn_button = gr.Button("One turn", min_width=80)
+                    to_the_end_button = gr.Button("To the end", min_width=80)
+    _build_prompt(transcript)
+    page.owners_only.append(save_button)
 
-    view, inputs = [lead, episode, action], [task, seed, *page.form.inputs]
-    busy = {"show_progress": "minimal", "show_progress_on": lead}
-    wire([tab.select], open_tab, inputs, [about, task, policy, *view], notice, **busy)
-    wire([again.click], reset, inputs, [about, task, policy, *view], notice, **busy)
-    wire([action.submit], step, [], view, notice)
-    wire([keep.click], save, [], [saved], notice, owner="save an episode")
-    page.owners_only.append(keep)
-    listen([episode.change], lambda: "", [], [saved])
-    wire([back.click], undo, [], view, notice)
-    wire([once.click], one_turn, [policy], view, notice, **busy)
-    wire([rest.click], to_the_end, [policy], view, notice, **busy)
+    reset_inputs = [task, seed, *page.form.inputs]
+    overview_panels = [about, task, policy]
+    episode_panels = [headline, transcript, action_form]
+    spinner = {"show_progress": "minimal", "show_progress_on": headline}
+    wire([tab.select], open_tab, reset_inputs, overview_panels + episode_panels, notice, **spinner)
+    wire([reset_button.click], reset, reset_inputs, overview_panels + episode_panels, notice, **spinner)
+    wire([action_form.submit], step, [], episode_panels, notice)
+    wire([undo_button.click], undo, [], episode_panels, notice)
+    wire([one_turn_button.click], one_turn, [policy], episode_panels, notice, **spinner)
+    wire([to_the_end_button.click], to_the_end, [policy], episode_panels, notice, **spinner)
+    wire([save_button.click], save, [], [saved], notice, owner="save an episode")
+    listen([transcript.change], lambda: "", [], [saved])
     listen([page.form.source.change], lambda: gr.update(choices=[], value=None), [], [task])
-    listen([fold.expand], lambda: True, [], [unfolded])
-    listen([fold.collapse], lambda: False, [], [unfolded])
-    listen([unfolded.change, episode.change], prompt, [unfolded], [exact], trigger_mode="always_last")
+
+
+def _build_prompt(transcript: gr.HTML) -> None:
+    with gr.Accordion("The exact prompt that a model would see", open=False) as accordion:
+        exact_prompt = panel(message("Loading the tokenizer…"), "prompt")
+    is_unfolded = gr.State(False)
+
+    listen([accordion.expand], lambda: True, [], [is_unfolded])
+    listen([accordion.collapse], lambda: False, [], [is_unfolded])
+    listen([is_unfolded.change, transcript.change], prompt, [is_unfolded], [exact_prompt], **LATEST)

@@ -1,0 +1,76 @@
+"""What the Play tab shows of a `Game`, and saving a played episode for SFT."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from envs.core.errors import EnvlabError
+from envs.core.records import Episode, score
+from envs.core.scoring import is_success
+from envs.core.spec import Reduce
+from envs.sources.address import read_source
+from training.pipeline.play import Game
+from training.pipeline.teacher import save_demonstration
+from training.prompts.describe import describe_actions
+
+
+@dataclass(frozen=True)
+class GameOverview:
+    """What stays the same through an episode. A task is given by its reset arguments."""
+
+    goal: str
+    actions: str  # the action schema in words, as the model's prompt has it
+    task: dict[str, Any]
+    offered_tasks: list[dict[str, Any]]
+    has_oracle: bool
+
+
+@dataclass(frozen=True)
+class GameView:
+    """An episode as it stands after the latest turn."""
+
+    environment: str
+    episode: Episode
+    reduce: Reduce
+    score_so_far: float | None
+    is_over: bool
+    succeeded: bool
+    action_schema: dict[str, Any] | None  # for the next turn, if there is one
+    files: dict[str, str]  # downloads by name, in base64
+    notice: str
+
+
+def describe_game(game: Game) -> GameOverview:
+    environment = game.environment
+    # The description opens with an instruction to the model, which ends at the first colon.
+    _, _, actions = describe_actions(environment.actions.schema).partition(":")
+    return GameOverview(
+        goal=game.spec.prompt.goal or environment.goal,
+        actions=actions.strip(),
+        task=game.start.task.arguments,
+        offered_tasks=environment.tasks.offered,
+        has_oracle=environment.has_oracle,
+    )
+
+
+def view_game(game: Game) -> GameView:
+    episode = game.episode
+    reduce = game.spec.reward.reduce
+    threshold = game.spec.eval.success
+    return GameView(
+        environment=game.environment.name,
+        episode=episode,
+        reduce=reduce,
+        score_so_far=score(episode.turns, reduce),
+        is_over=game.is_over,
+        succeeded=game.is_over and threshold is not None and is_success(episode, threshold),
+        action_schema=None if game.is_over else game.environment.actions.schema_at(game.live.observation),
+        files=game.files,
+        notice=game.notice,
+    )
+
+
+def save_game(game: Game) -> int:
+    """Saves a finished episode as a demonstration, and returns how many its environment now has."""
+    if not game.is_over:
+        raise EnvlabError("Play the episode to its end first.")
+    return save_demonstration(read_source(game.spec.env.source).name, game.episode)

@@ -1,0 +1,46 @@
+"""Commands on an environment: serve and check."""
+
+import functools
+from typing import Annotated
+
+import typer
+
+import training
+from envs.health.report import Health
+from training import operations
+from ui import terminal
+from ui.commands.options import ENV_HELP, AsJson, Sets, settings_from
+
+
+def serve(
+    env: Annotated[str, typer.Argument(help=f"One of: {', '.join(operations.BUNDLED_ENVIRONMENTS)}.")],
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
+    host: str = "127.0.0.1",
+    sets: Sets = None,
+) -> None:
+    """Serve a bundled environment as an OpenEnv server. `env.data` and `env.judge` apply."""
+    operations.serve_environment(training.make_spec(settings_from(env, sets)), host, port)
+
+
+def check(env: Annotated[str, typer.Argument(help=ENV_HELP)], sets: Sets = None, as_json: AsJson = False) -> None:
+    """Check whether an environment is sound. Exits with 1 if a check fails."""
+    spec = training.make_spec(settings_from(env, sets))
+    terminal.err.print(operations.CHECK_NOTICE, style="dim")
+
+    @functools.cache
+    def print_once(message: str) -> None:
+        terminal.err.print(message)
+
+    health = Health()
+    for latest in operations.check_stream(spec, notify=print_once):
+        if not as_json:
+            for new_check in latest.checks[len(health.checks) :]:
+                terminal.print_check(new_check)
+        health = latest
+    if as_json:
+        terminal.print_json(health)
+    else:
+        terminal.print_assumptions(health)
+        terminal.out.print(health.summary, style="bold")
+    if health.failed:
+        raise typer.Exit(1)

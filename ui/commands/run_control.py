@@ -1,0 +1,71 @@
+"""Commands that start, stop or join a run."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import training
+from training import operations
+from training.store.records import Run
+from ui import progress, terminal
+from ui.commands.options import AsJson, EnvOption, RunId, Sets, settings_from
+
+
+def train(
+    spec: Annotated[Path | None, typer.Argument(metavar="[SPEC.toml]", help="Settings, as TOML.")] = None,
+    env: EnvOption = None,
+    sets: Sets = None,
+    detach: Annotated[bool, typer.Option("--detach", help="Return at once; the run goes on.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Evaluate, train, and evaluate again on the same held-out tasks."""
+    from_file = operations.read_toml(spec) if spec else {}
+    run = training.train(training.make_spec(from_file, settings_from(env, sets)))
+    if detach:
+        _print_outcome(run, as_json)
+    else:
+        _wait_and_print(run.id, as_json)
+
+
+def evaluate(
+    policy: Annotated[str, typer.Option(help="random, blind, oracle, a model, RUN, RUN@STEP, or an endpoint's URL.")],
+    env: EnvOption = None,
+    sets: Sets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Evaluate a policy on the held-out tasks, and store that as a run."""
+    run = training.evaluate(policy, settings_from(env, sets))
+    _wait_and_print(run.id, as_json)
+
+
+def stop(run: RunId, as_json: AsJson = False) -> None:
+    """Stop a run at a checkpoint."""
+    training.stop(run)
+    terminal.print_as(as_json, training.wait(run), terminal.print_run)
+
+
+def resume(run: RunId, sets: Sets = None, as_json: AsJson = False) -> None:
+    """Go on with a stopped or failed run, from its last checkpoint. --set may change its use of the machine."""
+    training.resume(run, operations.read_assignments(sets or []))
+    _wait_and_print(run, as_json)
+
+
+def join(config: Annotated[Path, typer.Argument(help="Accelerate's config file for this machine.")]) -> None:
+    """Lend this machine to a run that has started on machine 0."""
+    raise typer.Exit(operations.join_run(str(config)))
+
+
+def _wait_and_print(run_id: str, as_json: bool) -> None:
+    """Follows the run to its end. The exit status is 1 unless it is done."""
+    terminal.err.print(f"Run {run_id}")
+    run = progress.follow(run_id)
+    _print_outcome(run, as_json)
+    if run.status != "done":
+        raise typer.Exit(1)
+
+
+def _print_outcome(run: Run, as_json: bool) -> None:
+    terminal.print_as(as_json, run, terminal.print_run)
+    if as_json and run.error:
+        terminal.err.print(run.error)
