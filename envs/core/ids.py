@@ -48,7 +48,7 @@ def is_id(spot: Spot, pairs: list[ValuePair]) -> bool:
 
 
 def could_be_noise(spot: Spot, pairs: list[ValuePair]) -> bool:
-    """A weaker test than `is_id`: the values are a numeric field, or are tokens that are mostly long and never recur."""
+    """A weaker test than `is_id`: the values are numbers, or tokens that are mostly long and never recur."""
     values = {value for pair in pairs for value in pair}
     if spot.shape is None and all(NUMBER.fullmatch(value) for value in values):
         return True

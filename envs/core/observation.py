@@ -48,7 +48,7 @@ def paths_in(value: Any, path: str = "") -> Iterator[str]:
 
 
 def texts_by_path(value: Any, path: str = "", found: dict[str, list[str]] | None = None) -> dict[str, list[str]]:
-    """Every value as text, by its dotted path. The items of a list share one path, and a list of numbers is one text."""
+    """Every value as text, by its dotted path. A list's items share one path, and a list of numbers is one text."""
     found = {} if found is None else found
     if isinstance(value, dict):
         for key, item in value.items():

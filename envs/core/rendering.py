@@ -55,7 +55,7 @@ def field_texts(observation: Observation, fields: list[str], earlier: Observatio
 
 
 def value_at(observation: Observation, path: str) -> Any:
-    """The value of a field that the user has named. It is shown even if it looks like encoded bytes, but no image is."""
+    """The value of a field that the user has named. What looks like encoded bytes is shown too, but no image."""
     value = lookup(observation, path)
     if isinstance(value, dict):
         return readable(value)

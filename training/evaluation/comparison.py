@@ -35,7 +35,7 @@ def compare_evaluations(
         return SignificanceTest(sides, identity, tolerance, context.is_seeded)
 
     test = None
-    cautions = []
+    cautions: list[str] = []
     if before:
         test = test_against(before, after)
         if not test.sides.after:

@@ -10,7 +10,7 @@ from envs.core.errors import EnvlabError
 from envs.core.spec import Reduce
 from training.evaluation.stored import compare, locate, references
 from training.operations.runs import label_of, stores_with_example
-from training.reports import pages
+from training.reports import replays
 from training.store.home import open_run
 from training.store.report import Report
 
@@ -26,7 +26,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class TaskReplay:
-    replay: pages.Replay
+    replay: replays.Replay
     reduce: Reduce  # how the later run turns an episode's rewards into its score
 
 
@@ -48,7 +48,7 @@ def load_replay(comparison: Comparison, task_index: int) -> TaskReplay | None:
     if not 0 <= task_index < len(comparison.report.tasks):
         return None
     store, _ = locate(comparison.after)
-    replay = pages.load_replay(comparison.before, comparison.after, comparison.report, task_index)
+    replay = replays.load_replay(comparison.before, comparison.after, comparison.report, task_index)
     return TaskReplay(replay, store.spec().reward.reduce)
 
 

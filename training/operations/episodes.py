@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 
 from envs.core.records import Episode
 from envs.core.spec import Reduce
-from training.store.database import ORDERS, EpisodeFilter, Listed
+from training.store.database import ORDERS, EpisodeFilter
+from training.store.episode_tables import EpisodeRow
 from training.store.home import open_run
 from training.store.run_store import RunStore
 
@@ -14,7 +15,7 @@ MAX_GROUP_MEMBERS = 256
 
 @dataclass(frozen=True)
 class EpisodePage:
-    rows: list[Listed]
+    rows: list[EpisodeRow]
     total: int  # the matching episodes on all pages
 
 

@@ -11,7 +11,8 @@ from training.pipeline import launch
 from training.spec.settings import make_spec
 from training.store.example import EXAMPLE_ID
 from training.store.home import open_run, stores
-from training.store.records import Run, State
+from training.store.records import Run
+from training.store.state import State
 
 MAX_DEMOS = 5
 DEMO_SEEDS = 1000

@@ -9,9 +9,10 @@ from envs.health.report import Health
 from training.spec.run_spec import RunSpec
 from training.store.example import EXAMPLE_ID
 from training.store.home import open_run, stores
-from training.store.records import State, Step
+from training.store.records import Step
 from training.store.report import Report
 from training.store.run_store import RunStore
+from training.store.state import State
 
 LABEL_ID_CHARS = 4  # The random end of an id, which tells apart runs that began in the same minute.
 

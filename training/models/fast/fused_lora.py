@@ -35,5 +35,7 @@ class FusedLoraLinear(lora.Linear):
 def fuse_adapters(model: Module) -> None:
     """Changes the class of each plain LoRA layer in place. Variants such as DoRA, and those with a bias, stay."""
     for module in model.modules():
-        if type(module) is lora.Linear and not module.lora_variant and not any(module.lora_bias.values()):
+        if not isinstance(module, lora.Linear) or type(module) is not lora.Linear:
+            continue
+        if not module.lora_variant and not any(module.lora_bias.values()):
             module.__class__ = FusedLoraLinear
