@@ -1,5 +1,5 @@
 """Measurements. Each module with a usage line prints the tables of the manual."""
 
-import sys
+from training.pipeline.worker_main import skip_openenv_web_interface
 
-sys.modules["openenv.core.env_server.web_interface"] = None  # type: ignore[assignment]  # As in a worker.
+skip_openenv_web_interface()  # As in a worker.

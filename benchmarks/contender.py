@@ -101,9 +101,9 @@ def _envlab(settings: Mapping[str, Any]) -> Measured:
     found.tokens = replica.sampler.cache.computed_tokens / len(steps)
 
     # What no trainer can do without: each distinct token and its attention, and the head at free ones, both ways.
-    weights = sum(each.numel() for each in network.causal.base_model.layers.parameters())
+    weights = sum(each.numel() for each in network.causal_lm.base_model.layers.parameters())
     is_free = spec.actions.format == "text"
     free = is_free * sum(len(turn.tokens) for episode in episodes for turn in episode.turns) / len(steps)
-    found.flops = 4 * (weights * found.tokens + network.head.weight.numel() * free)
+    found.flops = 4 * (weights * found.tokens + network.head.layer.weight.numel() * free)
     found.flops += 12 * network.config.num_hidden_layers * network.config.hidden_size * sum(keys_read) / len(steps)
     return found

@@ -3,9 +3,11 @@
 import re
 from pathlib import Path
 
+import envlab
 import training
 from docs.update_settings import PAGE, page
 from envs.health.registry import CHECKS
+from training.spec import trl_options
 from training.spec.settings import SECTIONS, SETTINGS
 from ui.cli import app
 
@@ -39,3 +41,29 @@ def test_every_setting_that_a_message_or_a_page_names_exists():
     named = set(re.findall(rf"`((?:{'|'.join(SECTIONS)})\.[a-z_]+)`", text))
     assert len(named) > 20
     assert named - set(SETTINGS) <= {"reward.png"}  # A file's name, which only looks like a setting.
+
+
+def test_import_envlab_offers_the_names_of_import_training():
+    assert envlab.__all__ == training.__all__
+    assert all(getattr(envlab, name) is getattr(training, name) for name in training.__all__)
+
+
+def test_the_page_for_trl_users_places_every_option():
+    text = (ROOT / "docs" / "from-trl.md").read_text("utf-8")
+    options = [*trl_options.PASSED, *trl_options.OWNED, *trl_options.IGNORED]
+    assert [name for name in options if f"`{name}`" not in text] == []
+
+
+def test_every_link_between_pages_leads_to_a_page_and_a_heading():
+    broken = []
+    for source in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", source.read_text("utf-8")):
+            target = source.parent / path if path else source
+            if not target.exists() or (anchor and anchor not in anchors(target)):
+                broken.append(f"{source.name}: {path}#{anchor}")
+    assert broken == []
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]

@@ -25,3 +25,7 @@ def test_the_wheel_is_whole_and_works_from_a_project_with_packages_of_the_same_n
     variables = os.environ | {"PYTHONPATH": f".:{tmp_path / 'installed'}"}
     command = [tmp_path / "installed" / "bin" / "envlab", "train", *settings]
     assert ": done" in subprocess.check_output(command, cwd=project, env=variables, text=True)
+
+    script = [sys.executable, "-c", "import envlab; envlab.make_spec"]
+    hidden = subprocess.run(script, cwd=project, env=variables, text=True, capture_output=True, check=False)
+    assert "hides envlab's own package `training`" in hidden.stderr

@@ -13,8 +13,8 @@ from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 from trl.generation.vllm_generation import VLLMGeneration
 
+from envs.core.policy import Start
 from envs.core.records import Task
-from envs.play.episode import Start
 from envs.schema.normalise import normalise
 from tests.models import random_model
 from training import make_spec

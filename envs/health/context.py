@@ -12,13 +12,14 @@ from typing import Literal, NamedTuple
 
 from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise, measure_ids, measure_noise, reward_range
+from envs.core.policy import Policy, Start
 from envs.core.records import Decision, Episode, Reply, Task, canonical
 from envs.core.scoring import set_scores
 from envs.health.budget import planned_requests, require_budget
 from envs.health.working_copy import working_copy
 from envs.play.baselines import Oracle, RandomPolicy, Script, best_of, blind_candidates
 from envs.play.environment import Environment
-from envs.play.episode import LiveEpisode, Policy, Start, play
+from envs.play.episode import LiveEpisode, play
 
 TASK_COUNT = 16
 # Solo episodes.

@@ -8,10 +8,9 @@ from envs.play.environment import Environment
 from envs.sources.address import read_source
 from envs.sources.discovery.choices.confirm import confirm_choices
 from envs.sources.options import ConnectOptions, Notify
-from envs.sources.transports.retries import LATE_SLOT_SECONDS
 from envs.tables.task_rows import read_task_rows
 
-__all__ = ["LATE_SLOT_SECONDS", "Notify", "connect"]
+__all__ = ["Notify", "connect"]
 
 
 def connect(

@@ -6,10 +6,11 @@ import pytest
 from envs.bundled import load
 from envs.bundled.base import create_app
 from envs.bundled.triage.queue import SCENARIOS, generate_queue, wordings
+from envs.core.policy import Start
 from envs.core.records import Task, mean_score
 from envs.core.spec import EnvSpec
 from envs.play.baselines import Oracle, Script, blind_candidates, play_each
-from envs.play.episode import Start, play
+from envs.play.episode import play
 from tests.policies import play_held_out
 
 

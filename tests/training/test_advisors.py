@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from envs.play.episode import Start, play
+from envs.core.policy import Start
+from envs.play.episode import play
 from tests.models import local_policy, random_model
 from tests.servers.chat import chat
 from training import EnvlabError, make_spec

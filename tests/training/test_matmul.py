@@ -67,7 +67,7 @@ def test_logits_and_gradients_equal_those_of_plain_fp32(
 ):
     monkeypatch.setattr(matmul, "MAX_BLOCK_WEIGHTS", 64 * 32)
     spec, folder = stored(kind, dtype, **adapter)
-    ours = load_trainable(spec, 0, folder, narrow=True)
+    ours = load_trainable(spec, 0, folder, store_in_16_bits=True)
     plain = as_peft_loads_it(spec, folder)
     assert has_16_bit_storage(ours) == stays_16_bit
     assert not has_16_bit_storage(plain)
@@ -81,12 +81,12 @@ def test_logits_and_gradients_equal_those_of_plain_fp32(
 
 def test_a_caller_can_refuse_16_bit_storage(stored):
     spec, _ = stored()
-    assert not has_16_bit_storage(load_model(spec, narrow=False))
+    assert not has_16_bit_storage(load_model(spec, store_in_16_bits=False))
 
 
 def test_an_update_from_cached_activations_equals_plain_fp32(stored, each_kernel):
     spec, folder = stored()
-    net = Network(load_trainable(spec, 0, folder, narrow=True))
+    net = Network(load_trainable(spec, 0, folder, store_in_16_bits=True))
     plain = as_peft_loads_it(spec, folder)
     activations = net.new_activation_cache(30)
     with torch.no_grad():

@@ -35,7 +35,7 @@ torch.save(take_step(sys.argv[1], folder, fast=False), folder / "plain.pt")
 def take_step(checkpoint, folder, fast):
     """Loads the checkpoint with the adapter in `folder`, samples two groups of two turns, and learns from them."""
     spec = ModelSpec(name=checkpoint)
-    model = load_trainable(spec, 0, folder / "adapter", narrow=True, fast=fast)
+    model = load_trainable(spec, 0, folder / "adapter", store_in_16_bits=True, fast=fast)
     rewards = [0, 1, 1, 1, 0, 0]
     settings = {"train.exploration": 0.1}
     run = TreeRun(load_tokenizer(spec), folder, rewards, settings, turns=2, schema=SCHEMA, model=model, fast=fast)

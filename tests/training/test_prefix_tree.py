@@ -7,8 +7,8 @@ import pytest
 import torch
 from peft import LoraConfig, get_peft_model
 
+from envs.core.policy import Start
 from envs.core.records import Task
-from envs.play.episode import Start
 from tests.models import random_model
 from training.learning.learner import Row
 from training.learning.log_probs import Scorer

@@ -54,7 +54,7 @@ def test_sft_labels_the_policys_tokens_alone(connected, tokenizer):
 def test_trl_takes_the_sft_loss_over_the_labelled_tokens_alone(tiny, tokenizer):
     """Fails if `SFTTrainer` stops honouring ready-made labels, which would train on observations in silence."""
     spec = training.make_spec({"model.name": tiny})
-    model = load_trainable(spec.model, spec.seed, None, narrow=False)
+    model = load_trainable(spec.model, spec.seed, None, store_in_16_bits=False)
     example = {"input_ids": [11, 12, 13, 14, 15], "labels": [IGNORE_INDEX] * 3 + [14, 15]}
     expected = model(**{name: torch.tensor([ids], device=model.device) for name, ids in example.items()}).loss.item()
     losses = []

@@ -4,11 +4,12 @@ import time
 from collections.abc import Callable
 
 from envs.core.errors import EnvlabError, Outage
+from envs.core.policy import Policy, Start
 from envs.core.records import Episode, Task
 from envs.core.seeds import derive
 from envs.play.baselines import Listed, Oracle, RandomPolicy, Script, best_of, blind_candidates
 from envs.play.environment import Environment
-from envs.play.episode import Policy, Start, play
+from envs.play.episode import play
 from training.spec.run_spec import RunSpec
 
 Watch = Callable[[int], None]  # called with the number of episodes that have ended; it may raise to stop the play

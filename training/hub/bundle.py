@@ -22,7 +22,7 @@ from training.store import inputs
 from training.store.mirror import closed_files
 from training.store.run_store import RunStore
 
-PARCEL = "parcel.zip"
+BUNDLE = "bundle.zip"
 
 
 def pack(store: RunStore, scratch: Path) -> Path:
@@ -30,7 +30,7 @@ def pack(store: RunStore, scratch: Path) -> Path:
     spec = store.spec()
     on_gpu = not (spec.job.flavor or "").startswith("cpu")
     needs_gpu_packages = on_gpu or spec.model.precision == "4bit"  # 4 bits need bitsandbytes on a CPU too.
-    path = scratch / PARCEL
+    path = scratch / BUNDLE
     with ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as bundle:
         changes = _add_local_files(bundle, spec)
         bundle.writestr("changes.json", json.dumps(changes))
@@ -66,8 +66,8 @@ def _add_local_files(bundle: ZipFile, spec: RunSpec) -> dict[str, Any]:
 def _local_paths(spec: RunSpec) -> dict[str, Path]:
     """The settings whose value is a local file or folder, by key."""
     paths = {f"env.{name}": path for name, path in inputs.local_tables(spec).items()}
-    if read_source(spec.env.source).kind == "folder":
-        paths["env.source"] = Path(spec.env.source)
+    if environment_path := read_source(spec.env.source).local_path:
+        paths["env.source"] = environment_path
     if Path(spec.model.name).is_dir():
         paths["model.name"] = Path(spec.model.name)
     if spec.sft.teacher and spec.sft.teacher_is_file:

@@ -13,7 +13,6 @@ from huggingface_hub.utils import disable_progress_bars
 from envs.core.errors import EnvlabError
 from envs.core.spec import EnvSpec
 from envs.sources.address import read_source
-from envs.sources.folder import find_app
 from training.hub.distribution import PACKAGE_NAMES, own_files, requirements
 from training.hub.quote import is_local
 from training.models.hub_client import create_repository, hub
@@ -137,12 +136,11 @@ def _dashboard(env: str | None, run: str | None, gpu: bool, scratch: Path) -> De
         "packages.txt": b"bubblewrap\n",
     }
     source = read_source(env or EnvSpec().source)
-    if source.kind == "url" and is_local(source.name):
+    if source.direct_url and is_local(source.direct_url):
         raise EnvlabError(f"A Space cannot reach {source.name}. Give the server's folder, or its own Space.")
     source_in_space = source.name
-    if source.kind == "folder":
-        folder = Path(source.name)
-        find_app(folder)  # It raises if the folder holds no server.
+    if folder := source.local_path:
+        source.check_files()
         source_in_space = f"./{ENVIRONMENT_FOLDER}/{folder.name}"
         files |= _files_of(folder, f"{ENVIRONMENT_FOLDER}/{folder.name}")
     if run and run != EXAMPLE_ID:

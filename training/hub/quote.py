@@ -43,9 +43,8 @@ def confirmed(spec: RunSpec) -> RunSpec:
 
 def _require_reachable(spec: RunSpec) -> None:
     """Raises if a setting names a server that only this machine or its network can reach."""
-    source = read_source(spec.env.source)
     addresses = {
-        "env.source": source.name if source.kind == "url" else None,
+        "env.source": read_source(spec.env.source).direct_url,
         "env.judge": spec.env.judge,
         "advisors.model": spec.advisors.model,
         "sft.teacher": spec.sft.teacher,

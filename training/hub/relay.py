@@ -20,7 +20,7 @@ from huggingface_hub.utils import disable_progress_bars
 from envs.core.chat import KEY_VARIABLE
 from envs.core.errors import EnvlabError
 from envs.core.retry import retry
-from training.hub.bundle import PARCEL, pack
+from training.hub.bundle import BUNDLE, pack
 from training.models.hub_client import HubError, create_repository, hub
 from training.spec.run_spec import RunSpec
 from training.store import storage
@@ -45,7 +45,7 @@ repository, client = sys.argv[1:3]
 pip = [sys.executable, "-m", "pip", "install", "--quiet"]
 subprocess.check_call([*pip, client])
 from huggingface_hub import hf_hub_download
-zipfile.ZipFile(hf_hub_download(repository, "{PARCEL}", repo_type="dataset")).extractall("envlab")
+zipfile.ZipFile(hf_hub_download(repository, "{BUNDLE}", repo_type="dataset")).extractall("envlab")
 os.chdir("envlab")
 subprocess.check_call([*pip, "-r", "requirements.txt"])
 variables = dict(os.environ, PYTHONPATH=os.path.abspath("code"), ENVLAB_HOME=os.path.abspath("runs"))
@@ -103,7 +103,7 @@ def _submit(store: RunStore, monitor: Monitor) -> str:
         create_repository(api, repository, private=True, repo_type="dataset")
         store.update(job_repository=repository, attempt=store.state().attempt + 1)
         bundle = pack(store, Path(scratch))
-        api.upload_file(path_or_fileobj=bundle, path_in_repo=PARCEL, repo_id=repository, repo_type="dataset")
+        api.upload_file(path_or_fileobj=bundle, path_in_repo=BUNDLE, repo_id=repository, repo_type="dataset")
     monitor.poll()  # The last moment at which a stop costs nothing.
     with hub("start the job") as api:
         job = api.run_job(

@@ -16,7 +16,6 @@ from training.learning.log_probs import Scorer, Scores, padded
 from training.learning.micro_batches import micro_batches
 from training.learning.processes import Processes
 from training.learning.trl_adapter import MEAN_OVER_ROWS, TrlAdapter
-from training.models.fast.activation_cache import REPLAYED_BATCHES
 from training.models.network import Network
 from training.models.prefix_tree import PrefixTree
 from training.spec.run_spec import RunSpec
@@ -135,7 +134,7 @@ class GrpoLearner:
         max_tokens = self.batch_tokens
         if self.activations and self.activations.covers(PrefixTree.of(row.inputs for each in groups for row in each)):
             # Only one layer's activations are held at a time, and larger batches repeat fewer prefixes.
-            max_tokens *= REPLAYED_BATCHES
+            max_tokens = self.activations.max_batch_tokens
         return micro_batches(self.network, groups, max_tokens)
 
     @torch.no_grad()

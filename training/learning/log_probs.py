@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from training.learning.learner import Row
-from training.models.fast.activation_cache import ActivationCache
 from training.models.network import Network
+from training.models.plain_path import Activations
 from training.prompts.grammar import Allowed
 
 FREE_CHOICES_AT_ONCE = 64  # Each needs logits for the whole vocabulary.
@@ -40,7 +40,7 @@ class Scorer(torch.nn.Module):
         self.temperature = temperature
         self.differentiate_entropy = differentiate_entropy  # At free choices, that costs a second backward pass.
 
-    def forward(self, rows: Sequence[Row], activations: ActivationCache | None = None) -> Scores:
+    def forward(self, rows: Sequence[Row], activations: Activations | None = None) -> Scores:
         width = max(1, *(len(row.choices) for row in rows))
         table = torch.zeros(len(Scores._fields), len(rows) * width, device=self.network.device)
         with_choices = [row for row in rows if row.choices]

@@ -39,17 +39,17 @@ def load_model(
     spec: ModelSpec,
     adapter: Path | None = None,
     trainable: bool = False,
-    narrow: bool = True,
+    store_in_16_bits: bool = True,
     fast: bool = True,
 ) -> Any:
     """Loads a fresh base model in eval mode. An `adapter` is put beside its weights, and is never merged into them.
 
-    `narrow` allows 16-bit storage on a CPU (see `fast/matmul.py`). Turn it off if anything but the model's own layers
-    will compute with its matrices. With `fast` off, nothing of `training.models.fast` is used.
+    `store_in_16_bits` applies on a CPU (see `fast/matmul.py`). Turn it off if anything but the model's own layers will
+    compute with its matrices. With `fast` off, nothing of `training.models.fast` is used.
     """
     path = choose_path(fast)
     try:
-        model = _load_base(spec, path, narrow)
+        model = _load_base(spec, path, store_in_16_bits)
     except (ImportError, OSError, SafetensorError, ValueError) as error:
         raise EnvlabError(f"Cannot load {spec.name} as a causal language model: {error}") from error
     library_patches.name_base_model(model, spec.name)
@@ -63,9 +63,9 @@ def load_model(
     return model.eval()
 
 
-def load_trainable(spec: ModelSpec, seed: int, adapter: Path | None, narrow: bool, fast: bool = True) -> Any:
+def load_trainable(spec: ModelSpec, seed: int, adapter: Path | None, store_in_16_bits: bool, fast: bool = True) -> Any:
     """`load_model` with an adapter to train: the given one, or a new one that is drawn from `seed`."""
-    model = load_model(spec, adapter, trainable=True, narrow=narrow, fast=fast)
+    model = load_model(spec, adapter, trainable=True, store_in_16_bits=store_in_16_bits, fast=fast)
     if not adapter:
         model = with_new_adapter(model, spec, seed)
         choose_path(fast).prepare_adapters(model)

@@ -6,8 +6,8 @@ Modules that import torch are imported where they are needed, so that a run with
 import logging
 from pathlib import Path
 
+from envs.core.policy import Policy
 from envs.core.records import Phase, mean_score
-from envs.play.episode import Policy
 from training.evaluation import sameness
 from training.evaluation.held_out import baseline_policies, evaluate
 from training.models import memory

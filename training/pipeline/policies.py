@@ -9,9 +9,9 @@ from typing import Any
 from envs import bundled
 from envs.core.chat import Endpoint
 from envs.core.errors import EnvlabError
+from envs.core.policy import Policy
 from envs.play.baselines import Oracle, RandomPolicy
 from envs.play.environment import Environment
-from envs.play.episode import Policy
 from envs.sources.address import read_source
 from training.evaluation.held_out import find_blind
 from training.models.adapters import adapter_folder
@@ -74,7 +74,7 @@ def policy_spec(policy: str, *layers: Mapping[str, Any]) -> RunSpec:
         return spec.model_copy(update={"model": model})
     if name.is_endpoint:
         Endpoint(policy)  # Raises if the URL is not usable.
-    if policy == "oracle" and spec.env.source.strip() not in bundled.NAMES:
+    if policy == "oracle" and not read_source(spec.env.source).has_oracle:
         raise EnvlabError(f"Only a bundled environment has an oracle: {', '.join(bundled.NAMES)}.")
     return spec
 

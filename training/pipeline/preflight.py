@@ -9,7 +9,7 @@ from envs.core.chat import Endpoint
 from envs.core.errors import Asleep, Busy, EnvlabError, Full
 from envs.sources.address import read_source
 from envs.sources.connect import connect
-from envs.sources.folder import find_app, interpreter
+from envs.sources.folder import interpreter
 from envs.tables.task_rows import with_task_rows
 from training.models import memory
 from training.models.adapters import adapter_folder, base_of
@@ -68,18 +68,17 @@ def _absolute_function(reference: str) -> str:
 def _require_environment(spec: RunSpec) -> None:
     env = spec.env
     source = read_source(env.source)
-    if source.kind == "folder" and not (env.data or env.judge):
-        # Starting its server would take too long, so only its app and its tasks are looked for.
-        find_app(Path(source.name))
-        with_task_rows(env)
-    elif source.kind != "bundled" or env.data or env.tasks or env.eval_tasks or env.judge:
+    source.check_files()
+    if not source.needs_trial_connection(env):
+        with_task_rows(env)  # Raises if a table of tasks cannot be read.
+    else:
         impatient = changed(spec, {"env.patience": 0, "env.capacity": 1})
         with suppress(Asleep, Busy, Full):  # The worker will wait for a server that is only busy or waking.
             connect(impatient, "a run that is starting", wait=0).close()
 
 
 def _require_oracle_if_used(spec: RunSpec) -> None:
-    if read_source(spec.env.source).kind == "bundled":
+    if read_source(spec.env.source).has_oracle:
         return
     if spec.train.credit == "step" and spec.train.lead_in == "oracle":
         raise EnvlabError("`train.lead_in` cannot be oracle: only a bundled environment has one.")

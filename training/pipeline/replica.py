@@ -28,7 +28,7 @@ def load_replica(
     """`adapter` is the one that GRPO begins with, `checkpoint` where it resumes, and `output` where it saves."""
     tokenizer = load_tokenizer(spec.model)
     # For vLLM, TRL merges the adapter into the weights and out again, which 16-bit storage would not survive.
-    weights = load_trainable(spec.model, spec.seed, adapter, narrow=not uses_vllm(spec))
+    weights = load_trainable(spec.model, spec.seed, adapter, store_in_16_bits=not uses_vllm(spec))
     model = LocalModel(weights, tokenizer, spec.actions)
     learner = GrpoLearner(model.network, tokenizer, spec, output, processes or Processes(), checkpoint)
     sampler: Sampler

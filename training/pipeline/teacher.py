@@ -6,11 +6,12 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from envs.core.errors import EnvlabError
+from envs.core.policy import Start
 from envs.core.records import Episode, canonical
 from envs.core.scoring import FULL_MARKS, is_success
 from envs.core.seeds import FIRST_HELD_OUT_SEED, derive
 from envs.play.environment import Environment
-from envs.play.episode import Start, play
+from envs.play.episode import play
 from training.pipeline.policies import make_policy
 from training.spec.run_spec import RunSpec
 from training.store.home import home

@@ -22,7 +22,7 @@ def imitate(run: RunContext, episodes: list[Episode]) -> None:
     spec = run.spec
     tokenizer = load_tokenizer(spec.model)
     adapter = run.store.start if run.store.start.exists() else None
-    model = load_trainable(spec.model, spec.seed, adapter, narrow=False)
+    model = load_trainable(spec.model, spec.seed, adapter, store_in_16_bits=False)
 
     dialogue = Dialogue(tokenizer, run.environment, spec.prompt, council(spec, model))
     examples = [example for episode in episodes for example in examples_of(episode, dialogue)]

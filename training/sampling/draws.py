@@ -12,8 +12,8 @@ import random
 
 import numpy as np
 
+from envs.core.policy import Start
 from envs.core.seeds import derive
-from envs.play.episode import Start
 
 CHUNK_TOKENS = 256
 

@@ -71,8 +71,7 @@ def digests(spec: RunSpec) -> dict[str, str]:
         for index, reference in enumerate(getattr(spec.reward, setting)):
             for path in _function_files(reference):
                 found[f"reward.{setting} {index} {path.name}"] = _digest(path)
-    if read_source(spec.env.source).kind == "folder":
-        folder = Path(spec.env.source)
+    if folder := read_source(spec.env.source).local_path:
         for path in _server_files(folder):
             found[f"env.source 0 {path.relative_to(folder).as_posix()}"] = _digest(path)
     return found

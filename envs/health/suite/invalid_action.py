@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from envs.core.errors import Outage
 from envs.core.feedback import complaints
+from envs.core.policy import Start
 from envs.core.records import Action, Decision, Episode, Turn, canonical
 from envs.health.context import CheckContext, task_of
 from envs.health.definition import CheckDefinition
 from envs.health.faults import action_closed_session, turn_with_server_error
 from envs.health.finding import Finding, failed, passed, warned
-from envs.play.episode import LiveEpisode, Start
+from envs.play.episode import LiveEpisode
 from envs.schema.nodes import Schema, variants
 from envs.schema.patterns import FILLER
 from envs.schema.sample import listed_values

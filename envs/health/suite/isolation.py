@@ -5,13 +5,13 @@ from typing import Any
 
 from envs.core.errors import Lost, Rejected, Unreachable
 from envs.core.identity import TaskIdentity
+from envs.core.policy import Start
 from envs.core.records import Episode
 from envs.health.context import SOLO_TURNS, CheckContext, best_first, task_of
 from envs.health.counters import Counters, episode_id, has_several_turns, turn_counters
 from envs.health.definition import CheckDefinition
 from envs.health.finding import Finding, failed, passed, skipped, warned
 from envs.play.baselines import Script
-from envs.play.episode import Start
 
 # A short episode has few turns in which to go differently, so more of them are replayed.
 SHORT_EPISODE_TURNS = 3

@@ -3,13 +3,13 @@
 import re
 
 from envs.core.observation import leaves
+from envs.core.policy import Start
 from envs.core.records import Episode
 from envs.health.budget import median_turn_seconds, requests_within
 from envs.health.context import CheckContext, task_of
 from envs.health.definition import CheckDefinition
 from envs.health.faults import refused_every_action
 from envs.health.finding import Finding, counted, passed, skipped, warned
-from envs.play.episode import Start
 
 LONG_EPISODE_TURNS = 200
 LONG_EPISODE_SECONDS = 20

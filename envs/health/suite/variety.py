@@ -4,12 +4,12 @@ import contextlib
 
 from envs.core.errors import Lost, Rejected, Unreachable
 from envs.core.identity import arguments_of
+from envs.core.policy import Start
 from envs.core.records import Episode
 from envs.health.context import SURVEY_TURNS, CheckContext
 from envs.health.definition import CheckDefinition
 from envs.health.finding import Finding, counted, passed, warned
 from envs.play.baselines import Script
-from envs.play.episode import Start
 
 MIN_TASKS = 5
 MAX_REPEATED_SHARE = 0.9  # Of held-out resets that give a training task.

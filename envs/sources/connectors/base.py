@@ -65,3 +65,6 @@ class Connector(ABC):
     def server_log(self, spec: EnvSpec) -> str | None:
         """The end of the server's output, if envlab starts the server."""
         return None
+
+    def stop_server(self, spec: EnvSpec) -> None:  # noqa: B027 - most kinds start no server
+        """Stops the server, if envlab has started one. The next connection starts it again."""

@@ -63,6 +63,9 @@ class FolderConnector(Connector):
     def server_log(self, spec: EnvSpec) -> str:
         return FolderServer.shared(self.local_path, spec.python).log()
 
+    def stop_server(self, spec: EnvSpec) -> None:
+        FolderServer.shared(self.local_path, spec.python).stop()
+
 
 def _play_on_copies(environment: Environment, protocol: ServerProtocol, first: FolderServer, count: int) -> None:
     """Starts more copies of a one-slot server, and gives the environment a pool with a slot on each."""
