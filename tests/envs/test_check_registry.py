@@ -11,6 +11,7 @@ from envs.health.context import Workload
 from envs.health.definition import CheckDefinition
 from envs.health.finding import failed, passed
 from envs.health.report import Health
+from envs.play.baselines import RandomPolicy
 from tests.policies import play_held_out
 from tests.servers import standard
 from tests.servers.quiz import Quiz
@@ -78,7 +79,7 @@ def snapshot(environment):
 @pytest.mark.parametrize("source", ["triage", "sessions share a game"])
 def test_the_checks_change_neither_the_environment_nor_the_example(connected, source):
     environment = connected(source if source == "triage" else standard.standard(game=Quiz()))
-    [example] = play_held_out(environment, count=1)
+    [example] = play_held_out(environment, RandomPolicy(), count=1)
     example.score = 99.0
     before = snapshot(environment)
     *_, health = run_checks(environment, WORKLOAD, example)

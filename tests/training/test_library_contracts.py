@@ -52,9 +52,9 @@ TRL = [
 ]
 # For training/models/fast/: fused_lora.py, storage.py and attention.py.
 FAST_PATH = [
-    (lora.Linear.forward, "DIGEST0"),
-    (torch.nn.Linear.forward, "DIGEST1"),
-    (sdpa_attention_forward, "DIGEST2"),
+    (lora.Linear.forward, "ec0a80f5c5ce"),
+    (torch.nn.Linear.forward, "c0ab8f42cc3b"),
+    (sdpa_attention_forward, "9be3d6b1f79a"),
 ]
 
 

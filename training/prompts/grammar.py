@@ -25,7 +25,6 @@ from typing import Any
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
-from llguidance.hf import from_tokenizer
 
 from envs.core.errors import SchemaError
 from envs.core.spec import ActionSpec
@@ -58,6 +57,8 @@ class Allowed:
 @lru_cache(2)
 def _llguidance_tokenizer(tokenizer: Any, vocab_size: int) -> LLTokenizer:
     """Cached, since it takes seconds and each phase of a run needs it."""
+    from llguidance.hf import from_tokenizer  # It imports transformers, which the dashboard does without.
+
     return from_tokenizer(tokenizer, n_vocab=vocab_size)
 
 
