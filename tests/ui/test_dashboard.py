@@ -76,7 +76,7 @@ def test_check_play_train_compare_and_read_with_a_reload_in_mid_run(arrive, serv
 
     tab(page, "Check")
     press(page, "Run the check")
-    expect(page.locator("#health .lead")).to_contain_text("Ready to train: 14 checks passed")
+    expect(page.locator("#health .lead")).to_contain_text("Ready to train: 15 checks passed")
 
     tab(page, "Play")
     for turn in (1, 2):
@@ -148,7 +148,7 @@ def test_a_flaw_in_a_folder_is_found_and_is_gone_after_an_edit_and_a_restart(arr
     expect(page.locator("#server-log")).to_contain_text("opening")
     (tmp_path / "app.py").write_text(source.format(""))
     press(page, "Restart")
-    expect(page.locator("#health .lead")).to_contain_text("Ready to train: 14 checks passed")
+    expect(page.locator("#health .lead")).to_contain_text("Ready to train: 15 checks passed")
 
 
 def test_a_bad_address_is_a_plain_message_in_every_tab(arrive):
