@@ -22,9 +22,13 @@ from torch import Tensor
 MAX_BLOCK_WEIGHTS = 2**20  # In fp32, a block still fits in the processor's cache.
 BLOCK_ROW_MULTIPLE = 64
 MIN_UNSPLIT_ROWS = 700  # From this many rows of x, BLAS shares one matmul well among its threads.
-# PyTorch's BLAS leaves AVX-512 unused on AMD's processors, and oneDNN does not. The choice is by the processor and
-# never by timing, so that a run repeats exactly.
-USE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+# PyTorch's BLAS leaves AVX-512 unused on AMD's processors, and oneDNN does not. On Intel's, the BLAS is the quicker.
+# The choice is by the processor and never by timing, so that a run repeats exactly.
+USE_ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "Intel" not in str(torch.cpu.get_capabilities().get("cpu_name"))
+)
 MIN_ONEDNN_ROWS = 8  # Below this, calling oneDNN costs more than it saves.
 
 
