@@ -18,8 +18,7 @@ from envs.core.records import Task
 from envs.schema.normalise import normalise
 from tests.models import random_model
 from training import make_spec
-from training.learning.advantages import group_advantages
-from training.learning.config import advantage_scale
+from training.learning.advantages import advantage_scale, group_advantages
 from training.learning.grpo import GrpoLearner
 from training.learning.learner import Row
 from training.learning.processes import Processes

@@ -10,7 +10,7 @@ from rich.table import Table
 from envs.core.records import Episode
 from envs.health.report import Check, Health
 from training.operations import words
-from training.store.records import Run, Step
+from training.store.records import Plan, Run, Step
 from training.store.report import Report
 
 Result = TypeVar("Result")
@@ -62,7 +62,7 @@ def print_report(report: Report) -> None:
 def _policy_table(report: Report) -> Table:
     table = Table("Policy", *words.headings(report.success_threshold), box=None)
     after_earlier_stages = [stage.after for stage in report.stages[:-1]]
-    for summary in (report.before, *after_earlier_stages, report.after, *report.baselines):
+    for summary in (report.before, *after_earlier_stages, report.after, report.sampled, *report.baselines):
         if summary is not None:
             table.add_row(summary.policy, *words.figures(summary, report.success_threshold))
     return table
@@ -80,12 +80,20 @@ def print_run(run: Run) -> None:
         err.print(f"Its job may still be running. `envlab stop {run.id}` cancels it.", style="yellow")
     if run.health:
         print_assumptions(run.health)
+    if run.plan:
+        _print_plan(run.plan)
     if run.steps:
         _print_steps(run.steps)
     for diagnosis in run.diagnoses:
         out.print(f"{diagnosis.title}. {diagnosis.evidence} {diagnosis.fix}", style="yellow")
     if run.report:
         print_report(run.report)
+
+
+def _print_plan(plan: Plan) -> None:
+    out.print("What envlab chose:", style="bold")
+    for chosen in plan.chosen:
+        out.print(f"  - {words.chosen(chosen)}")
 
 
 def _print_steps(steps: list[Step]) -> None:

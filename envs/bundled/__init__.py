@@ -53,14 +53,14 @@ def recipe(source: str, given: Collection[str] = ()) -> dict[str, Any]:
     """A bundled environment's overrides of the default settings. Any other source has none.
 
     `given` holds the keys of the settings that the user has set. A recipe's `with_data` tables apply only if
-    `env.data` is among them, and its `with_judge` tables only if `env.judge` is.
+    `env.data` is among them, and its `without_data` tables only if it is not. So it is with `env.judge`.
     """
     if source not in NAMES:
         return {}
     sections = tomllib.loads(_RECIPE_PATHS[source].read_text("utf-8"))
     for name in ("data", "judge"):
-        for section, overrides in sections.pop(f"with_{name}", {}).items():
-            settings = sections.setdefault(section, {})
-            if f"env.{name}" in given:
-                settings.update(overrides)
+        if_given = sections.pop(f"with_{name}", {})
+        otherwise = sections.pop(f"without_{name}", {})
+        for section, overrides in (if_given if f"env.{name}" in given else otherwise).items():
+            sections.setdefault(section, {}).update(overrides)
     return sections

@@ -11,7 +11,7 @@ from envs.core.spec import Reduce
 Action = dict[str, Any]
 Observation = dict[str, Any]
 # The part of a run in which an episode was played.
-Phase = Literal["check", "baseline", "before", "teacher", "train", "during", "after"]
+Phase = Literal["check", "baseline", "before", "teacher", "train", "during", "after", "sampled"]
 # Why a model's reply held no action that could be sent.
 Fault = Literal["empty", "cut_off", "unparsed", "doubled", "unknown_tool", "invalid"]
 EndReason = Literal[
@@ -100,6 +100,9 @@ class Turn(Decision):
     observation: Observation
     reward: float | None = None
     parts: dict[str, float] = {}
+    # Set in training with turn credit.
+    discounted_return: float | None = None
+    advantage: float | None = None
 
 
 class Episode(BaseModel):
@@ -116,7 +119,7 @@ class Episode(BaseModel):
     capped_from: float | None = None  # what an unfinished episode earned, if that is above its score
     extra: dict[str, float] = {}  # what the user's reward functions added to the score
     shaping: dict[str, float] = {}  # what training added beside it
-    advantage: float | None = None
+    advantage: float | None = None  # with turn credit, the mean over its turns
     end_reason: EndReason
     detail: str | None = None  # the error behind `end_reason`, if any
     replays: int = 0  # how often it began again after a lost session

@@ -4,8 +4,11 @@ A blind policy ignores what it observes. The best one is the baseline that a tra
 can say that it learnt the task.
 """
 
+import json
+import math
 import random
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -22,6 +25,8 @@ from envs.schema.space import words_in
 
 MAX_CONSTANTS = 48
 MAX_SEQUENCES = 4
+MAX_LEANING_MIXES = 6  # each favours one move
+MIN_EFFECTIVE_SHARE = 0.25
 FINALISTS = 3
 MAX_STUFFED_NUMBER = 1000
 MAX_STUFFED_WORD_CHARS = 4000
@@ -78,6 +83,49 @@ def _shortened(text: str) -> str:
     if len(text) <= MAX_ACTION_CHARS_IN_NAME:
         return text
     return text[: MAX_ACTION_CHARS_IN_NAME - len("...")] + "..."
+
+
+@dataclass(frozen=True)
+class Mix:
+    """Draws each turn's action from fixed odds, whatever it sees. In a maze, that gets further than any constant."""
+
+    actions: tuple[Action, ...]
+    weights: tuple[float, ...]
+
+    def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
+        return [self._decide(episode) for episode in episodes]
+
+    def _decide(self, episode: LiveEpisode) -> Decision:
+        rng = random.Random(derive("mix", episode.start.task.name, episode.start.seed, len(episode.history)))
+        [action] = rng.choices(self.actions, self.weights)
+        return Decision.of(episode.environment.actions.listed(action, episode.observation))
+
+    def __str__(self) -> str:
+        ranked = sorted(zip(self.weights, map(canonical, self.actions), strict=True), reverse=True)
+        shares = [f"{weight / sum(self.weights):.0%} {_shortened(action)}" for weight, action in ranked]
+        return f"a random mix of {', '.join(shares[:MAX_ACTIONS_IN_NAME])}"
+
+
+def blind_mixes(seen: Sequence[Episode]) -> list[Mix]:
+    """Random mixes of the moves in `seen`: of those that changed the observation, and of those in the best episodes."""
+    if all(len(episode.turns) <= 1 for episode in seen):
+        return []  # A mix of single moves earns the mean of its constants, and so never beats the best of them.
+    played = Counter(canonical(action) for episode in seen for action in episode.actions)
+    effective = Counter(
+        canonical(turn.action)
+        for episode in seen
+        for turn, after in zip(episode.turns, episode.observations[1:], strict=True)
+        if not turn.error and after != turn.observation
+    )
+    # Free text never repeats, and a mix of such one-offs would be no more than random play.
+    moves = [move for move, count in played.items() if count > 1 and effective[move] >= MIN_EFFECTIVE_SHARE * count]
+    best_first = sorted(seen, key=lambda episode: -math.inf if episode.score is None else episode.score, reverse=True)
+    in_best = Counter(canonical(action) for episode in best_first[: len(seen) // 4] for action in episode.actions)
+
+    even = dict.fromkeys(moves, 1)
+    leaning = [even | {move: len(moves)} for move in moves[:MAX_LEANING_MIXES]]
+    odds = [even, {move: in_best[move] for move in moves if in_best[move]}, *leaning]
+    return [Mix(tuple(map(json.loads, each)), tuple(each.values())) for each in odds if len(each) > 1]
 
 
 @dataclass(frozen=True)

@@ -123,7 +123,7 @@ def typed_http(wrapped):
     return app
 
 
-def socket(sessions=16, fault=None, linger=0.0, idle=None, documents=SCHEMA, **switches):
+def socket(sessions=16, fault=None, linger=0.0, idle=None, documents=SCHEMA, game=Quiz, **switches):
     """The quiz over OpenEnv's socket protocol.
 
     sessions    how many it holds at once
@@ -131,7 +131,8 @@ def socket(sessions=16, fault=None, linger=0.0, idle=None, documents=SCHEMA, **s
     idle        seconds after which it closes a silent session
     fault       `fault(count, message, game)` is asked after each reset and step, and may return:
                 "cut" (reply, then close), "drop" (close), "late" (reply slowly) or "error, close"
-    switches    the fields of `Quiz`
+    game        a class to play in the quiz's place
+    switches    the arguments of `game`
 
     `app.state.seen` counts resets and steps by type and seed. `app.state.most_open` is the peak of sessions.
     """
@@ -151,7 +152,7 @@ def socket(sessions=16, fault=None, linger=0.0, idle=None, documents=SCHEMA, **s
         open_now.add(connection)
         app.state.most_open = max(app.state.most_open, len(open_now))
         try:
-            await converse(connection, Quiz(**switches))
+            await converse(connection, game(**switches))
             await connection.close()
         except (WebSocketDisconnect, RuntimeError):
             pass

@@ -15,7 +15,7 @@ from tests.trainers import WatchedLearner, plain_log_probabilities, relative_err
 from training import make_spec
 from training.learning.advantages import group_advantages
 from training.learning.config import advantage_scale
-from training.learning.credit import credit
+from training.learning.credit import credit_episodes
 from training.learning.grpo import GrpoLearner
 from training.models.loading import with_new_adapter
 from training.pipeline.rollouts import play_groups, play_step
@@ -52,7 +52,7 @@ class Step:
         sampler = TreeSampler(model, self.learner.activations)
         policy = LocalPolicy(model, environment, spec, spec.train.temperature, sampler)
         self.episodes = play_step(environment, policy, spec, 1, 2, no_watch).episodes
-        self.rows = credit(self.episodes, advantage_scale(spec))
+        self.rows = credit_episodes(self.episodes, advantage_scale(spec))
         if edit:
             self.rows = edit(self.rows)
         self.metrics = self.learner.update(self.rows)

@@ -17,6 +17,8 @@ from tests.servers.running import has_logged, until
 from tests.ui.clicks import choose, paste_environment, press, tab, unfold
 from tests.ui.hostile import HOSTILE, hostile_run
 
+ALL_PASSED = re.compile(r"Ready to train: \d+ checks passed")
+
 
 @pytest.fixture
 def home(shared_home, monkeypatch):
@@ -76,7 +78,7 @@ def test_check_play_train_compare_and_read_with_a_reload_in_mid_run(arrive, serv
 
     tab(page, "Check")
     press(page, "Run the check")
-    expect(page.locator("#health .lead")).to_contain_text("Ready to train: 15 checks passed")
+    expect(page.locator("#health .lead")).to_contain_text(ALL_PASSED)
 
     tab(page, "Play")
     for turn in (1, 2):
@@ -148,7 +150,7 @@ def test_a_flaw_in_a_folder_is_found_and_is_gone_after_an_edit_and_a_restart(arr
     expect(page.locator("#server-log")).to_contain_text("opening")
     (tmp_path / "app.py").write_text(source.format(""))
     press(page, "Restart")
-    expect(page.locator("#health .lead")).to_contain_text("Ready to train: 15 checks passed")
+    expect(page.locator("#health .lead")).to_contain_text(ALL_PASSED)
 
 
 def test_a_bad_address_is_a_plain_message_in_every_tab(arrive):

@@ -7,7 +7,7 @@ from envs.core.errors import EnvlabError, Outage
 from envs.core.policy import Policy, Start
 from envs.core.records import Episode, Task
 from envs.core.seeds import derive
-from envs.play.baselines import Listed, Oracle, RandomPolicy, Script, best_of, blind_candidates
+from envs.play.baselines import Listed, Oracle, RandomPolicy, Script, best_of, blind_candidates, blind_mixes
 from envs.play.environment import Environment
 from envs.play.episode import play
 from training.spec.run_spec import RunSpec
@@ -73,7 +73,7 @@ def find_blind(environment: Environment, spec: RunSpec, watch: Watch) -> Policy:
     budget = _episode_budget(environment, random_episodes, time.perf_counter() - began)
 
     scripts = [*_oracle_scripts(environment, tasks, watch), *blind_candidates(environment, random_episodes)]
-    candidates: list[Policy] = [*_user_baselines(spec), RandomPolicy()]
+    candidates: list[Policy] = [*_user_baselines(spec), RandomPolicy(), *blind_mixes(random_episodes)]
     if environment.actions.has_legal_moves:
         candidates += [Listed(script) for script in scripts]
     else:

@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from envs.core.feedback import complaints
 from envs.core.records import Episode, mean_score, valid_rate
@@ -14,13 +14,18 @@ from training.store.records import Step
 MAX_ACTION_KINDS = 12
 
 
-def summarise(step: int, episodes: list[Episode], actions: ActionSpace) -> Step:
-    """The figures of one step. The episodes already carry their shaping rewards."""
+def summarise(step: int, episodes: list[Episode], actions: ActionSpace, with_targets: Collection[int] = ()) -> Step:
+    """The figures of one step. The episodes already carry their shaping rewards.
+
+    A group with equal rewards is not tied if it has something else to learn from: a turn with an advantage, or a target
+    from search. `with_targets` are the groups that have one.
+    """
     scored_episodes = scored(episodes)
     scores = [episode.score or 0.0 for episode in scored_episodes]
     shaping = [(episode.training_reward or 0.0) - (episode.score or 0.0) for episode in scored_episodes]
     groups = _rewards_by_group(scored_episodes)
-    tied_rewards = [rewards[0] for rewards in groups if is_tied(rewards)]
+    learning = {*with_targets, *(each.group for each in episodes if any(turn.advantage for turn in each.turns))}
+    tied_rewards = [rewards[0] for group, rewards in groups.items() if group not in learning and is_tied(rewards)]
 
     turns = [turn for episode in episodes for turn in episode.turns]
     turn_count = max(len(turns), 1)
@@ -55,11 +60,11 @@ def summarise(step: int, episodes: list[Episode], actions: ActionSpace) -> Step:
     )
 
 
-def _rewards_by_group(episodes: list[Episode]) -> list[list[float]]:
+def _rewards_by_group(episodes: list[Episode]) -> dict[int, list[float]]:
     groups = defaultdict(list)
     for episode in episodes:
         groups[episode.group].append(episode.training_reward or 0.0)
-    return list(groups.values())
+    return groups
 
 
 def _mean_by_name(tables: Iterable[Mapping[str, float]], count: int) -> dict[str, float]:

@@ -12,6 +12,7 @@ from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise, measure_noise
 from envs.core.records import Episode, mean_score
 from envs.core.scoring import FULL_MARKS
+from training.evaluation import wording
 from training.evaluation.across_runs import compare_runs
 from training.evaluation.comparison import compare_evaluations
 from training.evaluation.records import Evaluation, EvaluationContext, RunEvaluation, episodes_of
@@ -63,9 +64,10 @@ def final_report(store: RunStore) -> Report:
     before = _load(store, _filter("before"))
     after_sft = _load(store, _filter("sft"))
     after = _load(store, _filter("after"))
+    sampled = _load(store, EpisodeFilter(phase="sampled"))
     if after is None:
         raise EnvlabError(f"The run {store.id} has no final evaluation yet.")
-    evaluations = [evaluation for evaluation in (*baselines, before, after_sft, after) if evaluation]
+    evaluations = [evaluation for evaluation in (*baselines, before, after_sft, after, sampled) if evaluation]
     logged_scores = [_scores(evaluation) for evaluation in evaluations]
 
     # Each comparison knows every episode, so that all of them cap scores alike.
@@ -76,6 +78,9 @@ def final_report(store: RunStore) -> Report:
         if before:
             report.stages.append(_stage("SFT", before, after_sft, context))
         report.stages.append(_stage("GRPO", after_sft, after, context))
+
+    if sampled:
+        _add_sampled_play(report, after, sampled, context)
 
     for evaluation, scores in zip(evaluations, logged_scores, strict=True):
         if _scores(evaluation) != scores:
@@ -89,6 +94,13 @@ def final_report(store: RunStore) -> Report:
     if price is not None:
         report.cost = price * sum(state.seconds.values()) / SECONDS_PER_HOUR
     return report
+
+
+def _add_sampled_play(report: Report, greedy: Evaluation, sampled: Evaluation, context: EvaluationContext) -> None:
+    comparison = compare_evaluations(greedy, sampled, [], context)
+    if comparison.verdict == "improved":
+        report.sampled = comparison.after
+        report.cautions.append(wording.sampled_play_caution(report.after, comparison.after))
 
 
 def _scores(evaluation: Evaluation) -> list[float | None]:

@@ -8,7 +8,7 @@ from envs.health.report import counted
 from training.evaluation.pairing import Sides, unpair
 from training.evaluation.records import Evaluation
 from training.evaluation.significance import SignificanceTest
-from training.store.report import Report
+from training.store.report import Report, Summary
 
 MIN_TASKS = 6  # With five, the paired test's smallest p-value is 2 / 32, which is above 0.05.
 MIN_CHANGED_TASKS = 10
@@ -88,6 +88,14 @@ def blind_play_cautions(report: Report, unbeaten: set[str]) -> Iterator[str]:
     best = max(baselines, key=lambda baseline: baseline.mean or 0, default=None)
     if best and best.mean is not None and best.policy != report.after.policy:
         yield f"This does not detectably beat blind play: {best.description or best.policy} scores {best.mean:.3g}."
+
+
+def sampled_play_caution(greedy: Summary, sampled: Summary) -> str:
+    return (
+        f"The trained model scores {sampled.mean:.3g} when it samples, and {greedy.mean:.3g} when it plays greedily, "
+        "as the verdict has it. It may have learnt a mix of moves, and not yet which to make when. Train for longer, "
+        "or set `eval.temperature` to judge sampled play."
+    )
 
 
 def evaluation_cautions(report: Report, episodes: list[Episode]) -> Iterator[str]:

@@ -3,12 +3,24 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, get_args
 
+from envs.core.errors import EnvlabError
 from envs.core.records import ROUNDING
+from training.spec.run_spec import RunSpec
 
 Scale = Literal["group", "batch", "none"]  # TRL's `scale_rewards`
 EPSILON = 1e-4
+
+
+def advantage_scale(spec: RunSpec) -> Scale:
+    """The `scale_rewards` of `train.options`, for which TRL also takes a boolean."""
+    given = spec.train.options.get("scale_rewards", "group")
+    if isinstance(given, bool):
+        return "group" if given else "none"
+    if given not in get_args(Scale):
+        raise EnvlabError(f"`train.options.scale_rewards` is {given!r}. Set it to group, batch or none.")
+    return given
 
 
 def is_tied(rewards: Sequence[float | None]) -> bool:

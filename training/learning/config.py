@@ -1,17 +1,19 @@
 """A spec as TRL's `GRPOConfig`."""
 
-from typing import Any, get_args
+from typing import Any
 
 import torch
 from trl import GRPOConfig
 
 from envs.core.errors import EnvlabError
 from envs.schema.budgets import MIN_TURN_TOKENS, max_turn_tokens
-from training.learning.advantages import Scale
+from training.learning.advantages import advantage_scale
 from training.learning.trl_adapter import on_one_device
 from training.models.loading import checkpoints_activations
 from training.models.memory import uses_vllm
 from training.spec.run_spec import RunSpec
+
+MUON_MOMENTUM = 0.8  # Its usual 0.95 would remember a third of a short run.
 
 
 def shared_options(spec: RunSpec) -> dict[str, Any]:
@@ -27,16 +29,6 @@ def shared_options(spec: RunSpec) -> dict[str, Any]:
         "report_to": [],
         "disable_tqdm": True,
     }
-
-
-def advantage_scale(spec: RunSpec) -> Scale:
-    """The `scale_rewards` of `train.options`, for which TRL also takes a boolean."""
-    given = spec.train.options.get("scale_rewards", "group")
-    if isinstance(given, bool):
-        return "group" if given else "none"
-    if given not in get_args(Scale):
-        raise EnvlabError(f"`train.options.scale_rewards` is {given!r}. Set it to group, batch or none.")
-    return given
 
 
 def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfig:
@@ -76,3 +68,19 @@ def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfi
         return on_one_device(GRPOConfig(**options | train.options))
     except (TypeError, ValueError) as error:
         raise EnvlabError(f"TRL refuses `train.options`: {error}") from error
+
+
+def muon(model: torch.nn.Module, config: GRPOConfig) -> torch.optim.Optimizer:
+    """Muon, which gives each direction of a matrix's gradient the same length.
+
+    Early in a run, one direction dominates: make some action likelier in every state. AdamW swings along it for dozens
+    of steps, before it takes up the faint ones that tell the states apart.
+    """
+    weights = [weight for weight in model.parameters() if weight.requires_grad]
+    if any(weight.dim() != 2 for weight in weights):
+        raise EnvlabError(
+            "Muon trains only matrices, and this adapter has other weights. Set `train.optimiser` to adamw."
+        )
+    return torch.optim.Muon(
+        weights, config.learning_rate, config.weight_decay, MUON_MOMENTUM, adjust_lr_fn="match_rms_adamw"
+    )

@@ -1,4 +1,7 @@
-"""Turns the episodes of a step into rows: who is credited with what."""
+"""Shaping, and episode and step credit: each episode is one row, with the advantage that it has in its group.
+
+With step credit, an episode is one turn long.
+"""
 
 import math
 from collections import defaultdict
@@ -6,10 +9,11 @@ from collections.abc import Sequence
 
 from envs.core import reward_functions
 from envs.core.records import Episode, valid_rate
-from envs.core.scoring import Floors, earned, keep_ranks
+from envs.core.scoring import earned, keep_ranks
 from envs.core.spec import RewardSpec
 from training.learning.advantages import Scale, group_advantages
 from training.learning.learner import Row
+from training.learning.returns import invalid_turn_reward
 
 
 def add_shaping(episodes: Sequence[Episode], spec: RewardSpec) -> None:
@@ -18,7 +22,7 @@ def add_shaping(episodes: Sequence[Episode], spec: RewardSpec) -> None:
     No shaping lifts an invalid or unfinished episode above a finished one of its group.
     """
     scored = [episode for episode in episodes if episode.score is not None]
-    invalid_turn = Floors().including(scored, spec).invalid_turn - spec.invalid_penalty
+    invalid_turn = invalid_turn_reward(scored, spec)
     groups = defaultdict(list)
     for episode, own in zip(scored, reward_functions.call(spec.shaping, scored, spec.weights), strict=True):
         built_in = {
@@ -42,7 +46,7 @@ def _invalid_penalty(episode: Episode, spec: RewardSpec, invalid_turn: float) ->
     return min(0.0, earned(episode, spec, invalid_turn) - (uncapped or 0.0))
 
 
-def credit(episodes: Sequence[Episode], scale: Scale = "group") -> list[Row]:
+def credit_episodes(episodes: Sequence[Episode], scale: Scale = "group") -> list[Row]:
     """Returns one row for each episode, and notes its advantage in each scored episode for the log."""
     rewards = [episode.training_reward for episode in episodes]
     advantages = group_advantages(rewards, [episode.group for episode in episodes], scale)

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from training.learning.config import grpo_config
-from training.learning.learner import Metrics, Row
+from training.learning.config import grpo_config, muon
+from training.learning.learner import Metrics, Row, Target
 from training.learning.log_probs import Scorer, Scores, padded
-from training.learning.micro_batches import micro_batches
+from training.learning.micro_batches import Item, micro_batches, sequences_of
 from training.learning.processes import Processes
 from training.learning.trl_adapter import MEAN_OVER_ROWS, TrlAdapter
 from training.models.network import Network
@@ -30,6 +30,7 @@ class _StepSize:
     rows: int
     choices: int
     own_choices: int  # those of this process
+    targets: int
 
 
 class GrpoLearner:
@@ -39,6 +40,8 @@ class GrpoLearner:
 
     The ratio is 1 in value, since each step is on-policy, and has the gradient of the log-probability. Unlike an
     entropy bonus, the exploration term does not fade as a choice becomes rare, and it leaves free text alone.
+
+    The mean loss of the step's targets, if search has found any, is added to that.
 
     Under DDP, every process is given all rows and learns from its own groups.
     """
@@ -61,7 +64,8 @@ class GrpoLearner:
         self.entropy_coef = config.entropy_coef
         config.entropy_coef = 0.0
         self.scorer = Scorer(network, config.temperature, differentiate_entropy=bool(self.entropy_coef))
-        self.trl = TrlAdapter(self.scorer, tokenizer, config, checkpoint)
+        optimiser = muon(network.model, config) if spec.train.optimiser == "muon" else None
+        self.trl = TrlAdapter(self.scorer, tokenizer, config, checkpoint, optimiser)
         network.model.eval()
         # The sampler's activations serve the update only if both make the same pass, and if there is memory to spare.
         can_reuse = config.disable_dropout and not config.use_vllm and not config.activation_checkpointing
@@ -71,15 +75,16 @@ class GrpoLearner:
     def step(self) -> int:
         return self.trl.step
 
-    def update(self, rows: Sequence[Row]) -> Metrics:
+    def update(self, rows: Sequence[Row], targets: Sequence[Target] = ()) -> Metrics:
         if self.trl.config.mask_truncated_completions:
             rows = [dataclasses.replace(row, choices=[]) if row.is_truncated else row for row in rows]
         own = [row for row in rows if self.processes.owns(row.group)]
-        size = _StepSize(len(rows), _count_choices(rows), _count_choices(own))
+        size = _StepSize(len(rows), _count_choices(rows), _count_choices(own), len(targets))
+        own_targets = [target for target in targets if self.processes.owns(target.group)]
 
         self.network.model.train()
         try:
-            metrics = self._backward(own or [EMPTY_ROW], size)
+            metrics = self._backward([*own, *own_targets] or [EMPTY_ROW], size)
         finally:
             self.network.model.eval()
         self.trl.optimiser_step()
@@ -96,11 +101,11 @@ class GrpoLearner:
     def save_checkpoint(self) -> None:
         self.trl.save_checkpoint()
 
-    def _backward(self, rows: Sequence[Row], size: _StepSize) -> Metrics:
-        """Accumulates the gradient of this process's rows, and returns their part of the step's metrics."""
+    def _backward(self, items: Sequence[Item], size: _StepSize) -> Metrics:
+        """Accumulates the gradient of this process's rows and targets, and returns their part of the step's metrics."""
         groups = defaultdict(list)
-        for row in rows:
-            groups[row.group].append(row)
+        for item in items:
+            groups[item.group].append(item)
         idle = self._micro_batches([group for group in groups.values() if not self._has_gradient(group)])
         active = self._micro_batches([group for group in groups.values() if self._has_gradient(group)])
         if not active:
@@ -108,31 +113,43 @@ class GrpoLearner:
 
         parts = []
         for batch in idle:
+            rows, _ = _split(batch)
             with torch.no_grad():
-                parts.append(self._metrics(batch, self.scorer(batch, self.activations), 0.0, size))
+                parts.append(self._metrics(rows, self.scorer(rows, self.activations), 0.0, size))
         for batch in active:
-            reference = self._reference_log_probs(batch)
             is_last = batch is active[-1]
             with contextlib.nullcontext() if is_last else self.trl.accelerator.no_sync(self.trl.scorer):
-                scores = self.trl.scorer(batch, self.activations)
-                loss = self._loss(batch, scores, reference, size)
-                self.trl.accelerator.backward(loss)
-            parts.append(self._metrics(batch, scores, loss.item(), size))
+                parts.append(self._backward_batch(*_split(batch), size))
         return Metrics(
             loss=sum(part.loss for part in parts),
             entropy=sum(part.entropy for part in parts),
             logprob_gap=max(part.logprob_gap for part in parts),
         )
 
-    def _has_gradient(self, group: Sequence[Row]) -> bool:
-        """A tied group has none, unless a term other than the advantage reaches it."""
-        if self.trl.config.beta or self.entropy_coef or any(row.advantage for row in group):
-            return True
-        return bool(self.exploration) and any(choice.allowed.ids for row in group for choice in row.choices)
+    def _backward_batch(self, rows: Sequence[Row], targets: Sequence[Target], size: _StepSize) -> Metrics:
+        reference = self._reference_log_probs(rows)
+        target_rows = [row for target in targets for row in target.rows]
+        all_scores = self.trl.scorer([*rows, *target_rows], self.activations)
+        width = max(1, *(len(row.choices) for row in rows))
+        scores = Scores(*(tensor[: len(rows), :width] for tensor in all_scores))
+        loss = self._loss(rows, scores, reference, size)
+        if targets:
+            reply_log_probs = all_scores.log_probs[len(rows) :].sum(-1)
+            loss = loss + _target_loss(targets, reply_log_probs) * self.processes.count / size.targets
+        self.trl.accelerator.backward(loss)
+        return self._metrics(rows, scores, loss.item(), size)
 
-    def _micro_batches(self, groups: Sequence[Sequence[Row]]) -> list[list[Row]]:
+    def _has_gradient(self, group: Sequence[Item]) -> bool:
+        """A tied group has none, unless a term other than the advantage reaches it."""
+        rows, targets = _split(group)
+        if targets or self.trl.config.beta or self.entropy_coef or any(row.advantage for row in rows):
+            return True
+        return bool(self.exploration) and any(choice.allowed.ids for row in rows for choice in row.choices)
+
+    def _micro_batches(self, groups: Sequence[Sequence[Item]]) -> list[list[Item]]:
         max_tokens = self.batch_tokens
-        if self.activations and self.activations.covers(PrefixTree.of(row.inputs for each in groups for row in each)):
+        sequences = sequences_of(item for group in groups for item in group)
+        if self.activations and self.activations.covers(PrefixTree.of(sequences)):
             # Only one layer's activations are held at a time, and larger batches repeat fewer prefixes.
             max_tokens = self.activations.max_batch_tokens
         return micro_batches(self.network, groups, max_tokens)
@@ -169,6 +186,22 @@ class GrpoLearner:
     def _metrics(self, batch: Sequence[Row], scores: Scores, loss: float, size: _StepSize) -> Metrics:
         gaps = (scores.log_probs - self._sampled_log_probs(batch)).abs().nan_to_num()  # vLLM may give NaN.
         return Metrics(loss, scores.entropies.sum().item() / max(size.choices, 1), gaps.max().item())
+
+
+def _split(items: Sequence[Item]) -> tuple[list[Row], list[Target]]:
+    """TRL's loss needs a row, so a batch of targets alone gets an empty one."""
+    rows = [item for item in items if isinstance(item, Row)]
+    return rows or [EMPTY_ROW], [item for item in items if isinstance(item, Target)]
+
+
+def _target_loss(targets: Sequence[Target], reply_log_probs: Tensor) -> Tensor:
+    """The sum over targets of -weight * log(sum of utility * probability), given the log-probability of each row."""
+    of_each = reply_log_probs.split([len(target.rows) for target in targets])
+    losses = [
+        -target.weight * (log_probs + log_probs.new_tensor(target.utilities).log()).logsumexp(0)
+        for target, log_probs in zip(targets, of_each, strict=True)
+    ]
+    return torch.stack(losses).sum()
 
 
 def _count_choices(rows: Sequence[Row]) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from training.sampling.sampler import Choice
@@ -17,10 +18,20 @@ class Row:
     group: int = 0  # Rows of one group share prefixes, so they stay in one micro-batch and on one process.
     is_truncated: bool = False  # whether its last reply ran out of tokens
 
-    @property
-    def inputs(self) -> list[int]:
+    @cached_property
+    def inputs(self) -> tuple[int, ...]:
         """The tokens that the model has to read: nothing depends on the last choice, or on what follows it."""
-        return self.ids[: self.choices[-1].position] if self.choices else []
+        return tuple(self.ids[: self.choices[-1].position]) if self.choices else ()
+
+
+@dataclass(frozen=True)
+class Target:
+    """The replies that search found good in one state, each with its utility. `search/targets.py` gives the loss."""
+
+    rows: list[Row]  # Their advantages are not read.
+    utilities: list[float]
+    weight: float = 1.0
+    group: int = 0
 
 
 @dataclass(frozen=True)
@@ -35,8 +46,8 @@ class Learner(Protocol):
     def step(self) -> int:
         """The number of optimiser steps that have changed the weights, or have begun to."""
 
-    def update(self, rows: Sequence[Row]) -> Metrics:
-        """Takes one optimiser step, on any number of rows."""
+    def update(self, rows: Sequence[Row], targets: Sequence[Target] = ()) -> Metrics:
+        """Takes one optimiser step, on any number of rows. Equal rows cost no more than one."""
 
     def save_checkpoint(self) -> None:
         """Writes the adapter and the optimiser's state as `checkpoint-STEP`."""

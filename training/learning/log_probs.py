@@ -1,7 +1,7 @@
 """The forward pass of the update: the log-probability of each choice, over the tokens that the grammar allowed."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -41,6 +41,13 @@ class Scorer(torch.nn.Module):
         self.differentiate_entropy = differentiate_entropy  # At free choices, that costs a second backward pass.
 
     def forward(self, rows: Sequence[Row], activations: Activations | None = None) -> Scores:
+        """Equal rows are computed once, and each gets a view of the result, so their gradients add up."""
+        distinct: dict[Hashable, tuple[int, Row]] = {}
+        numbers = [distinct.setdefault(_identity(row), (len(distinct), row))[0] for row in rows]
+        scores = self._score_rows([row for _, row in distinct.values()], activations)
+        return Scores(*(tensor[numbers] for tensor in scores))
+
+    def _score_rows(self, rows: Sequence[Row], activations: Activations | None) -> Scores:
         width = max(1, *(len(row.choices) for row in rows))
         table = torch.zeros(len(Scores._fields), len(rows) * width, device=self.network.device)
         with_choices = [row for row in rows if row.choices]
@@ -77,6 +84,11 @@ class Scorer(torch.nn.Module):
         count = is_allowed.sum(-1)
         kl_from_uniform = -log_probs.masked_fill(~is_allowed, 0).sum(-1) / count - count.log()
         return Scores(own, entropy, kl_from_uniform)
+
+
+def _identity(row: Row) -> Hashable:
+    """What a row's scores depend on."""
+    return row.inputs, tuple((choice.position, row.ids[choice.position], choice.allowed) for choice in row.choices)
 
 
 def _chunks(allowed: Sequence[Allowed]) -> list[list[int]]:

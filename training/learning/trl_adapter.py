@@ -41,8 +41,18 @@ class _Trainer(GRPOTrainer):
 
 
 class TrlAdapter:
-    def __init__(self, scorer: Scorer, tokenizer: Any, config: GRPOConfig, checkpoint: Path | None = None) -> None:
-        """Sets the trainer up as `Trainer.train` does before its first step, from the `checkpoint` if one is given."""
+    def __init__(
+        self,
+        scorer: Scorer,
+        tokenizer: Any,
+        config: GRPOConfig,
+        checkpoint: Path | None = None,
+        optimiser: torch.optim.Optimizer | None = None,
+    ) -> None:
+        """Sets the trainer up as `Trainer.train` does before its first step, from the `checkpoint` if one is given.
+
+        Without an `optimiser`, it makes the one that the config names.
+        """
         self.config = config
         try:
             # The trainer insists on a dataset and a reward function. It never reads or calls these.
@@ -52,6 +62,7 @@ class TrlAdapter:
                 processing_class=tokenizer,
                 train_dataset=Dataset.from_dict({"prompt": [""]}),
                 reward_funcs=lambda **columns: [],
+                optimizers=(optimiser, None),
             )
         except (ConnectionError, ImportError) as error:
             raise EnvlabError(f"Cannot use vLLM: {error}") from error

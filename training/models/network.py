@@ -131,7 +131,8 @@ class Network:
         """
         tokens = sorted({token for branch in branches for token in branch.ids}) or None
         if tokens:
-            is_allowed = np.stack([np.isin(tokens, branch.ids) for branch in branches])
+            masks = {branch: np.isin(tokens, branch.ids) for branch in set(branches)}
+            is_allowed = np.stack([masks[branch] for branch in branches])
         else:
             is_allowed = np.stack([branch.mask(self.vocab_size) for branch in branches])
         logits = self.head.logits(hidden, tokens)

@@ -10,11 +10,13 @@ from envs.core.scoring import Floors
 from envs.health.checks import examine
 from envs.health.report import Health
 from training.evaluation import sameness
+from training.pipeline.planning.plan import as_planned, make_plan, with_plan
 from training.pipeline.policies import PolicyName
 from training.pipeline.probe import workload
 from training.pipeline.prompt_drift import prompt_change
 from training.pipeline.run_context import RunContext
 from training.prompts.formats import make_format
+from training.reports import words
 from training.spec.settings import changed
 from training.store.database import EpisodeFilter
 
@@ -43,6 +45,8 @@ def check_environment(run: RunContext) -> None:
 
     if run.policy is None:
         _require_trainable(run, health)
+        if run.spec.train.credit == "auto":
+            _plan(run, health)
         if run.spec.train.epochs:
             _convert_epochs_to_steps(run, run.spec.train.epochs)
     elif health.blocker and health.blocker.id == "envlab.prompt":  # The only fault that rules out an evaluation too.
@@ -113,6 +117,18 @@ def _require_trainable(run: RunContext, health: Health) -> None:
             "episode from its seed. Make it honour `seed`, or set `train.credit` to episode."
         )
     make_format(run.environment.actions)  # Raises if `actions.format` cannot express the action schema.
+
+
+def _plan(run: RunContext, health: Health) -> None:
+    """Makes auto's choices the run's settings, so that a resume has them too."""
+    run.monitor.note("Measuring the environment, to choose how to train.")
+    plan = make_plan(run.environment, run.spec, health, run.monitor.poll)
+    for chosen in plan.chosen:
+        logger.info(f"chose: {words.chosen(chosen)}")
+    run.spec = with_plan(run.spec, plan)
+    run.environment = as_planned(run.environment, run.spec)
+    run.store.update(plan=plan)
+    run.store.save_spec(run.spec, run.store.provenance())
 
 
 def _convert_epochs_to_steps(run: RunContext, epochs: float) -> None:

@@ -32,6 +32,8 @@ def _connect(store: RunStore, monitor: Monitor) -> Environment:
     spec = store.spec()
     episodes_per_step = spec.train.group_size * spec.train.tasks_per_step
     sessions = min(MAX_SESSIONS, max(MIN_SESSIONS, episodes_per_step))
+    if spec.train.search or (spec.train.credit == "auto" and "train.search" not in spec.train.pinned):
+        sessions = MAX_SESSIONS  # for scouts, which must be as many after a resume as before
 
     def attempt() -> Environment:
         return connect(spec, f"the run {store.id}", sessions, math.inf, copies=True, notify=monitor.note)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from envs.core.errors import EnvlabError
-from training.learning.learner import Metrics, Row
+from training.learning.learner import Metrics, Row, Target
 from training.learning.processes import Processes, from_leader
 from training.pipeline.replica import Replica
 from training.sampling.sampler import Completion, Request
@@ -47,8 +47,8 @@ class _Calls:
     def sync(self) -> None:
         self.replica.sampler.sync()
 
-    def update(self, rows: Sequence[Row]) -> Metrics:
-        return self.replica.learner.update(rows)
+    def update(self, rows: Sequence[Row], targets: Sequence[Target]) -> Metrics:
+        return self.replica.learner.update(rows, targets)
 
     def adapter_digests(self) -> list[str]:
         """A hash of the trained weights on each process. DDP keeps them equal."""
@@ -73,6 +73,9 @@ class _Leader:
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
         return self.call("sample", requests, temperature)
 
+    def prefill(self, sequences: Sequence[Sequence[int]]) -> None:
+        """Does nothing, since it is not told which process will score which."""
+
     def release(self) -> None:
         self.call("release")
 
@@ -83,8 +86,8 @@ class _Leader:
     def step(self) -> int:
         return self.calls.replica.learner.step
 
-    def update(self, rows: Sequence[Row]) -> Metrics:
-        return self.call("update", rows)
+    def update(self, rows: Sequence[Row], targets: Sequence[Target] = ()) -> Metrics:
+        return self.call("update", rows, targets)
 
     def save_checkpoint(self) -> None:
         self.calls.replica.learner.save_checkpoint()

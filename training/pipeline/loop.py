@@ -10,10 +10,9 @@ from envs.core.records import mean_score
 from envs.play.environment import Environment
 from training.evaluation.held_out import evaluate
 from training.evaluation.steps import summarise
-from training.learning.config import advantage_scale
-from training.learning.credit import credit
 from training.learning.learner import Metrics
 from training.models.memory import is_out_of_memory
+from training.pipeline.crediting import Credit, Crediting
 from training.pipeline.replica import Replica, load_replica
 from training.pipeline.rollouts import Rollouts, play_step
 from training.pipeline.run_context import labelled
@@ -37,18 +36,19 @@ def train(environment: Environment, store: RunStore, monitor: Monitor, replica: 
     learner = replica.learner
     policy = LocalPolicy(replica.model, environment, spec, spec.train.temperature, sampler)
     horizon = store.state().horizon or 1
+    crediting = Crediting(environment, policy, spec, store.state().noise, store.last_checkpoint())
 
     with Trackers(spec, store, learner.step) as trackers:
-        log = StepLog(environment, store, monitor, trackers, replica)
+        log = StepLog(environment, store, monitor, trackers, replica, crediting)
         try:
             for step in range(learner.step + 1, spec.train.steps + 1):
                 log.begin(step)
                 rollouts = play_step(environment, policy, spec, step, horizon, monitor.poll)
+                credit = crediting(rollouts.episodes, step, monitor.poll)
                 sampler.release()
-                rows = credit(rollouts.episodes, advantage_scale(spec))
-                metrics = learner.update(rows)
+                metrics = learner.update(credit.rows, credit.targets)
                 sampler.sync()
-                log.end(step, rollouts, metrics)
+                log.end(step, rollouts, credit, metrics)
         except Exception as error:
             # Under DDP, memory may have run out inside a collective, where a save could hang.
             ran_out_alone = is_out_of_memory(error) and not spec.train.accelerate_config
@@ -61,13 +61,20 @@ class StepLog:
     """All that goes into the run's folder around a step: its episodes and metrics, evaluations, and checkpoints."""
 
     def __init__(
-        self, environment: Environment, store: RunStore, monitor: Monitor, trackers: Trackers, replica: Replica
+        self,
+        environment: Environment,
+        store: RunStore,
+        monitor: Monitor,
+        trackers: Trackers,
+        replica: Replica,
+        crediting: Crediting,
     ) -> None:
         self.environment = environment
         self.store = store
         self.monitor = monitor
         self.trackers = trackers
         self.replica = replica
+        self.crediting = crediting
         self.spec = store.spec()
         self.last_step = replica.learner.step
         self.began = time.perf_counter()
@@ -89,11 +96,14 @@ class StepLog:
             self._evaluate(done)
         self.began = time.perf_counter()
 
-    def end(self, step: int, rollouts: Rollouts, metrics: Metrics) -> None:
+    def end(self, step: int, rollouts: Rollouts, credit: Credit, metrics: Metrics) -> None:
         """Logs the step's episodes and metrics, and saves a checkpoint if one is due."""
         train = self.spec.train
         # Replacing tied groups favours tasks of middling difficulty, so the metrics are those of the first draw.
-        summary = summarise(step, rollouts.first_draw, self.environment.actions)
+        summary = summarise(
+            step, rollouts.first_draw, self.environment.actions, {target.group for target in credit.targets}
+        )
+        summary.targets = len(credit.targets)
         summary.loss = metrics.loss
         summary.entropy = metrics.entropy
         summary.logprob_gap = metrics.logprob_gap
@@ -118,6 +128,7 @@ class StepLog:
         step = self.last_step
         if step and step == self.replica.learner.step and step not in self.store.checkpoint_steps():
             self.replica.learner.save_checkpoint()
+            self.crediting.save(self.store.checkpoint(step), step)
             self.store.complete_checkpoint(step, self.spec.train.keep_checkpoints)
             storage.back_up(self.store)
 

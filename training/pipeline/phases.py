@@ -4,7 +4,9 @@ Modules that import torch are imported where they are needed, so that a run with
 """
 
 import logging
+import statistics
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from envs.core.policy import Policy
 from envs.core.records import Phase, mean_score
@@ -15,9 +17,16 @@ from training.pipeline.child_training import needs_child_processes, train_in_chi
 from training.pipeline.policies import local_policy, make_policy
 from training.pipeline.run_context import RunContext
 from training.pipeline.teacher import successes, teacher_episodes
+from training.reports import words
 from training.store.database import EpisodeFilter
 
+if TYPE_CHECKING:
+    from training.sampling.local_policy import LocalPolicy
+
 logger = logging.getLogger(__name__)
+
+MIN_STEPS_TO_ESTIMATE = 5  # In a shorter run, the trial would be a large part of the time.
+LAST_STEPS = 5
 
 
 def evaluate_baselines(run: RunContext) -> None:
@@ -35,10 +44,37 @@ def evaluate_before_training(run: RunContext) -> None:
         from training.learning.config import grpo_config
 
         grpo_config(spec, str(run.store.checkpoints))  # Raises for a bad value now, and not after the evaluation.
-    if spec.model.adapter:
-        _evaluate(run, _load_policy(run, run.store.start), "before", "first adapter")
-    else:
-        _evaluate(run, _load_policy(run, None), "before", "base")
+    from training.pipeline.before import recalling
+
+    policy = _load_policy(run, run.store.start if spec.model.adapter else None)
+    _estimate_time(run, policy)
+    with recalling(policy, run.store):
+        _evaluate(run, policy, "before", "first adapter" if spec.model.adapter else "base")
+
+
+def _estimate_time(run: RunContext, greedy: "LocalPolicy") -> None:
+    """Adds the expected time to auto's plan. Groups that search share much, so then the whole first step is tried."""
+    from training.pipeline.expected_time import try_groups
+    from training.sampling.local_policy import LocalPolicy
+
+    state = run.store.state()
+    train = run.spec.train
+    if state.plan is None or state.plan.seconds is not None or train.steps < MIN_STEPS_TO_ESTIMATE:
+        return
+    policy = LocalPolicy(greedy.model, run.environment, run.spec, train.temperature)
+    groups = train.tasks_per_step if train.search else 1
+    trial = try_groups(
+        run.environment,
+        policy,
+        run.spec,
+        groups,
+        state.noise,
+        state.horizon or 1,
+        run.monitor.poll,
+        state.plan.step_tokens,
+    )
+    run.store.update(plan=state.plan.model_copy(update={"seconds": trial.run_seconds}))
+    logger.info(words.expected_time(trial.run_seconds))
 
 
 def collect_teacher_episodes(run: RunContext) -> None:
@@ -77,7 +113,21 @@ def evaluate_after_training(run: RunContext) -> None:
     """Evaluates the saved adapter on a freshly loaded base model, so that what is measured is what the user gets."""
     run.monitor.note("Loading the policy.")
     sameness.require_same_environment(run.environment, run.store, run.monitor.poll)
-    _evaluate(run, _load_policy(run, run.store.adapter), "after", "trained", run.spec.train.steps)
+    policy = _load_policy(run, run.store.adapter)
+    steps = run.spec.train.steps
+    _evaluate(run, policy, "after", "trained", steps)
+    if _sampling_may_do_better(run):
+        policy.temperature = run.spec.train.temperature
+        _evaluate(run, policy, "sampled", "trained, sampled", steps)
+
+
+def _sampling_may_do_better(run: RunContext) -> bool:
+    """Whether training, which samples, ended above the greedy score. Greedy play may loop where sampling escapes."""
+    greedy = run.store.state().held_out.get(run.spec.train.steps)
+    rewards = [step.reward for step in run.store.steps()[-LAST_STEPS:] if step.reward is not None]
+    if run.spec.eval.temperature or greedy is None or not rewards:
+        return False
+    return statistics.fmean(rewards) > greedy
 
 
 def evaluate_named_policy(run: RunContext) -> None:
@@ -88,7 +138,7 @@ def evaluate_named_policy(run: RunContext) -> None:
     _evaluate(run, policy, "after", run.policy)
 
 
-def _load_policy(run: RunContext, adapter: Path | None) -> Policy:
+def _load_policy(run: RunContext, adapter: Path | None) -> "LocalPolicy":
     memory.release()
     return local_policy(run.environment, run.spec, adapter, run.spec.eval.temperature)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from envs import bundled
 from envs.core.chat import Endpoint
@@ -21,6 +21,9 @@ from training.spec.run_spec import RunSpec
 from training.spec.settings import flatten, make_spec
 from training.store.home import is_run, open_run
 from training.store.run_store import RunStore
+
+if TYPE_CHECKING:
+    from training.sampling.local_policy import LocalPolicy
 
 MODEL_FREE = ("random", "blind", "oracle")
 # The settings of a run that its adapter keeps in another environment.
@@ -99,7 +102,7 @@ def make_policy(
     return RandomPolicy()
 
 
-def local_policy(environment: Environment, spec: RunSpec, adapter: Path | None, temperature: float) -> Policy:
+def local_policy(environment: Environment, spec: RunSpec, adapter: Path | None, temperature: float) -> "LocalPolicy":
     """Loads the spec's model, with the adapter if one is given. Only this imports torch."""
     from training.models.loading import load_model, load_tokenizer
     from training.sampling.local_model import LocalModel

@@ -1,30 +1,22 @@
 """Tries an environment before a run: with the checks, and with a few groups that the untrained model samples."""
 
-import statistics
-import time
 from collections.abc import Iterator
 
 from pydantic import BaseModel
 
 from envs.core.records import Episode, mean_score
 from envs.health import checks
-from envs.health.context import CheckContext, PromptView, Workload
+from envs.health.context import PromptView, Workload
 from envs.health.report import Health
-from envs.play.environment import Environment
 from envs.sources.connect import Notify, connect
-from training.evaluation.held_out import require_some
 from training.evaluation.steps import summarise
-from training.learning.credit import add_shaping
 from training.models.files import find_model
-from training.pipeline.policies import make_policy
-from training.pipeline.rollouts import play_groups
+from training.pipeline.planning.plan import as_planned, make_plan, with_plan
+from training.pipeline.policies import PolicyName, local_policy
 from training.spec.run_spec import RunSpec
 from training.store.records import Step
 
 PROBED_GROUPS = 4
-# Both measured on a CPU, relative to the time in which one group is sampled.
-UPDATE_COST = 1.2  # the update on that group
-EVALUATION_COST = 0.5  # one held-out episode, or with step credit one turn of it
 
 
 class ProbedTask(BaseModel):
@@ -75,23 +67,27 @@ def workload(spec: RunSpec) -> Workload:
 
 def probe(spec: RunSpec) -> Probe:
     """Samples a few groups with the untrained model, exactly as a run's first step would."""
-    train = spec.train.model_copy(update={"tasks_per_step": PROBED_GROUPS})
-    small = spec.model_copy(update={"train": train, "model": find_model(spec.model)})
-    with connect(small, "a probe with a model") as environment:
-        turns = _mean_turns(environment, small)
-        horizon = max(1, round(turns))
-        policy = make_policy(small.model.name, environment, small, train.temperature)
-        began = time.perf_counter()
-        episodes = require_some(play_groups(environment, policy, small, 1, horizon, lambda ended: None))
-        group_seconds = (time.perf_counter() - began) / PROBED_GROUPS
-        add_shaping(episodes, small.reward)
-        step = summarise(1, episodes, environment.actions)
+    from training.pipeline.expected_time import try_groups  # It imports torch.
+
+    spec = spec.model_copy(update={"model": find_model(spec.model)})
+    with connect(spec, "a probe with a model") as connected:
+        *_, health = checks.examine(connected, workload(spec), cheap=True)
+        if spec.train.credit == "auto":
+            spec = with_plan(spec, make_plan(connected, spec, health, lambda ended: None))
+        environment = as_planned(connected, spec)
+        train = spec.train
+        policy = local_policy(environment, spec, PolicyName(spec.model.name).adapter(spec), train.temperature)
+        trial = try_groups(
+            environment, policy, spec, PROBED_GROUPS, health.noise, health.longest_episode, lambda ended: None
+        )
+        episodes = trial.episodes
+        step = summarise(1, episodes, environment.actions, trial.with_targets)
 
     tasks = []
     for start in range(0, len(episodes), train.group_size):
         group = episodes[start : start + train.group_size]
         tasks.append(ProbedTask(task=group[0].task, scores=[each.score for each in group], mean=mean_score(group)))
-    run_seconds = _estimate_run_seconds(spec, group_seconds, turns)
+    run_seconds = trial.run_seconds
     return Probe(
         sentence=_sentence(step, spec.train.steps, run_seconds),
         valid_rate=step.valid_rate,
@@ -100,20 +96,6 @@ def probe(spec: RunSpec) -> Probe:
         run_seconds=run_seconds,
         best=max(episodes, key=lambda episode: (episode.score is not None, episode.score or 0)),
     )
-
-
-def _mean_turns(environment: Environment, spec: RunSpec) -> float:
-    """The mean length of the episodes that the checks would play."""
-    context = CheckContext(environment, workload(spec), None, lambda: None)
-    return statistics.mean(len(episode.turns) for episode, _ in context.solos)
-
-
-def _estimate_run_seconds(spec: RunSpec, group_seconds: float, turns: float) -> float:
-    training = spec.train.steps * spec.train.tasks_per_step * (1 + UPDATE_COST)
-    evaluation = spec.eval.episodes * EVALUATION_COST
-    if spec.train.credit == "step":
-        evaluation *= turns  # A sampled group was then one turn long, but an evaluation plays whole episodes.
-    return group_seconds * (training + 2 * evaluation)  # One evaluation before training, and one after.
 
 
 def _sentence(step: Step, steps: int, run_seconds: float) -> str:

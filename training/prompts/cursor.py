@@ -131,6 +131,11 @@ class Cursor:
         self._json.string_choices += 1
         self._write([token])
 
+    def token_toward(self, text: bytes) -> int | None:
+        """Returns the token of the current branch with which the reply goes on to be `text`, if it is a closed one."""
+        fitting = {token: option for token, option in self._options.items() if text.startswith(option)}
+        return max(fitting, key=lambda token: len(fitting[token]), default=None)
+
     def _grammar_tokens(self) -> Allowed:
         branch = self.grammar.branch(self.matcher, self.text, self._excluded)
         if isinstance(branch, Allowed):

@@ -11,6 +11,7 @@ rewrites earlier turns cannot change them, and an observation cannot smuggle in 
 import json
 import os
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -26,6 +27,7 @@ MARKER_CALL = {"id": CALL_ID, "type": "function", "function": {"name": MARKER_TO
 # `MARKER_CALL` as JSON. The group is the template's key for the arguments.
 RENDERED_CALL = re.compile(r'\{\s*"name":\s*"ENVLABCALL",\s*"(\w+)":\s*\{\s*"ENVLABKEY":\s*1\s*\}')
 MAX_END_OF_TURN_TOKENS = 2
+MAX_CACHED_TEXTS = 1024
 # For a base model, which has no template.
 PLAIN_TEMPLATE = (
     "{% for message in messages %}"
@@ -49,6 +51,7 @@ class ChatTemplate:
 
     def __init__(self, tokenizer: Any, options: dict[str, Any] | None = None, toolbox: Toolbox | None = None) -> None:
         self.tokenizer = tokenizer
+        self._encode = lru_cache(MAX_CACHED_TEXTS)(self._tokenise)  # The system prompt and many observations recur.
         self.options = dict(options or {})
         if toolbox:
             self.options["tools"] = toolbox.definitions()
@@ -73,6 +76,9 @@ class ChatTemplate:
 
     def encode(self, text: str) -> list[int]:
         """Tokenises a message's text. What looks like a special token in it stays ordinary text."""
+        return list(self._encode(text))
+
+    def _tokenise(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"]
 
     def reply(self, action_text: str) -> list[int]:

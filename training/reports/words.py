@@ -1,11 +1,12 @@
 """Formats numbers, times and results for the dashboard, the report, the model card and the terminal."""
 
+import json
 import re
 
 from markupsafe import Markup, escape
 
 from envs.core.records import Episode
-from training.store.records import Progress
+from training.store.records import Chosen, Progress
 from training.store.report import Report, Summary, TaskResult
 
 MISSING = "–"
@@ -55,6 +56,17 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours} h {minutes} min"
     return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def expected_time(seconds: float) -> str:
+    return f"The run should take about {max(1, round(seconds / 60))} min."
+
+
+def chosen(setting: Chosen) -> str:
+    """One of auto's choices, with its reason."""
+    is_whole_history = setting.key == "prompt.history" and setting.value is None
+    value = "all turns" if is_whole_history else json.dumps(setting.value, ensure_ascii=False).strip('"')
+    return f"`{setting.key}` is {value}. {setting.reason}"
 
 
 def gist(replies: str) -> str:

@@ -2,31 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from envs.core.records import Decision, Token
+from envs.core.records import Action, Decision, Token, Turn
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode
+from training.prompts.cursor import Cursor
 from training.prompts.dialogue import Dialogue
 from training.prompts.prompt import Conversation
 from training.sampling.advisors import council
 from training.sampling.draws import Draws
 from training.sampling.local_model import LocalModel
-from training.sampling.sampler import Choice, Completion, Request, Sampler
+from training.sampling.sampler import Choice, Completion, Request, Sample, Sampler
 from training.sampling.tree_sampler import TreeSampler
 from training.spec.run_spec import RunSpec
 
 SPECIAL_TOKEN_MARKER = b"\xff"  # llguidance puts it before the bytes of a special token.
 PROBABILITY_DECIMALS = 4
-
-
-@dataclass(frozen=True)
-class Sample:
-    """One turn in token ids, which is what the learner scores."""
-
-    context: list[int]
-    reply: list[int]  # with the markup of a tool call, and the end-of-turn token
-    choices: list[Choice]
 
 
 class LocalPolicy:
@@ -62,6 +53,34 @@ class LocalPolicy:
             self._decision(episode, request, next(completions)) if request else None
             for episode, request in zip(episodes, requests, strict=True)
         ]
+
+    def spell(self, turns: Sequence[Turn], action: Action) -> Sample | None:
+        """The tokens with which the model would have taken `action` at the last turn, or None if it could not have.
+
+        Another policy may have played the turns. The log-probabilities of the choices are not known, and are NaN.
+        """
+        *history, turn = turns
+        context = turn.sample.context if turn.sample else self.dialogue.context_at(history, turn.observation)
+        if len(context) > self.max_context:
+            return None
+        text = self.dialogue.format.serialise(action)
+        schema = self.dialogue.format.schema(self.actions.schema_at(turn.observation))
+        if schema is None:
+            reply = self.template.reply(text)
+            any_token = self.model.grammars.any_token
+            return Sample(context, reply, [Choice(len(context) + at, any_token, math.nan) for at in range(len(reply))])
+
+        cursor = Cursor(self.model.grammars.compiled(schema))
+        start = len(context) + len(self.template.call_opening)
+        choices = []
+        while allowed := cursor.next_branch():
+            token = cursor.token_toward(text.encode())
+            if token is None:
+                return None
+            choices.append(Choice(start + len(cursor.ids), allowed, math.nan))
+            cursor.choose(token)
+        reply = [*self.template.call_opening, *cursor.ids, *self.template.call_closing, *self.template.end_of_turn]
+        return Sample(context, reply, choices) if cursor.text == text.encode() else None
 
     def _end_tokens(self) -> tuple[int, ...]:
         """Returns every token that ends a free reply, according to the template, the tokenizer or the model."""

@@ -79,13 +79,14 @@ class PrefixCache:
             self._evict_all_but(sequences)
 
         first_new = len(self.tree)
-        last_nodes = [self.tree.add(ids)[-1] for ids in sequences]
+        keys = list(map(tuple, sequences))
+        last_node_of = {ids: self.tree.add(ids)[-1] for ids in dict.fromkeys(keys)}
         for start in range(first_new, len(self.tree), MAX_PASS_NODES):
             nodes = range(start, min(start + MAX_PASS_NODES, len(self.tree)))
             hidden = self.network.run_nodes(self.tree, nodes, _PassCache(self.store, start), self.activations)
             self.store.write(HIDDEN, start, hidden)
             self.computed_tokens += len(nodes)
-        return self.store.tensors[HIDDEN][last_nodes]
+        return self.store.tensors[HIDDEN][[last_node_of[ids] for ids in keys]]
 
     def _evict_all_but(self, sequences: Sequence[Ids]) -> None:
         tree = PrefixTree()

@@ -44,11 +44,23 @@ class Completion:
     closed_by_budget: bool = False  # A token budget, and not the model, ended it or one of its strings.
 
 
+@dataclass(frozen=True)
+class Sample:
+    """One turn in token ids, which is what the learner scores."""
+
+    context: list[int]
+    reply: list[int]  # with the markup of a tool call, and the end-of-turn token
+    choices: list[Choice]
+
+
 class Sampler(Protocol):
     """Completes prompts with the weights that are being trained."""
 
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
         """Returns one completion for each request. A temperature of 0 is greedy."""
+
+    def prefill(self, sequences: Sequence[Sequence[int]]) -> None:
+        """Is told of sequences that the update will score though they were not sampled. It need do nothing."""
 
     def release(self) -> None:
         """Frees the memory that sampling holds, so that the update can have it."""

@@ -63,6 +63,12 @@ class TreeSampler:
             branches = self._advance([branch.draft for branch in branches])
         return [draft.completion() for draft in drafts]
 
+    @torch.no_grad()
+    def prefill(self, sequences: Sequence[Sequence[int]]) -> None:
+        """Records their activations too. Else a micro-batch with one of them would be computed anew."""
+        if sequences and self.cache.activations and self.model.network.shares_prefixes(sequences):
+            self.cache.last_hidden(sequences)
+
     def release(self) -> None:
         self.cache.clear()
 

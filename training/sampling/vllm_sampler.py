@@ -27,6 +27,9 @@ class VllmSampler:
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
         return self.sample_share(requests, [True] * len(requests), temperature)
 
+    def prefill(self, sequences: Sequence[Sequence[int]]) -> None:
+        """vLLM shares no activations with the update."""
+
     def release(self) -> None:
         """vLLM keeps its share of the GPU, or with `vllm_enable_sleep_mode` gives it up by itself."""
 

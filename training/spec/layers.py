@@ -14,6 +14,19 @@ from training.spec.presets import preset_settings
 
 # The settings that choose a recipe and a preset, and so the defaults of the others.
 BASIS = ("env.source", "env.data", "env.judge", "preset", "job.flavor")
+# The settings that `train.credit = "auto"` chooses, unless the user has.
+AUTOMATIC = (
+    "prompt.history",
+    "actions.drop",
+    "train.steps",
+    "train.tasks_per_step",
+    "train.group_size",
+    "train.discount",
+    "train.search",
+    "train.exploration",
+    "train.optimiser",
+    "train.learning_rate",
+)
 
 
 def merge_layers(layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -32,7 +45,19 @@ def merge_layers(layers: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
             earlier = values.get(setting)
             entries = earlier if isinstance(earlier, dict) else {}
             values[setting] = entries | {entry: value}
+    pinned = values.get("train.pinned", [])
+    if values.get("train.credit", "auto") == "auto" and isinstance(pinned, list):
+        values["train.pinned"] = pinned + [key for key in _given_as_default(layers, values) if key not in pinned]
     return values
+
+
+def _given_as_default(layers: Sequence[Mapping[str, Any]], values: dict[str, Any]) -> list[str]:
+    """The automatic settings that the user has set to their default, which their value alone would not show.
+
+    A layer that has `train.pinned` is a whole spec, written out with every default, and speaks for itself.
+    """
+    given = {key for layer in map(dotted, layers) if "train.pinned" not in layer for key in layer}
+    return [key for key in AUTOMATIC if key in given and values[key] == SETTINGS[key].default]
 
 
 def _recipe_and_preset(given: dict[str, Any]) -> dict[str, Any]:
@@ -40,8 +65,11 @@ def _recipe_and_preset(given: dict[str, Any]) -> dict[str, Any]:
     basis = [key for key in BASIS if given.get(key)]
     values = dotted(bundled.recipe(source if isinstance(source, str) else "", basis))
     values |= preset_settings(given.get("preset", "auto"), given.get("job.flavor"))
+    # A recipe may set what another kind of credit cannot have.
     if given.get("train.credit") == "episode":
-        values.pop("prompt.history", None)  # A recipe sets it for step credit, and episode credit cannot have it.
+        values.pop("prompt.history", None)
+    if given.get("train.credit") in ("episode", "step"):
+        values.pop("train.search", None)
     return values
 
 

@@ -56,7 +56,7 @@ class PromptSpec(Section):
     history: int | None = Field(
         default=None,
         ge=0,
-        description="How many earlier turns the model sees. Unset: all. Needs `train.credit` to be step.",
+        description="How many earlier turns the model sees. Unset: all, unless auto chooses. Not with episode credit.",
     )
     field_chars: int = Field(
         default=4000, ge=20, description="Characters after which an observation field is truncated."
@@ -110,16 +110,33 @@ class TrainSpec(Section):
         description="Episodes in a group, which share a task: TRL's num_generations.",
         json_schema_extra=BASIC,
     )
-    credit: Literal["episode", "step"] = Field(
-        default="episode",
-        description="What a group's advantages compare: whole episodes, or (step) single turns from one state.",
+    credit: Literal["auto", "episode", "turn", "step"] = Field(
+        default="auto",
+        description="What gets an advantage: a whole episode, each of its turns, or (step) one turn from a restored "
+        "state. Auto measures the environment, and also chooses the history and sizes that you have not set.",
         json_schema_extra=BASIC,
+    )
+    discount: float = Field(
+        default=0.95, ge=0, le=1, description="With turn credit, how much a reward counts for the turn before it."
+    )
+    search: int = Field(
+        default=0,
+        ge=0,
+        le=1_000_000,
+        description="With turn credit, the most resets and turns a step to spend on trying actions without the model.",
+    )
+    pinned: list[str] = Field(
+        default=[], description="Settings that auto must leave at their default. Giving one that value adds it here."
     )
     lead_in: Literal["policy", "oracle", "random"] | dict[str, Any] = Field(
         default="policy",
         description="With step credit, who plays the turns before a group's state: a name, or one action to repeat.",
     )
     learning_rate: float = Field(default=6e-4, gt=0, description="The peak learning rate.", json_schema_extra=BASIC)
+    optimiser: Literal["adamw", "muon"] = Field(
+        default="adamw",
+        description="AdamW, unless `train.options.optim` names another; or Muon, for five times the learning rate.",
+    )
     warmup_steps: int | None = Field(
         default=None, ge=0, description="Steps of learning rate warm-up. Unset: a tenth of the run, at most 3."
     )
@@ -280,6 +297,10 @@ class RunSpec(PlaySpec):
             raise ValueError(f"The policy would not see the votes. Add {self.advisors.field} to `prompt.fields`.")
         if self.train.credit == "episode" and self.prompt.history is not None:
             raise ValueError(
-                "Episode credit trains on the whole conversation. Unset `prompt.history`, or use step credit."
+                "Episode credit trains on the whole conversation. Unset `prompt.history`, or use turn credit."
             )
+        if self.train.optimiser == "muon" and "optim" in self.train.options:
+            raise ValueError("`train.optimiser` is muon, but `train.options.optim` names another.")
+        if self.train.search and self.train.credit in ("episode", "step"):
+            raise ValueError("`train.search` needs turn credit. Set it to 0, or `train.credit` to turn.")
         return self

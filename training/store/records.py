@@ -1,6 +1,6 @@
 """The records in which a run and its steps are read. `Run` is what `envlab show --json` prints."""
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from pydantic import BaseModel
 
@@ -29,6 +29,7 @@ class Step(BaseModel):
     lost_share: float = 0.0
     finished_share: float | None = None
     unscored: int = 0
+    targets: int = 0  # the states at which search found some actions to be better than others
     entropy: float | None = None
     logprob_gap: float | None = None  # the largest difference between the sampler's and the learner's log-probability
     loss: float | None = None
@@ -75,6 +76,36 @@ class Ending(BaseModel):
     error: str | None = None
 
 
+class Chosen(BaseModel):
+    """A setting that `train.credit = "auto"` chose."""
+
+    key: str
+    value: Any
+    reason: str
+
+
+class Plan(BaseModel):
+    chosen: list[Chosen]
+    step_tokens: int = 0  # about how many distinct tokens a step has under varied play; 0 if that was not measured
+    seconds: float | None = None  # how long the run is expected to take; known once the model has been tried
+
+
+class GreedyReply(BaseModel):
+    """A model's greedy reply to one prompt."""
+
+    ids: list[int]
+    log_probs: dict[int, float]  # of the chosen tokens, by position
+    cut_off: bool
+    closed_by_budget: bool
+
+
+class GreedyReplies(BaseModel):
+    """The replies of a run's "before" evaluation, for later runs to reuse."""
+
+    model: str  # a hash of the model
+    replies: dict[int, GreedyReply]  # by a hash of the prompt
+
+
 class Run(BaseModel):
     id: str
     name: str = ""
@@ -87,6 +118,7 @@ class Run(BaseModel):
     progress: Progress = Progress()
     spec: RunSpec | None = None  # None only if the run's folder is damaged
     health: Health | None = None
+    plan: Plan | None = None
     report: Report | None = None
     steps: list[Step] = []
     diagnoses: list[Diagnosis] = []

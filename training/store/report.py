@@ -109,6 +109,7 @@ class Report(BaseModel):
     paired: bool = False
     before: Summary | None = None
     after: Summary
+    sampled: Summary | None = None  # the trained model when it samples, if that is clearly above its greedy play
     delta: Delta | None = None
     success_threshold: float | None
     wins: int = 0

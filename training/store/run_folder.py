@@ -13,7 +13,7 @@ from envs.core.errors import EnvlabError
 from envs.core.secrets import redact
 from training.spec.run_spec import RunSpec
 from training.store.database import DamagedRun
-from training.store.records import Provenance
+from training.store.records import GreedyReplies, Provenance
 from training.store.report import Report
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -35,6 +35,7 @@ class RunFolder:
         self.sft = folder / "sft"  # the adapter after SFT
         self.adapter = folder / "adapter"  # the adapter after GRPO
         self.checkpoints = folder / "checkpoints"
+        self._replies_path = folder / "before_replies.json"
         self._stop_path = folder / ".stop"
         self._reserve_path = folder / ".reserve"
 
@@ -53,6 +54,12 @@ class RunFolder:
 
     def save_report(self, report: Report) -> None:
         _write_atomically(self.report_path, report.model_dump_json(indent=2))
+
+    def greedy_replies(self) -> GreedyReplies | None:
+        return self._read(self._replies_path, GreedyReplies) if self._replies_path.exists() else None
+
+    def save_greedy_replies(self, replies: GreedyReplies) -> None:
+        _write_atomically(self._replies_path, replies.model_dump_json())
 
     def log_tail(self, size: int = 4000) -> str:
         """The whole lines in the last `size` bytes of the worker's log, without secrets."""

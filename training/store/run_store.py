@@ -61,6 +61,7 @@ class RunStore(RunFolder):
             progress=state.progress,
             spec=self.spec(),
             health=self.health(),
+            plan=state.plan,
             report=self.report(),
             steps=self.steps(),
         )

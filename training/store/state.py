@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from envs.core.noise import Noise
 from envs.health.report import Health
 from envs.schema.guess import Guess
-from training.store.records import Progress, Status
+from training.store.records import Plan, Progress, Status
 
 # A process's start time is derived from the boot time, which moves when the clock is adjusted.
 START_TIME_TOLERANCE_SECONDS = 2
@@ -46,6 +46,7 @@ class State(BaseModel):
     guesses: dict[str, Guess] | None = None  # the choices that action fields were limited to
     tasks_digest: str | None = None
     horizon: int | None = None  # the turns of the longest episode
+    plan: Plan | None = None  # set if auto chose the credit
 
     # Results.
     blind: str = ""  # the best policy that ignores the observation, in words
@@ -98,6 +99,7 @@ class StateChanges(TypedDict, total=False):
     guesses: dict[str, Guess] | None
     tasks_digest: str | None
     horizon: int | None
+    plan: Plan | None
 
     blind: str
     held_out: dict[int, float | None]

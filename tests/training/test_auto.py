@@ -1,0 +1,153 @@
+"""What `train.credit = "auto"` chooses, and whole runs on its choices."""
+
+import re
+
+import pytest
+import torch
+
+import training
+from envs.health.checks import examine
+from envs.play.baselines import RandomPolicy, blind_mixes
+from tests.policies import play_held_out, scores
+from tests.servers.games import CodeWord, Corridor, Gamble
+from tests.servers.handwritten import socket
+from tests.training.test_runs import transcript, weights
+from tests.training.test_trainer import WITH_TEXT
+from training.learning.grpo import GrpoLearner
+from training.pipeline.loop import StepLog
+from training.pipeline.planning import plan
+from training.pipeline.probe import workload
+from training.sampling.tree_sampler import TreeSampler
+from training.store.home import open_run
+
+
+@pytest.fixture(autouse=True)
+def any_pace(monkeypatch):
+    """The load on the machine does not change a plan."""
+    monkeypatch.setattr(plan, "SEARCH_CALLS", {0: 500})
+
+
+@pytest.fixture
+def planned(connected):
+    def choices(target, settings=None):
+        environment = connected(target, settings)
+        *_, health = examine(environment, workload(environment.spec), cheap=True)
+        made = plan.make_plan(environment, environment.spec, health, lambda ended: None)
+        assert all(chosen.reason for chosen in made.chosen)
+        return plan.with_plan(environment.spec, made)
+
+    return choices
+
+
+@pytest.mark.parametrize(
+    ("switches", "history"),
+    [
+        ({"game": Corridor}, 0),
+        ({"game": Corridor, "seeded": False}, 0),
+        ({"game": Gamble}, 0),
+        ({"game": CodeWord}, None),
+    ],
+    ids=["all in view", "unseeded", "chance", "memory"],
+)
+def test_history_is_left_out_only_where_the_observation_is_enough(planned, switches, history):
+    spec = planned(socket(**switches), {"env.max_turns": 8})
+    assert (spec.prompt.history, spec.train.credit) == (history, "turn")
+    assert spec.train.search > 0
+
+
+def test_free_text_is_not_searched_and_keeps_its_history(planned):
+    spec = planned(socket(game=CodeWord), {"env.action_schema": WITH_TEXT})
+    assert (spec.train.credit, spec.train.search, spec.prompt.history) == ("episode", 0, None)
+
+
+def test_what_the_user_sets_wins_even_if_it_is_the_default(planned):
+    given = {"train.group_size": 8, "train.tasks_per_step": 3, "prompt.history": None, "train.search": 0}
+    spec = planned(socket(game=Corridor), given)
+    assert (spec.train.group_size, spec.train.tasks_per_step, spec.prompt.history, spec.train.search) == (8, 3, None, 0)
+
+
+def test_a_code_word_from_the_first_turn_is_in_view_where_it_is_the_target(quick, serve, monkeypatch, tokenizer):
+    """The tiny random model is too slow to learn it. `benchmarks.learning codeword` does so with a real one."""
+    targets = []
+    update = GrpoLearner.update
+
+    def watched(self, rows, of_step):
+        targets.extend(of_step)
+        return update(self, rows, of_step)
+
+    monkeypatch.setattr(GrpoLearner, "update", watched)
+    run = quick(serve(socket(game=CodeWord)).url, {"train.steps": 7})
+    assert len(targets) > 7
+    for target in targets:
+        [text] = [tokenizer.decode(row.ids) for row in target.rows]
+        assert re.search(r'The code word is (\w+)\..*What was the code word\?.*"kind": "\1"', text, re.DOTALL)
+    assert run.plan.seconds > 0 and "chose: `prompt.history` is all turns." in open_run(run.id).log_path.read_text()
+    turns = [turn for episode in training.episodes(run.id, "train") for turn in episode.turns]
+    assert any(turn.advantage for turn in turns) and {turn.discounted_return for turn in turns} >= {0, 0.95, 1}
+
+
+def test_a_run_with_search_resumes_exactly(quick, serve, monkeypatch):
+    url = serve(socket(game=Gamble)).url
+    settings = {"train.steps": 4, "prompt.history": 0, "train.search": 40}
+    unbroken = quick(url, settings)
+    begin = StepLog.begin
+    stops = {3}
+
+    def interrupted(self, step):
+        if step in stops:
+            stops.remove(step)
+            self.store.request_stop()
+        return begin(self, step)
+
+    monkeypatch.setattr(StepLog, "begin", interrupted)
+    broken = training.resume(quick(url, settings, "stopped").id)
+    assert broken.status == "done" and all(step.targets for step in broken.steps[2:])
+    assert transcript(broken.id) == transcript(unbroken.id)
+    torch.testing.assert_close(weights(broken.id), weights(unbroken.id), atol=1e-6, rtol=0)
+
+
+def test_before_is_reused_only_for_the_same_model_and_prompt(quick, serve, monkeypatch):
+    url = serve(socket()).url
+    greedy_requests = []
+    sample = TreeSampler.sample
+
+    def counted(self, requests, temperature):
+        greedy_requests.extend([] if temperature else requests)
+        return sample(self, requests, temperature)
+
+    def run(settings=None):
+        greedy_requests.clear()
+        ended = quick(url, {"train.steps": 1} | (settings or {}))
+        return ended, len(greedy_requests)
+
+    monkeypatch.setattr(TreeSampler, "sample", counted)
+    first, asked = run()
+    again, asked_again = run({"seed": 1})
+    assert (asked, asked_again) == (32, 16)  # 8 episodes of 2 turns, before and after, and then only after
+    assert again.report.before.mean == first.report.before.mean
+    assert run({"prompt.goal": "Sort the words."})[1] == 32
+    assert run({"model.adapter": first.id})[1] == 32
+
+
+def test_sampled_play_is_shown_where_it_is_far_above_greedy_play(quick, serve):
+    """An untrained model that plays greedily is soon stuck at one door. Sampling gets through."""
+    settings = {"prompt.history": 0, "train.search": 0, "train.learning_rate": 1e-9, "eval.episodes": 24}
+    report = quick(serve(socket(game=Corridor)).url, settings).report
+    assert report.sampled.mean > report.after.mean + 0.3
+    assert any("when it samples" in caution for caution in report.cautions)
+
+
+def test_blind_play_can_be_a_random_mix_of_moves(connected):
+    class Biased(Corridor):
+        """No sign ever says `vehicle`, and that move changes nothing."""
+
+        def reset(self, seed=None, **arguments):
+            super().reset(seed)
+            self.signs = [sign.replace("vehicle", "fruit" if seed % 2 else "animal") for sign in self.signs]
+            return self.observe()
+
+    environment = connected(socket(game=Biased, doors=8), {"env.max_turns": 16})
+    mixes = blind_mixes(play_held_out(environment, RandomPolicy(), 12))
+    assert all({"kind": "vehicle"} not in mix.actions for mix in mixes)
+    mixed, by_chance = (sum(scores(environment, policy, 48)) for policy in (mixes[0], RandomPolicy()))
+    assert mixed > 2 * by_chance
