@@ -1,32 +1,75 @@
-"""Whole default runs, as a user starts them: the bundled recipes, and the small servers from their URLs.
+"""Whole default runs, as a user starts them: the yardsticks, the bundled recipes, and small servers.
 
 Usage: python -m benchmarks.learning [NAME:SEED]...  The runs stay in ENVLAB_HOME.
+
+The games need `pip install '.[bench]'`. For `banking77`, BANKING77 names the folder `banking_data` of
+github.com/PolyAI-LDN/task-specific-datasets.
 """
 
+import csv
+import os
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 import training
-from benchmarks.trial import source_of
+from benchmarks.trial import print_table, source_of
+from envs.play.pool import MAX_SESSIONS
 
-SEEDS = {"triage": 5, "adpolicy": 1, "trading": 1, "review_one_turn": 1, "office": 1, "shop": 1, "gate": 1, "table": 3}
-DEFAULT_RUNS = [f"{name}:{seed}" for name, count in SEEDS.items() for seed in range(count)]
+YARDSTICKS = {"goto": 3, "blackjack": 3, "served_adpolicy": 1, "banking77": 1, "taxi": 1}  # each with its seeds
+RECIPES = {"triage": 3, "trading": 1, "review": 1, "review_one_turn": 1, "office": 1}
+SMALL_SERVERS = {"shop": 1, "gate": 1, "table": 1, "codeword": 1}
+DEFAULT_RUNS = [
+    f"{name}:{seed}" for name, seeds in (YARDSTICKS | RECIPES | SMALL_SERVERS).items() for seed in range(seeds)
+]
+# Where the default is too few for the target's precision. It is the only setting that a yardstick gets.
+EVALUATION_EPISODES = {"goto": 96, "blackjack": 2000, "served_adpolicy": 96, "banking77": 1000}
 
 
-def main() -> None:
-    print(
-        "| Environment | Seed | Before | After | Gain (95% interval) | Blind | Minutes |\n|---|---|---|---|---|---|---|"
-    )
-    for name, _, seed in (each.partition(":") for each in sys.argv[1:] or DEFAULT_RUNS):
-        with source_of(name) as source:
-            run = training.wait(training.train(training.make_spec({"env.source": source, "seed": seed})).id)
-        report = run.report
-        if not (report and report.before and report.delta):
-            sys.exit(f"{run.id} is {run.status}: {run.error}")
-        blind = next(each.mean for each in report.baselines if each.policy == "blind")
-        gain = f"{report.delta.mean:+.2f} ({report.delta.low:+.2f} to {report.delta.high:+.2f})"
-        scores = f"{report.before.mean:.2f} | {report.after.mean:.2f} | {gain} | {blind:.2f}"
-        print(f"| `{name}` | {seed} | {scores} | {sum(report.seconds.values()) / 60:.1f} |", flush=True)
+@contextmanager
+def environment_settings(name: str) -> Iterator[dict[str, Any]]:
+    if name != "banking77":
+        with source_of(name, MAX_SESSIONS) as source:
+            yield {"env.source": source}
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        table = Path(scratch, "banking77.csv")
+        _join_splits(Path(os.environ["BANKING77"]), table)
+        yield {"env.source": "triage", "env.data": str(table)}
+
+
+def _join_splits(folder: Path, table: Path) -> None:
+    with table.open("w", encoding="utf-8", newline="") as output:
+        writer = csv.writer(output)
+        writer.writerow(["title", "label", "split"])
+        for split in ("train", "test"):
+            with (folder / f"{split}.csv").open(encoding="utf-8", newline="") as file:
+                writer.writerows([row["text"], row["category"], split] for row in csv.DictReader(file))
+
+
+def result(name: str, seed: str) -> list[str]:
+    sizes = {"eval.episodes": EVALUATION_EPISODES[name]} if name in EVALUATION_EPISODES else {}
+    with environment_settings(name) as settings:
+        run = training.wait(training.train(training.make_spec(settings, sizes, {"seed": seed})).id)
+    report = run.report
+    if not (report and report.before and report.delta):
+        sys.exit(f"{run.id} is {run.status}: {run.error}")
+    blind = next(each.mean for each in report.baselines if each.policy == "blind")
+    return [
+        f"`{name}`",
+        seed,
+        str(report.n),
+        f"{report.before.mean:.2f}",
+        f"{report.after.mean:.2f}",
+        f"{report.delta.mean:+.2f} ({report.delta.low:+.2f} to {report.delta.high:+.2f})",
+        f"{blind:.2f}",
+        f"{sum(report.seconds.values()) / 60:.1f}",
+    ]
 
 
 if __name__ == "__main__":
-    main()
+    header = ["Environment", "Seed", "Tasks", "Before", "After", "Gain", "Blind", "Minutes"]
+    print_table(header, (result(*run.split(":")) for run in sys.argv[1:] or DEFAULT_RUNS))

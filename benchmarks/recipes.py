@@ -1,4 +1,4 @@
-"""How each choice in the default recipe matters, over several seeds.
+"""How each default of episode credit matters, over several seeds.
 
 Usage: python -m benchmarks.recipes [NAME]... Runs are cut to a third of their length, so that slow learning shows.
 """
@@ -56,7 +56,11 @@ def learn(settings: dict[str, Any]) -> tuple[float, float]:
 
 
 def rows(source: str) -> Iterator[list[str]]:
-    common = {"env.source": source, "train.steps": make_spec({"env.source": source}).train.steps // 3}
+    common = {
+        "env.source": source,
+        "train.credit": "episode",
+        "train.steps": make_spec({"env.source": source}).train.steps // 3,
+    }
     for name, settings in VARIANTS.items():
         unmerged = mock.patch.object(Grammar, "_one_spelling_each", every_spelling)
         with unmerged if name == EVERY_SPELLING else contextlib.nullcontext():

@@ -1,12 +1,12 @@
 """Small OpenEnv servers that envlab does not bundle and has no recipe for, to judge defaults and speed on.
 
-Usage: python benchmarks/small_servers.py NAME PORT SESSIONS
+Usage: python -m benchmarks.small_servers NAME PORT SESSIONS
 """
 
 import asyncio
 import random
 import sys
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, get_args
 
 import uvicorn
 from openenv.core.env_server import Action, Environment, Observation, State, create_fastapi_app
@@ -103,6 +103,27 @@ class Gate(Small):
         return Said(reward=float(action.move == ("admit" if self.valid else "refuse")), done=True)
 
 
+class Say(Action):
+    word: Literal["amber", "birch", "coral", "delta"]
+
+
+class CodeWord(Small):
+    """Needs memory: turn 1 tells a word, and only turn 4 is paid."""
+
+    goal, action = "Talk to the guard, and give the code word when asked.", Say
+
+    def deal(self) -> str:
+        self.word = self.rng.choice(get_args(Say.model_fields["word"].annotation))
+        return f"{self.rng.choice(NAMES)} whispers that the code word is {self.word}."
+
+    def step(self, action: Say, timeout_s: float | None = None, **kwargs: Any) -> Said:
+        self.turn += 1
+        lines = ("You cross the yard.", "You climb the stairs.", "The guard asks for the code word.")
+        if self.turn <= len(lines):
+            return Said(text=lines[self.turn - 1], reward=0.0)
+        return Said(reward=float(action.word == self.word), done=True)
+
+
 class Ledger(Shop):
     """The shop, with as many `turns` and as many `words` of small talk as its reset asks for."""
 
@@ -143,7 +164,7 @@ class Story(Small):
         return Said(reward=len(set(action.story.split())) / 64, done=True)
 
 
-SERVERS: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Shop, Table, Gate, Ledger, Far, Story)}
+SERVERS: dict[str, Any] = {kind.__name__.lower(): kind for kind in (Shop, Table, Gate, CodeWord, Ledger, Far, Story)}
 
 if __name__ == "__main__":
     kind = SERVERS[sys.argv[1]]

@@ -1,7 +1,7 @@
 """envlab beside stock TRL, and envlab at ten times the work.
 
 Usage: python -m benchmarks.speed [versus] [remote] [scaling] [tune]. `make bench` runs all but `tune`, which shows
-how stock TRL's settings were chosen.
+how stock TRL's settings were chosen. `time_to_target.py` compares whole runs.
 """
 
 import sys
@@ -18,11 +18,11 @@ from envs.play.pool import MAX_SESSIONS
 from training.models.fast.matmul import USE_ONEDNN, onednn_linear
 
 GB = 2**30
-SIZE = {"train.tasks_per_step": 4, "train.group_size": 8, "train.warmup_steps": 0}
+SIZE = {"train.credit": "episode", "train.tasks_per_step": 4, "train.group_size": 8, "train.warmup_steps": 0}
 FREE = {"actions.format": "text", "actions.patterns": {"{story}": {}}, "actions.max_tokens": 64, "env.max_turns": 1}
 # A reply's limit is the longest valid action's, so that stock TRL samples no more than it must.
 WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {
-    "a short choice": ("triage", {"train.steps": 2, "actions.max_tokens": 24}),
+    "a short choice": ("triage", {"train.steps": 2, "train.credit": "step", "actions.max_tokens": 24}),
     "multi-turn episodes": ("adpolicy", {"train.steps": 1, "train.credit": "episode", "actions.max_tokens": 16}),
     "64 tokens of free text": ("story", FREE | {"train.steps": 1}),
 }

@@ -19,7 +19,7 @@ from trl import GRPOConfig, GRPOTrainer
 from envs.core.records import Episode
 from envs.play.environment import Environment
 from training.learning.config import shared_options
-from training.learning.credit import credit
+from training.learning.credit import credit_episodes
 from training.models.loading import load_model, load_tokenizer, with_new_adapter
 from training.pipeline.rollouts import play_step
 from training.prompts.grammar import Allowed, Grammars
@@ -79,6 +79,9 @@ class Stock(TrainerCallback):
             callbacks=[self],
         )
 
+    def prefill(self, sequences: Sequence[Sequence[int]]) -> None:
+        """Stock TRL shares nothing between sampling and the update."""
+
     def release(self) -> None:
         """Stock TRL keeps no cache between calls."""
 
@@ -104,7 +107,7 @@ class Stock(TrainerCallback):
         ).episodes
         self.episodes += self.played
         batch: dict[str, Any] = {"prompt_ids": [], "completion_ids": [], "env_mask": [], "logprobs": None}
-        for episode, row in zip(self.played, credit(self.played), strict=True):
+        for episode, row in zip(self.played, credit_episodes(self.played), strict=True):
             start = len(episode.turns[0].sample.context)
             chosen = {choice.position for choice in row.choices}
             batch["prompt_ids"].append(row.ids[:start])

@@ -27,6 +27,8 @@ from training.store.monitor import Monitor
 from training.store.records import Provenance
 from training.store.run_store import RunStore
 
+GAMES = ("goto", "blackjack", "taxi")  # in games.py, which needs the `bench` extra
+
 # As in a worker.
 gc.set_threshold(*GC_THRESHOLD)
 keep_freed()
@@ -35,13 +37,16 @@ constants.HF_HUB_DISABLE_TELEMETRY = True
 
 @contextlib.contextmanager
 def source_of(name: str, sessions: int = 1) -> Iterator[str]:
-    """A bundled name as it is, and one of the small servers as the URL that it is served on."""
+    """A bundled name as it is, and any other as the URL that it is served on. `served_NAME` serves a bundled one."""
     if name in bundled.NAMES:
         yield name
         return
     port = free_port()
-    script = Path(__file__).with_name("small_servers.py")
-    server = subprocess.Popen([sys.executable, script, name, str(port), str(sessions)])
+    if name.startswith("served_"):
+        command = ["envlab", "serve", name.removeprefix("served_"), "--port", str(port)]
+    else:
+        command = ["benchmarks.games" if name in GAMES else "benchmarks.small_servers", name, str(port), str(sessions)]
+    server = subprocess.Popen([sys.executable, "-m", *command], stdout=subprocess.DEVNULL)
     try:
         while server.poll() is None:
             with socket.socket() as trial:
