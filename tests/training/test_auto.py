@@ -1,6 +1,7 @@
 """What `train.credit = "auto"` chooses, and whole runs on its choices."""
 
 import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -104,6 +105,18 @@ def test_a_run_with_search_resumes_exactly(quick, serve, monkeypatch):
     assert broken.status == "done" and all(step.targets for step in broken.steps[2:])
     assert transcript(broken.id) == transcript(unbroken.id)
     torch.testing.assert_close(weights(broken.id), weights(unbroken.id), atol=1e-6, rtol=0)
+
+
+def test_a_continued_adapter_keeps_its_history_and_gets_no_caution(quick, serve):
+    url = serve(socket(game=Corridor)).url
+    first = quick(url, {"prompt.history": 0, "env.max_turns": 4})
+    second = quick(url, {"model.adapter": first.id, "env.max_turns": 4})
+    assert (first.spec.train.optimiser, second.spec.train.optimiser) == ("muon", "adamw")
+    assert second.spec.prompt.history == 0
+    assert not any("prompt" in caution for caution in second.report.cautions)
+
+    [script] = training.export(first.id, "script")
+    assert "learning_rate=0.0006," in Path(script).read_text()  # Muon's would not suit stock TRL.
 
 
 def test_before_is_reused_only_for_the_same_model_and_prompt(quick, serve, monkeypatch):

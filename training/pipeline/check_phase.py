@@ -38,7 +38,6 @@ def check_environment(run: RunContext) -> None:
     *_, health = examine(run.environment, workload(run.spec), cheap=True, watch=run.monitor.poll)
     if not is_resumed:
         _record_health(run, health)
-    _account_for_prompt_changes(run, health.probes)
     if not is_resumed or not run.store.probes():  # A run from an older envlab has no probes.
         _record_probes(run, health)
     _log_findings(health)
@@ -51,6 +50,7 @@ def check_environment(run: RunContext) -> None:
             _convert_epochs_to_steps(run, run.spec.train.epochs)
     elif health.blocker and health.blocker.id == "envlab.prompt":  # The only fault that rules out an evaluation too.
         raise EnvlabError(health.blocker.detail)
+    _account_for_prompt_changes(run, health.probes)  # Only now, since the plan may have changed the prompt.
 
 
 def _record_health(run: RunContext, health: Health) -> None:

@@ -10,8 +10,9 @@ from envs.core.errors import EnvlabError
 from envs.schema.budgets import MIN_TURN_TOKENS
 from envs.schema.normalise import Schema
 from envs.schema.space import ActionSpace
+from training.spec.keys import SETTINGS
 from training.spec.run_spec import RunSpec
-from training.spec.settings import overrides
+from training.spec.settings import changed, overrides
 
 TEMPLATE = Path(__file__).with_name("templates") / "train.py.jinja"
 MAX_BUDGETED_TURNS = 8
@@ -36,6 +37,7 @@ def script(spec: RunSpec, action_schema: Schema | None = None) -> str:
     """The script's source code."""
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters["repr"] = repr
+    spec = _without_search(spec)
     settings = {key: value for key, value in overrides(spec).items() if key.startswith(FACTORY_SETTINGS)}
     return environment.from_string(TEMPLATE.read_text("utf-8")).render(
         spec=spec,
@@ -43,6 +45,16 @@ def script(spec: RunSpec, action_schema: Schema | None = None) -> str:
         max_completion_length=_max_completion_length(spec, action_schema),
         warning=_for_docstring(tool_calling_warning(spec) or ""),
     )
+
+
+def _without_search(spec: RunSpec) -> RunSpec:
+    """Stock TRL has neither search nor Muon, so the sizes and the rate that suit those would not suit it."""
+    keys = []
+    if spec.train.search:
+        keys += ["train.group_size", "train.tasks_per_step"]
+    if spec.train.optimiser == "muon":
+        keys.append("train.learning_rate")
+    return changed(spec, {key: SETTINGS[key].default for key in keys})
 
 
 def tool_calling_warning(spec: RunSpec) -> str | None:

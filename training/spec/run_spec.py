@@ -92,7 +92,9 @@ class AdvisorSpec(Section):
 
 
 class TrainSpec(Section):
-    steps: int = Field(default=60, ge=1, description="Optimiser steps.", json_schema_extra=BASIC)
+    steps: int = Field(
+        default=60, ge=1, description="Optimiser steps. Left as it is, auto may choose it.", json_schema_extra=BASIC
+    )
     epochs: float | None = Field(
         default=None, gt=0, description="Epochs over a list of tasks, in place of `train.steps`."
     )
@@ -100,14 +102,14 @@ class TrainSpec(Section):
         default=4,
         ge=1,
         le=1024,
-        description="Tasks in each optimiser step. Each is played by one group.",
+        description="Tasks in each optimiser step. Each is played by one group. Left as it is, auto may choose it.",
         json_schema_extra=BASIC,
     )
     group_size: int = Field(
         default=8,
         ge=2,
         le=256,
-        description="Episodes in a group, which share a task: TRL's num_generations.",
+        description="Episodes in a group, which share a task: TRL's num_generations. Left as it is, auto may choose it.",
         json_schema_extra=BASIC,
     )
     credit: Literal["auto", "episode", "turn", "step"] = Field(

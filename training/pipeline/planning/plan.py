@@ -11,6 +11,7 @@ from envs.schema.space import ActionSpace
 from training.pipeline.planning.memory import examine_memory
 from training.pipeline.planning.sample import Sample
 from training.pipeline.planning.sizes import tasks_that_fill_a_step
+from training.pipeline.policies import PolicyName
 from training.pipeline.processes import read_config
 from training.spec.keys import SETTINGS
 from training.spec.run_spec import RunSpec
@@ -67,7 +68,10 @@ def make_plan(environment: Environment, spec: RunSpec, health: Health, watch: Wa
     actions = sample.closed_action_count()
     calls = next((calls for pace, calls in SEARCH_CALLS.items() if sample.calls_per_second >= pace), 0)
     turns = max(health.longest_episode, *(len(episode.turns) for episode in sample.episodes))
-    if turns > 1 and planner.is_free("prompt.history"):
+    adapters_run = PolicyName(spec.model.adapter).run if spec.model.adapter else None
+    if adapters_run and adapters_run.spec().env.source == spec.env.source:
+        planner.choose("prompt.history", adapters_run.spec().prompt.history, "The adapter was trained with that.")
+    elif turns > 1 and planner.is_free("prompt.history"):
         _choose_history(planner, sample, calls, actions, watch)
     if turns > 1 and health.seeded and sample.has_independent_turns():
         planner.choose("train.discount", 0.0, "Each turn is paid for its own action, and changed nothing after it.")
