@@ -109,7 +109,7 @@ class TrainSpec(Section):
         default=8,
         ge=2,
         le=256,
-        description="Episodes in a group, which share a task: TRL's num_generations. Left as it is, auto may choose it.",
+        description="Tries at each task: TRL's num_generations. Left as it is, auto may choose it.",
         json_schema_extra=BASIC,
     )
     credit: Literal["auto", "episode", "turn", "step"] = Field(
