@@ -184,6 +184,7 @@ def test_two_processes_learn_what_one_does_through_a_stop_and_a_second_machine(s
     assert re.search(r"digests (\w+), \1\.", open_run(run.id).log_path.read_text())
     assert [step.step for step in run.steps] == list(range(1, 11)) and app.state.most_open <= 4
     assert any(episode.group >= 2 for episode in training.episodes(run.id, "train"))
+    assert run.spec.train.credit == "turn" and any(step.targets for step in run.steps)
     assert run.report.after.mean == 2 > run.report.before.mean
     alone = quick(settings["env.source"], settings)
     together, single = (load_file(open_run(each.id).adapter / "adapter_model.safetensors") for each in (run, alone))

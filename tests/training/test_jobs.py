@@ -55,6 +55,7 @@ def test_a_job_carries_its_files_reports_back_is_cancelled_and_resumes(hub, tiny
         "reward.shaping": f"{tmp_path / 'rewards.py'}:wait",
         "model.name": tiny,
         "train.steps": 4,
+        "train.tasks_per_step": 2,
         "train.checkpoint_every": 2,
         "eval.episodes": 4,
     }

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import torch
 
 from tests.trainers import TreeRun, adapted_model, relative_error
@@ -54,7 +53,6 @@ def take_step(checkpoint, folder, fast):
     }
 
 
-@pytest.mark.xfail(strict=True, reason="training.learning still imports the activation cache from the fast path.")
 def test_a_step_without_the_fast_path_has_the_same_log_probabilities_and_gradient(tiny, tmp_path):
     adapted_model().save_pretrained(tmp_path / "adapter", save_embedding_layers=False)
     command = [sys.executable, "-c", WITHOUT_THE_FAST_PATH, tiny, tmp_path]

@@ -96,11 +96,12 @@ def test_a_model_plays_from_exactly_the_prompt_that_is_shown(spec_for, tiny):
 
 
 def test_a_probe_reports_valid_actions_ties_and_rewards_per_task(spec_for, tiny):
-    sound = probe(spec_for(socket(), **{"model.name": tiny}))
+    settings = {"model.name": tiny, "train.group_size": 8}
+    sound = probe(spec_for(socket(), **settings))
     assert sound.valid_rate == 1.0
     assert [len(task.scores) for task in sound.tasks] == [8] * 4
     assert sound.tied_share < 1
     assert sound.run_seconds > 0
-    flat = probe(spec_for(socket(pay=lambda *_: 0.5), **{"model.name": tiny}))
+    flat = probe(spec_for(socket(pay=lambda *_: 0.5), **settings))
     assert flat.tied_share == 1
     assert "without a gradient" in flat.sentence

@@ -24,7 +24,7 @@ UNUSUAL = {
 
 
 def test_the_recipe_overrides_the_defaults_and_each_layer_overrides_the_last():
-    assert make_spec({"env.source": "localhost:1"}).train.credit == "episode"
+    assert make_spec({"env.source": "localhost:1"}).train.credit == "auto"
     assert make_spec().train.credit == "step"
     spec = make_spec({"train": {"steps": 5, "group_size": 3}}, {"train.steps": "7"})
     assert (spec.train.steps, spec.train.group_size, spec.reward.reduce) == (7, 3, "mean")

@@ -104,5 +104,6 @@ def test_the_exported_script_trains_on_stock_trl(quick, serve, tokenizer, tmp_pa
     monkeypatch.chdir(tmp_path)
     trainer = runpy.run_path(str(path))["trainer"]
     assert (type(trainer).__module__, trainer.state.global_step) == ("trl.trainer.grpo_trainer", 2)
+    assert (trainer.args.num_generations, trainer.args.gradient_accumulation_steps) == (4, 2)  # as the user set them
     assert sorted(tool.__name__ for tool in trainer.tools) == ["animal", "fruit", "vehicle"]
     assert (tmp_path / "adapter" / "adapter_model.safetensors").exists()

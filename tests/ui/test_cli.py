@@ -23,7 +23,7 @@ ENVLAB = Path(sys.executable).with_name("envlab")
 
 def test_smollm2_really_improves_on_a_server_that_it_knows_only_by_url(envlab, serve):
     url = serve(socket(turns=1)).url
-    run = envlab("train", "--env", url, "--json", settings={"train.steps": 25}).json
+    run = envlab("train", "--env", url, "--json", settings={"train.steps": 7}).json
     report, steps = run["report"], run["steps"]
     assert (run["status"], report["verdict"], report["paired"], report["beats_blind"]) == (
         "done",
@@ -32,7 +32,7 @@ def test_smollm2_really_improves_on_a_server_that_it_knows_only_by_url(envlab, s
         True,
     )
     assert report["delta"]["low"] > 0 and report["delta"]["mean"] >= 0.3
-    assert [step["step"] for step in steps] == list(range(1, 26))
+    assert [step["step"] for step in steps] == list(range(1, 8))
     assert all(step["valid_rate"] == 1 and step["logprob_gap"] < 1e-3 and step["seconds"] > 0 for step in steps)
     assert run["diagnoses"] == []
 

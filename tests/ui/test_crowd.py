@@ -22,6 +22,7 @@ def test_twenty_browsers_play_beside_a_run_that_outlives_its_dashboard(home, ser
         "Environment": url,
         "model.name": tiny,
         "train.steps": 3,
+        "train.tasks_per_step": 2,
         "eval.episodes": 2,
         "reward.shaping": f"{tmp_path}/gate.py:wait",
     }

@@ -91,14 +91,15 @@ def test_check_play_train_compare_and_read_with_a_reload_in_mid_run(arrive, serv
     expect(page.locator("#transcript [data-turn]")).to_have_count(1)
 
     tab(page, "Train")
-    for key, value in {"model.name": tiny, "train.steps": "12", "eval.episodes": "8", "train.group_size": "1"}.items():
+    sizes = {"train.steps": "12", "train.tasks_per_step": "2", "train.group_size": "1", "eval.episodes": "8"}
+    for key, value in {"model.name": tiny, **sizes}.items():
         page.get_by_label(key).fill(value)
     press(page, "Start")
     expect(page.get_by_role("alert")).to_contain_text("train.group_size cannot be 1")
     page.get_by_label("train.group_size").fill("4")
     expect(page.locator("#command")).to_have_text(
         f"envlab train --env {url} --set model.name={tiny} --set train.steps=12 "
-        "--set train.group_size=4 --set eval.episodes=8"
+        "--set train.tasks_per_step=2 --set train.group_size=4 --set eval.episodes=8"
     )
     page.get_by_role("button", name="Start", exact=True).dblclick()
     expect(page.locator("#status")).to_contain_text(re.compile(r"step [1-9]\d* of 12, about .* left"))

@@ -30,7 +30,7 @@ def _write_spec(store: RunStore, path: Path) -> None:
 
 
 def _write_script(store: RunStore, path: Path) -> None:
-    path.write_text(script(store.spec(), store.action_schema()), "utf-8")
+    path.write_text(script(store.spec(), store.action_schema(), store.state().plan), "utf-8")
 
 
 # For each kind of export, its files and the function that writes each.

@@ -13,6 +13,7 @@ from envs.schema.space import ActionSpace
 from training.spec.keys import SETTINGS
 from training.spec.run_spec import RunSpec
 from training.spec.settings import changed, overrides
+from training.store.records import Plan
 
 TEMPLATE = Path(__file__).with_name("templates") / "train.py.jinja"
 MAX_BUDGETED_TURNS = 8
@@ -33,11 +34,11 @@ FACTORY_SETTINGS = (
 )
 
 
-def script(spec: RunSpec, action_schema: Schema | None = None) -> str:
-    """The script's source code."""
+def script(spec: RunSpec, action_schema: Schema | None = None, plan: Plan | None = None) -> str:
+    """The script's source code. `plan` says which of the spec's settings auto chose."""
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters["repr"] = repr
-    spec = _without_search(spec)
+    spec = _without_search(spec, plan)
     settings = {key: value for key, value in overrides(spec).items() if key.startswith(FACTORY_SETTINGS)}
     return environment.from_string(TEMPLATE.read_text("utf-8")).render(
         spec=spec,
@@ -47,11 +48,11 @@ def script(spec: RunSpec, action_schema: Schema | None = None) -> str:
     )
 
 
-def _without_search(spec: RunSpec) -> RunSpec:
+def _without_search(spec: RunSpec, plan: Plan | None) -> RunSpec:
     """Stock TRL has neither search nor Muon, so the sizes and the rate that suit those would not suit it."""
     keys = []
-    if spec.train.search:
-        keys += ["train.group_size", "train.tasks_per_step"]
+    if spec.train.search and plan:
+        keys += [chosen.key for chosen in plan.chosen if chosen.key in ("train.group_size", "train.tasks_per_step")]
     if spec.train.optimiser == "muon":
         keys.append("train.learning_rate")
     return changed(spec, {key: SETTINGS[key].default for key in keys})
