@@ -1,5 +1,8 @@
 """Runs that start from something: an earlier adapter, or SFT on a teacher's episodes."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -38,6 +41,19 @@ def test_a_run_continued_from_an_adapter_begins_where_that_ended(quick, serve, h
         assert played(second.id, "before") == played(first.id, "after")
     old, new = (load_file(open_run(run.id).adapter / "adapter_model.safetensors") for run in (first, second))
     assert old.keys() == new.keys() and len(old) == 8 and not all(torch.equal(old[name], new[name]) for name in old)
+
+
+def test_the_released_run_continues_as_an_adapter(quick, home):
+    shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", home / "released")
+    spec = open_run("released").spec()
+    as_released = {"model.name": spec.model.name, "env.max_turns": 2, "eval.episodes": 2}
+    small = {"train.steps": 1, "train.tasks_per_step": 1}
+    continued = quick("triage", as_released | small | {"model.adapter": "released"})
+
+    for now, then in zip(played(continued.id, "before"), played("released", "after"), strict=True):
+        assert now[0] == then[0]
+        assert now[1] == pytest.approx(then[1], abs=1e-3)
+    assert not any("prompt" in caution for caution in continued.report.cautions)
 
 
 def test_sft_labels_the_policys_tokens_alone(connected, tokenizer):
