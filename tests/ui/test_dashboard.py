@@ -259,10 +259,14 @@ def test_a_task_opens_side_by_side_and_replays_turn_by_turn(arrive):
     expect(replay.locator("[data-running]").last).to_have_text(f"{report.tasks[3].after:.2f}")
 
     unfold(page, "Compare other runs")
-    choose(page, "Before", "Example run · triage: oracle")
-    expect(page.locator("#verdict .lead")).to_contain_text("went from 1.00")
+    mixed = training.compare("example:random", "example:blind")
+    choose(page, "Before", "Example run · triage: random")
+    expect(page.locator("#verdict .lead")).to_contain_text(f"went from {mixed.before.mean:.2f}")
+    choose(page, "After", "Example run · triage: blind")
+    expect(page.locator("#verdict .lead")).to_contain_text(mixed.sentence)
+    expect(page.locator("#verdict .chip.tie").first).to_be_visible()
     page.get_by_role("button", name="Regressions").click()
-    worse = next(task for task in report.tasks if task.after < 1)
+    worse = next(task for task in mixed.tasks if task.after < task.before)
     expect(replay).to_contain_text(worse.task)
     expect(page.locator("#verdict .chip.tie").first).to_be_hidden()
 
