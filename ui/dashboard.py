@@ -17,6 +17,7 @@ from ui.form import Form
 from ui.guard import Guard
 from ui.page import Page, pick_run, run_choices
 from ui.panels import render
+from ui.picker import Picker
 from ui.sign_in import SignIn
 from ui.tabs import check, compare, episodes, play, train
 
@@ -71,8 +72,8 @@ def build() -> gr.Blocks:
 
 
 def _run_picker() -> gr.Dropdown:
-    return gr.Dropdown(
-        run_choices(),  # Gradio refuses any other value, and a page that was open before a restart sends one of these.
+    return Picker(
+        run_choices(),  # A page that was open before a restart sends one of these.
         value=None,
         label="Run",
         info="Shown in Train, Compare and Episodes.",

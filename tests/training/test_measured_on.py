@@ -2,7 +2,6 @@
 
 import secrets
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -10,6 +9,7 @@ import training
 from tests.policies import Rule
 from tests.servers.handwritten import ABOUT, SCHEMA, socket
 from tests.servers.quiz import wrong_action
+from tests.stored import FORMAT_1
 from training.pipeline.loop import StepLog
 from training.store import inputs
 from training.store.home import open_run
@@ -123,7 +123,7 @@ def test_an_adapter_that_plays_under_another_prompt_is_cautioned(quick, serve):
 
 
 def test_the_released_run_is_prompted_as_it_was_trained_and_pairs_with_a_new_one(quick, home, tiny):
-    shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", home / "released")
+    shutil.copytree(FORMAT_1, home / "released")
     store = open_run("released")
     spec = store.spec()
     fresh = quick(spec.env.source, {"eval.episodes": spec.eval.episodes, "env.max_turns": spec.env.max_turns})

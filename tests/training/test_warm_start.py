@@ -1,7 +1,6 @@
 """Runs that start from something: an earlier adapter, or SFT on a teacher's episodes."""
 
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -13,6 +12,7 @@ from tests.policies import play_held_out
 from tests.servers.chat import chat
 from tests.servers.handwritten import socket
 from tests.servers.quiz import best_action
+from tests.stored import FORMAT_1
 from training.learning.sft import IGNORE_INDEX, examples_of, fine_tune
 from training.models.adapters import adapter_folder
 from training.models.loading import load_trainable
@@ -44,7 +44,7 @@ def test_a_run_continued_from_an_adapter_begins_where_that_ended(quick, serve, h
 
 
 def test_the_released_run_continues_as_an_adapter(quick, home):
-    shutil.copytree(Path(__file__).parents[1] / "stored" / "format-1", home / "released")
+    shutil.copytree(FORMAT_1, home / "released")
     spec = open_run("released").spec()
     as_released = {"model.name": spec.model.name, "env.max_turns": 2, "eval.episodes": 2}
     small = {"train.steps": 1, "train.tasks_per_step": 1}

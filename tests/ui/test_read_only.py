@@ -12,18 +12,18 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests.stored import FORMAT_1
 from tests.ui.clicks import press, tab, unfold
 from tests.ui.running import Dashboard
 
 ROOT = Path(__file__).parents[2]
-STORED = ROOT / "tests" / "stored" / "format-1"
 
 
 @pytest.fixture
 def read_only(home):
     """The words that run a command with the home read-only. One run has its log beside it, as after a crash."""
     words = ["bwrap", "--die-with-parent", "--dev-bind", "/", "/", "--ro-bind", str(home), str(home)]
-    shutil.copytree(STORED, home / "run-a")
+    shutil.copytree(FORMAT_1, home / "run-a")
     with closing(sqlite3.connect(home / "run-a" / "run.db")) as connection:
         connection.execute("PRAGMA journal_mode = WAL")
         with connection:

@@ -14,6 +14,7 @@ from ui.events import LATEST, listen, wire
 from ui.form_values import read_spec
 from ui.page import NO_RUN_YET, Page, as_choices, pick_run, run_choices
 from ui.panels import message, panel, render
+from ui.picker import Picker
 
 MAX_LISTED_TASKS = 400
 OWN_EVALUATION = ("The picked run's own", "")
@@ -111,10 +112,10 @@ def build(page: Page, tab: gr.Tab) -> None:
     replay = panel(elem_id="replay")
     with gr.Accordion("Compare other runs, checkpoints or policies", open=False):
         with gr.Row():
-            before = gr.Dropdown([OWN_EVALUATION], label="Before", interactive=True)
-            after = gr.Dropdown([OWN_EVALUATION], label="After", interactive=True)
+            before = Picker([OWN_EVALUATION], label="Before", interactive=True)
+            after = Picker([OWN_EVALUATION], label="After", interactive=True)
         _build_evaluate(page, notice)
-        others = gr.Dropdown([], multiselect=True, label="Overlay the reward of these runs", interactive=True)
+        others = Picker([], multiselect=True, label="Overlay the reward of these runs", interactive=True)
         curves = panel(elem_id="overlay")
     with gr.Accordion("Download and cost"):
         links = panel(elem_id="downloads")
@@ -134,6 +135,7 @@ def build(page: Page, tab: gr.Tab) -> None:
 def _build_evaluate(page: Page, notice: gr.HTML) -> None:
     with gr.Row(equal_height=True):
         policy = gr.Textbox(
+            "",
             label="Evaluate a policy",
             info="random, blind, oracle, a model, RUN@STEP or an endpoint. It becomes a run.",
             max_lines=1,
@@ -148,7 +150,7 @@ def _build_evaluate(page: Page, notice: gr.HTML) -> None:
 def _build_publish(page: Page, notice: gr.HTML) -> None:
     with gr.Accordion("Publish the adapter to the Hub", open=False):
         with gr.Row(equal_height=True):
-            repo = gr.Textbox(label="Repository", placeholder="owner/name", max_lines=1, scale=3)
+            repo = gr.Textbox("", label="Repository", placeholder="owner/name", max_lines=1, scale=3)
             public = gr.Checkbox(label="Public")
             button = gr.Button("Publish")
         outcome = panel(elem_id="published")

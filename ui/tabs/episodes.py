@@ -10,6 +10,7 @@ from training import operations
 from ui.events import LATEST, listen, wire
 from ui.page import NO_RUN_YET, Page
 from ui.panels import message, panel, render
+from ui.picker import Picker
 
 ANY = "any"
 PAGE_SIZE = 16
@@ -115,7 +116,7 @@ def build(page: Page, tab: gr.Tab, training_charts: gr.HTML) -> None:
         order = gr.Dropdown(operations.EPISODE_ORDERS, value="newest", label="Sort by", min_width=160)
     with gr.Accordion("More filters", open=False), gr.Row():
         task = gr.Textbox(label="Task contains", max_lines=1, min_width=120)
-        family = gr.Dropdown([ANY], label="Family", interactive=True, min_width=120)
+        family = Picker([ANY], label="Family", interactive=True, min_width=120)
         end_reason = gr.Dropdown([ANY, *get_args(EndReason)], label="End reason", min_width=120)
         min_score = gr.Textbox(label="Lowest score", max_lines=1, min_width=100)
         max_score = gr.Textbox(label="Highest score", max_lines=1, min_width=100)

@@ -64,13 +64,13 @@ def controls(run_id: str | None) -> tuple[Any, Any, str]:
     return gr.update(interactive=can_stop and is_owner), gr.update(interactive=can_resume and is_owner), result_version
 
 
-def stop(run_id: str) -> None:
-    training.stop(run_id)
+def stop(run_id: str | None) -> None:
+    training.stop(run_id or "")
 
 
-def resume(request: gr.Request, run_id: str, *form: Any) -> None:
+def resume(request: gr.Request, run_id: str | None, *form: Any) -> None:
     browsers.release_game(request)
-    operations.resume_with_edits(run_id, form_values.edits(*form))
+    operations.resume_with_edits(run_id or "", form_values.edits(*form))
 
 
 def rename(run_id: str | None, name: str) -> Any:
@@ -83,7 +83,7 @@ def clone(run_id: str | None) -> list[Any]:
     return form_values.values_of(operations.get_spec(run_id or ""))
 
 
-def ask_to_delete(run_id: str) -> tuple[str, str, Any]:
+def ask_to_delete(run_id: str | None) -> tuple[str | None, str, Any]:
     """Shows the confirmation. It keeps this run's id, since the picker moves on once the run is deleted."""
     question = f"Delete {operations.run_label(run_id or '')}, with its adapter and episodes?"
     return run_id, message(question, "warn"), gr.update(visible=True)
@@ -134,7 +134,7 @@ def _live_panel(name: str) -> gr.HTML:
 
 def _build_rename_clone_delete(page: Page, notice: gr.HTML) -> None:
     with gr.Accordion("Rename, clone or delete this run", open=False):
-        name = gr.Textbox(label="New name", max_lines=1)
+        name = gr.Textbox("", label="New name", max_lines=1)
         with gr.Row():
             rename_button = gr.Button("Rename", min_width=80)
             clone_button = gr.Button("Clone", min_width=80)

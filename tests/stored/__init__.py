@@ -1,0 +1,5 @@
+"""Runs as a release stored them."""
+
+from pathlib import Path
+
+FORMAT_1 = Path(__file__).with_name("format-1")
