@@ -13,8 +13,6 @@ from training.models.loading import checkpoints_activations
 from training.models.memory import uses_vllm
 from training.spec.run_spec import RunSpec
 
-MUON_MOMENTUM = 0.8  # Its usual 0.95 would remember a third of a short run.
-
 
 def shared_options(spec: RunSpec) -> dict[str, Any]:
     """What SFT and GRPO have in common."""
@@ -68,19 +66,3 @@ def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfi
         return on_one_device(GRPOConfig(**options | train.options))
     except (TypeError, ValueError) as error:
         raise EnvlabError(f"TRL refuses `train.options`: {error}") from error
-
-
-def muon(model: torch.nn.Module, config: GRPOConfig) -> torch.optim.Optimizer:
-    """Muon, which gives each direction of a matrix's gradient the same length.
-
-    Early in a run, one direction dominates: make some action likelier in every state. AdamW swings along it for dozens
-    of steps, before it takes up the faint ones that tell the states apart.
-    """
-    weights = [weight for weight in model.parameters() if weight.requires_grad]
-    if any(weight.dim() != 2 for weight in weights):
-        raise EnvlabError(
-            "Muon trains only matrices, and this adapter has other weights. Set `train.optimiser` to adamw."
-        )
-    return torch.optim.Muon(
-        weights, config.learning_rate, config.weight_decay, MUON_MOMENTUM, adjust_lr_fn="match_rms_adamw"
-    )

@@ -10,10 +10,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from training.learning.config import grpo_config, muon
+from training.learning.config import grpo_config
 from training.learning.learner import Metrics, Row, Target
 from training.learning.log_probs import Scorer, Scores, padded
 from training.learning.micro_batches import Item, micro_batches, sequences_of
+from training.learning.muon import muon
 from training.learning.processes import Processes
 from training.learning.trl_adapter import MEAN_OVER_ROWS, TrlAdapter
 from training.models.network import Network
