@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 import training
 from envs.health.checks import examine
@@ -15,6 +16,7 @@ from tests.servers.handwritten import socket
 from tests.training.test_runs import transcript, weights
 from tests.training.test_trainer import WITH_TEXT
 from training.learning.grpo import GrpoLearner
+from training.learning.search import regret
 from training.pipeline.loop import StepLog
 from training.pipeline.planning import plan
 from training.pipeline.probe import workload
@@ -105,6 +107,28 @@ def test_a_run_with_search_resumes_exactly(quick, serve, monkeypatch):
     assert broken.status == "done" and all(step.targets for step in broken.steps[2:])
     assert transcript(broken.id) == transcript(unbroken.id)
     torch.testing.assert_close(weights(broken.id), weights(unbroken.id), atol=1e-6, rtol=0)
+
+
+def test_a_run_may_end_early_only_if_the_user_has_not_set_its_length(planned):
+    assert planned(socket(game=Gamble)).train.stop_early
+    for given in ({"train.steps": 60}, {"train.stop_early": False}, {"train.search": 0}):
+        assert not planned(socket(game=Gamble), given).train.stop_early
+
+
+def test_a_run_that_ends_early_keeps_the_weights_that_played_so_well(quick, serve, monkeypatch):
+    monkeypatch.setattr(regret, "MAX_FINAL_REGRET", 1)  # The tiny model masters nothing.
+    monkeypatch.setattr(regret, "MIN_FINAL_TASKS", 8)
+    url = serve(socket(game=Gamble)).url
+    settings = {"train.steps": 5, "prompt.history": 0, "train.search": 40, "train.checkpoint_every": 3}
+    whole = quick(url, settings)
+    early = quick(url, settings | {"train.stop_early": True, "train.checkpoint_every": 10})
+    assert [step.regret for step in early.steps] == [step.regret for step in whole.steps[:3]]
+    assert (len(whole.steps), list(early.report.held_out), early.spec.train.steps) == (5, [0, 3], 5)
+    third = load_file(open_run(whole.id).checkpoint(3) / "adapter_model.safetensors")
+    torch.testing.assert_close(weights(early.id), third, atol=1e-6, rtol=0)
+
+    open_run(early.id).update(status="stopped", finished=["check", "baseline", "before"])
+    assert len(training.resume(early.id).steps) == 3
 
 
 def test_a_continued_adapter_keeps_its_history_and_gets_no_caution(quick, serve):

@@ -13,6 +13,7 @@ from tests.models import local_policy, random_model
 from tests.policies import play_held_out
 from tests.servers.games import Corridor, Gamble
 from tests.servers.handwritten import socket
+from training.learning.search.regret import Regret, has_mastered, measure_regret
 from training.learning.search.scouts import Search
 from training.learning.search.targets import SOFTNESS, utilities
 from training.learning.search.values import END, ValueTable
@@ -86,3 +87,37 @@ def test_an_action_is_spelt_with_the_tokens_that_the_model_would_have_chosen(con
         assert [(each.position, each.allowed) for each in spelt.choices] == [
             (each.position, each.allowed) for each in turn.sample.choices
         ]
+
+
+@pytest.mark.parametrize(
+    ("calls", "move", "expected"),
+    [(600, "animal", (0, True)), (600, "vehicle", (1, True)), (0, "vehicle", (None, False))],
+)
+def test_regret_is_0_for_the_best_action_and_1_for_the_worst(connected, calls, move, expected):
+    class OneDoor(Corridor):
+        def reset(self, seed=None, **arguments):
+            self.seed, self.signs = seed, ["animal"]
+            return self.observe()
+
+    environment = connected(socket(game=OneDoor), {"env.max_turns": 2})
+    search = Search(environment, States(0), 0.95, ValueTable())
+    episodes = play_held_out(environment, Script(({"kind": move},)), 2)
+    search.learn_from(episodes)
+    solution = search.explore(search.roots(episodes), calls, 0, lambda ended: None)
+    assert measure_regret(search, solution, episodes) == expected
+
+
+@pytest.mark.parametrize(
+    ("earlier", "latest", "expected"),
+    [
+        ([0.5, 0, 0.02, 0], Regret(0, True), True),
+        ([0.5, 0, 0], Regret(0, True), False),
+        ([0, 0], Regret(0, True), False),
+        ([0, None, 0], Regret(0, True), False),
+        ([0, 0, 0], Regret(0.03, True), False),
+        ([0, 0, 0], Regret(0, False), False),
+    ],
+    ids=["mastered", "too lately", "too few tasks", "not measured", "a slip just now", "an action is untried"],
+)
+def test_mastery_takes_low_regret_on_many_tasks_and_a_finished_search(earlier, latest, expected):
+    assert has_mastered(earlier, latest, tasks_per_step=24) == expected

@@ -13,6 +13,7 @@ from training.learning.advantages import advantage_scale
 from training.learning.credit import credit_episodes
 from training.learning.learner import Row, Target
 from training.learning.search.best_play import best_episodes
+from training.learning.search.regret import Regret, measure_regret
 from training.learning.search.scouts import Search
 from training.learning.search.targets import targets
 from training.learning.search.values import ValueTable
@@ -27,6 +28,7 @@ VALUES_FILE = "values.json"
 class Credit(NamedTuple):
     rows: list[Row]
     targets: list[Target]
+    regret: Regret = Regret()
 
 
 class Crediting:
@@ -52,9 +54,11 @@ class Crediting:
         if spec.train.credit != "turn":
             return Credit(credit_episodes(episodes, advantage_scale(spec)), [])
         rows = credit_turns(episodes, self.states, spec.reward, spec.train.discount, advantage_scale(spec))
-        return Credit(rows, self._targets(self.search, episodes, step, watch) if self.search else [])
+        return Credit(rows, *self._search(self.search, episodes, step, watch)) if self.search else Credit(rows, [])
 
-    def _targets(self, search: Search, episodes: Sequence[Episode], step: int, watch: Watch) -> list[Target]:
+    def _search(
+        self, search: Search, episodes: Sequence[Episode], step: int, watch: Watch
+    ) -> tuple[list[Target], Regret]:
         search.table.forget_oldest()
         search.learn_from(episodes)
         roots = search.roots(episodes)
@@ -64,7 +68,7 @@ class Crediting:
         self._tables = {step - 1: self._tables.get(step - 1, b""), step: search.table.to_json()}
         found = targets(roots, search.table, solution, self.policy.spell)
         self.policy.sampler.prefill([row.inputs for target in found for row in target.rows])
-        return found
+        return found, measure_regret(search, solution, episodes)
 
     def save(self, checkpoint: Path, step: int) -> None:
         """Writes the table as it was after `step`. The step after that may have begun, and been interrupted."""

@@ -11,6 +11,7 @@ from envs.play.environment import Environment
 from training.evaluation.held_out import evaluate
 from training.evaluation.steps import summarise
 from training.learning.learner import Metrics
+from training.learning.search.regret import Regret, has_mastered
 from training.models.memory import is_out_of_memory
 from training.pipeline.crediting import Credit, Crediting
 from training.pipeline.replica import Replica, load_replica
@@ -45,6 +46,9 @@ def train(environment: Environment, store: RunStore, monitor: Monitor, replica: 
                 log.begin(step)
                 rollouts = play_step(environment, policy, spec, step, horizon, monitor.poll)
                 credit = crediting(rollouts.episodes, step, monitor.poll)
+                if log.is_time_to_end(credit.regret):
+                    log.end_early()
+                    return
                 sampler.release()
                 metrics = learner.update(credit.rows, credit.targets)
                 sampler.sync()
@@ -81,6 +85,7 @@ class StepLog:
         self.recent_seconds: deque[float] = deque(maxlen=STEPS_IN_ESTIMATE)
         self.evaluation_seconds = store.state().seconds.get("before", 0)
         store.rewind(self.last_step)
+        self.regrets = [step.regret for step in store.steps()]
         monitor.show(done=self.last_step, total=self.spec.train.steps, note="")
 
     def begin(self, step: int) -> None:
@@ -104,6 +109,8 @@ class StepLog:
             step, rollouts.first_draw, self.environment.actions, {target.group for target in credit.targets}
         )
         summary.targets = len(credit.targets)
+        summary.regret = credit.regret.mean
+        self.regrets.append(summary.regret)
         summary.loss = metrics.loss
         summary.entropy = metrics.entropy
         summary.logprob_gap = metrics.logprob_gap
@@ -122,6 +129,16 @@ class StepLog:
         logger.info(
             f"Step {step}/{train.steps}: reward {reward}, tied {summary.tied_share or 0:.0%}, {summary.seconds:.1f} s"
         )
+
+    def is_time_to_end(self, regret: Regret) -> bool:
+        train = self.spec.train
+        return train.stop_early and has_mastered(self.regrets, regret, train.tasks_per_step)
+
+    def end_early(self) -> None:
+        """Keeps the weights that have just played so well. One more update could only unsettle them."""
+        self.checkpoint()
+        self.store.update(final_step=self.last_step)
+        logger.info(f"Training ends after step {self.last_step}: the model plays as well as search can.")
 
     def checkpoint(self) -> None:
         """Saves the weights, if they are those of the last logged step and are not saved yet."""

@@ -98,15 +98,14 @@ def train_with_grpo(run: RunContext) -> None:
     """Runs the training loop, and keeps its last checkpoint's adapter as the run's."""
     run.monitor.note("Preparing the trainer.")
     memory.release()
-    last_step = run.spec.train.steps
-    if last_step not in run.store.checkpoint_steps():
+    if run.final_step not in run.store.checkpoint_steps():
         if needs_child_processes(run.spec):
             train_in_child_processes(run)
         else:
             from training.pipeline.loop import train
 
             train(run.environment, run.store, run.monitor)
-    run.store.copy_adapter(run.store.checkpoint(last_step), run.store.adapter)
+    run.store.copy_adapter(run.store.checkpoint(run.final_step), run.store.adapter)
 
 
 def evaluate_after_training(run: RunContext) -> None:
@@ -114,16 +113,15 @@ def evaluate_after_training(run: RunContext) -> None:
     run.monitor.note("Loading the policy.")
     sameness.require_same_environment(run.environment, run.store, run.monitor.poll)
     policy = _load_policy(run, run.store.adapter)
-    steps = run.spec.train.steps
-    _evaluate(run, policy, "after", "trained", steps)
+    _evaluate(run, policy, "after", "trained", run.final_step)
     if _sampling_may_do_better(run):
         policy.temperature = run.spec.train.temperature
-        _evaluate(run, policy, "sampled", "trained, sampled", steps)
+        _evaluate(run, policy, "sampled", "trained, sampled", run.final_step)
 
 
 def _sampling_may_do_better(run: RunContext) -> bool:
     """Whether training, which samples, ended above the greedy score. Greedy play may loop where sampling escapes."""
-    greedy = run.store.state().held_out.get(run.spec.train.steps)
+    greedy = run.store.state().held_out.get(run.final_step)
     rewards = [step.reward for step in run.store.steps()[-LAST_STEPS:] if step.reward is not None]
     if run.spec.eval.temperature or greedy is None or not rewards:
         return False

@@ -30,6 +30,11 @@ class RunContext:
     def loads_model(self) -> bool:
         return self.policy is None or PolicyName(self.policy).is_local_model
 
+    @property
+    def final_step(self) -> int:
+        """The step after which training ends, as far as is known yet."""
+        return self.store.state().final_step or self.spec.train.steps
+
     def is_finished(self, phase: str) -> bool:
         return phase in self.store.state().finished
 

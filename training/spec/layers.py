@@ -23,6 +23,7 @@ AUTOMATIC = (
     "train.group_size",
     "train.discount",
     "train.search",
+    "train.stop_early",
     "train.exploration",
     "train.optimiser",
     "train.learning_rate",

@@ -127,6 +127,10 @@ class TrainSpec(Section):
         le=1_000_000,
         description="With turn credit, the most resets and turns a step to spend on trying actions without the model.",
     )
+    stop_early: bool = Field(
+        default=False,
+        description="With search, end before `train.steps` once the model plays as well as search can.",
+    )
     pinned: list[str] = Field(
         default=[], description="Settings that auto must leave at their default. Giving one that value adds it here."
     )

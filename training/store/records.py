@@ -30,6 +30,7 @@ class Step(BaseModel):
     finished_share: float | None = None
     unscored: int = 0
     targets: int = 0  # the states at which search found some actions to be better than others
+    regret: float | None = None  # with search: 0 if each action was the best that it knows, and 1 if the worst
     entropy: float | None = None
     logprob_gap: float | None = None  # the largest difference between the sampler's and the learner's log-probability
     loss: float | None = None

@@ -49,6 +49,7 @@ class State(BaseModel):
     plan: Plan | None = None  # set if auto chose the credit
 
     # Results.
+    final_step: int | None = None  # set if training ended before `train.steps`, with nothing left to learn
     blind: str = ""  # the best policy that ignores the observation, in words
     held_out: dict[int, float | None] = {}  # mean scores by step; 0 is before training
     cautions: list[str] = []  # for every comparison that this run is in
@@ -101,6 +102,7 @@ class StateChanges(TypedDict, total=False):
     horizon: int | None
     plan: Plan | None
 
+    final_step: int | None
     blind: str
     held_out: dict[int, float | None]
     cautions: list[str]

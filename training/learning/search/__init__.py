@@ -8,4 +8,5 @@ one. Where the actions can be listed, no model is needed to try them all.
     scouts.py     plays episodes without the model, to try what has not been tried
     best_play.py  plays as well as the table can, to reach good states that the model does not reach yet
     targets.py    turns the values at those states, and at the model's own, into a term of the loss
+    regret.py     measures the model's actions against the values, and tells when it has nothing left to learn
 """

@@ -85,7 +85,9 @@ def make_plan(environment: Environment, spec: RunSpec, health: Health, watch: Wa
     if searches:
         _choose_sizes_for_search(planner, sample, actions or 0, calls, calls_per_state)
         _choose_optimiser(planner)
-    _choose_steps(planner, sample, watch)
+    if planner.spec.train.search and planner.is_free("train.steps") and not spec.train.epochs:
+        _choose_steps(planner, sample, watch)
+        planner.choose("train.stop_early", True, "The run ends sooner if the model comes to play as well as search.")
     return Plan(chosen=planner.chosen, step_tokens=planner.step_tokens)
 
 
@@ -170,8 +172,6 @@ def _choose_optimiser(planner: _Planner) -> None:
 def _choose_steps(planner: _Planner, sample: Sample, watch: Watch) -> None:
     """The more there is to read, the more steps it takes: one epoch of a long list, or else by the vocabulary."""
     train = planner.spec.train
-    if not train.search or train.epochs or not planner.is_free("train.steps"):
-        return
     tasks = len(sample.environment.tasks.train_rows)
     epoch = math.ceil(tasks / train.tasks_per_step)
     if epoch > train.steps:
