@@ -115,7 +115,7 @@ def test_merged_rows_and_targets_have_the_gradient_of_plain_unmerged_ones(connec
     learner = WatchedLearner(model, spec, tmp_path)
     policy = LocalPolicy(model, environment, spec, 1.0, TreeSampler(model, learner.activations))
     episodes = play_step(environment, policy, spec, 1, 3, lambda ended: None).episodes
-    rows, targets = Crediting(environment, policy, spec, Noise())(episodes, 1, lambda ended: None)
+    rows, targets, _ = Crediting(environment, policy, spec, Noise())(episodes, 1, lambda ended: None)
     learner.update(rows, targets)
 
     def reply_log_probs(of_rows):
