@@ -21,8 +21,8 @@ ADAMW_RMS = 0.2  # An update is scaled to the root mean square that AdamW's usua
 class BatchedMuon(torch.optim.Muon):
     """PyTorch's Muon, with all matrices of one shape in one batch, and in their own precision.
 
-    PyTorch takes an adapter's hundreds of matrices one at a time, in bf16. On a CPU that has to emulate bf16, that was
-    an eighth of a training step.
+    PyTorch takes an adapter's hundreds of matrices one at a time, in bf16. On a CPU that has to emulate bf16, that
+    takes an eighth of a training step.
     """
 
     @torch.no_grad()

@@ -54,7 +54,10 @@ class Crediting:
         if spec.train.credit != "turn":
             return Credit(credit_episodes(episodes, advantage_scale(spec)), [])
         rows = credit_turns(episodes, self.states, spec.reward, spec.train.discount, advantage_scale(spec))
-        return Credit(rows, *self._search(self.search, episodes, step, watch)) if self.search else Credit(rows, [])
+        if self.search is None:
+            return Credit(rows, [])
+        found, regret = self._search(self.search, episodes, step, watch)
+        return Credit(rows, found, regret)
 
     def _search(
         self, search: Search, episodes: Sequence[Episode], step: int, watch: Watch

@@ -1,15 +1,17 @@
 """Regret: how far the model's own actions fall short of the best that search knows.
 
 A turn's regret is 0 for the best action of its state, and 1 for the worst. With one right label, a step's regret is the
-share of wrong answers. Each step plays new tasks before it learns from them, so regret is measured out of sample.
+share of wrong answers. A step's tasks are played, and so graded, before the model learns from them.
 """
 
+import math
 import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from envs.core.records import Episode, canonical
-from training.learning.search.scouts import Search, is_level
+from training.learning.search.scouts import Search
+from training.learning.search.targets import can_rank_actions, gaps
 from training.learning.search.values import Solution
 
 MAX_FINAL_REGRET = 0.01
@@ -23,15 +25,14 @@ class Regret(NamedTuple):
 
 
 def measure_regret(search: Search, solution: Solution, episodes: Sequence[Episode]) -> Regret:
-    table = search.table.states
+    table = search.table
     regrets = []
     for episode in episodes:
         for turn, state in zip(episode.turns, search.states.along(episode), strict=False):
-            values = solution.values.get(state)
-            if values and not table[state].untried and not is_level(list(values.values())):
-                best, worst = max(values.values()), min(values.values())
-                regrets.append((best - values.get(canonical(turn.action), worst)) / (best - worst))
-    is_exhaustive = not any(table[state].untried for state in solution.values)
+            if can_rank_actions(state, table, solution):
+                # An action that the table does not list counts as the worst.
+                regrets.append(gaps(solution.values[state]).get(canonical(turn.action), 1.0))
+    is_exhaustive = not any(table.states[state].untried for state in solution.values)
     return Regret(statistics.fmean(regrets) if regrets else None, is_exhaustive)
 
 
@@ -40,7 +41,7 @@ def has_mastered(earlier: Sequence[float | None], latest: Regret, tasks_per_step
 
     While an action is untried, the best that search knows may be a local optimum, so the answer is no.
     """
-    steps = max(MIN_FINAL_STEPS, -(-MIN_FINAL_TASKS // tasks_per_step))
+    steps = max(MIN_FINAL_STEPS, math.ceil(MIN_FINAL_TASKS / tasks_per_step))
     window = [regret for regret in [*earlier, latest.mean][-steps:] if regret is not None]
     if len(window) < steps or not latest.is_exhaustive:
         return False

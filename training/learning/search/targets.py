@@ -23,6 +23,7 @@ from envs.core.records import Action, Turn
 from training.learning.learner import Row, Target
 from training.learning.search.scouts import Root, is_level
 from training.learning.search.values import Solution, ValueTable
+from training.learning.states import StateId
 from training.sampling.sampler import Sample
 
 SOFTNESS = 0.15  # for a state that was seen in one task
@@ -40,8 +41,8 @@ def targets(roots: Sequence[Root], table: ValueTable, solution: Solution, spell:
     """
     ranges = {}
     for root in roots:
-        values = list(solution.values.get(root.state, {}).values())
-        if values and not table.states[root.state].untried and not is_level(values):
+        if can_rank_actions(root.state, table, solution):
+            values = solution.values[root.state].values()
             ranges[root.state] = max(values) - min(values)
 
     found = []
@@ -62,13 +63,23 @@ def targets(roots: Sequence[Root], table: ValueTable, solution: Solution, spell:
     return found
 
 
-def utilities(values: dict[str, float], softness: float) -> dict[str, float]:
-    """The utility of each action that has any. The values are not all equal."""
+def can_rank_actions(state: StateId, table: ValueTable, solution: Solution) -> bool:
+    """Whether every action has been tried in the state, and some were better than others."""
+    values = list(solution.values.get(state, {}).values())
+    return bool(values) and not table.states[state].untried and not is_level(values)
+
+
+def gaps(values: dict[str, float]) -> dict[str, float]:
+    """How far each action falls short of the best, from 0 to 1 for the worst. The values are not all equal."""
     best = max(values.values())
     worst = min(values.values())
+    return {action: (best - value) / (best - worst) for action, value in values.items()}
+
+
+def utilities(values: dict[str, float], softness: float) -> dict[str, float]:
+    """The utility of each action that has any. The values are not all equal."""
     found = {}
-    for action, value in values.items():
-        gap = (best - value) / (best - worst)
+    for action, gap in gaps(values).items():
         utility = math.exp(-((gap / softness) ** 2))
         if utility >= MIN_UTILITY:
             found[action] = utility
