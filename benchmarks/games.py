@@ -3,12 +3,16 @@
 Usage: python -m benchmarks.games NAME PORT SESSIONS. It needs `pip install '.[bench]'`.
 """
 
+import random
 import sys
+import threading
 from typing import Any, ClassVar, Literal
 
 import gymnasium
 import minigrid  # noqa: F401 - importing it registers its environments
+import numpy as np
 import uvicorn
+from gym_sokoban.envs import CHANGE_COORDINATES, SokobanEnv
 from minigrid.core.constants import IDX_TO_COLOR, IDX_TO_OBJECT
 from openenv.core.env_server import Action, Environment, Observation, State, create_fastapi_app
 from openenv.core.env_server.types import EnvironmentMetadata
@@ -30,7 +34,10 @@ class Game(Environment[Any, Said, State]):
 
     def __init__(self) -> None:
         super().__init__()
-        self.game: Any = gymnasium.make(self.id, disable_env_checker=True, **self.options)
+        self.game = self.make_game()
+
+    def make_game(self) -> Any:
+        return gymnasium.make(self.id, disable_env_checker=True, **self.options)
 
     def describe(self, observation: Any) -> str:
         raise NotImplementedError
@@ -102,7 +109,56 @@ class Taxi(Game):
         )
 
 
-GAMES: dict[str, type[Game]] = {"goto": GoTo, "blackjack": Blackjack, "taxi": Taxi}
+class SeededSokoban:
+    """gym-sokoban with Gymnasium's `reset` and `step`. Its observation is the game itself."""
+
+    generating = threading.Lock()  # Rooms are drawn from the global random generators.
+
+    def __init__(self, **options: Any) -> None:
+        self.game = SokobanEnv(reset=False, **options)
+        self.game.render = lambda mode: None  # It would draw a picture at every turn.
+
+    def reset(self, seed: int | None) -> tuple[SokobanEnv, dict[str, Any]]:
+        with self.generating:
+            random.seed(seed)
+            np.random.seed(random.getrandbits(32))
+            self.game.reset()
+        return self.game, {}
+
+    def step(self, action: int) -> tuple[SokobanEnv, float, bool, bool, dict[str, Any]]:
+        _, reward, done, info = self.game.step(action + 1)  # Its action 0 does nothing.
+        return self.game, reward, done, False, info
+
+
+class Sokoban(Game):
+    """gym-sokoban's own rules and rewards, with 10 moves. Only a solved room scores above 0."""
+
+    id = "Sokoban"
+    goal = "Push the box onto the target."
+    moves = ("up", "down", "left", "right")
+
+    def make_game(self) -> Any:
+        return SeededSokoban(dim_room=(6, 6), num_boxes=1, max_steps=10)
+
+    def describe(self, observation: Any) -> str:
+        room = observation.room_fixed  # 0 is a wall, and 2 the target
+        player = observation.player_position
+        box = np.argwhere(np.isin(observation.room_state, (3, 4)))[0]
+        target = np.argwhere(room == 2)[0]
+        walls = [move for number, move in enumerate(self.moves) if not room[*(player + CHANGE_COORDINATES[number])]]
+        return (
+            f"The box is {self._direction(*(box - player))}. The target is {self._direction(*(target - player))}. "
+            f"Walls beside you: {', '.join(walls) or 'none'}."
+        )
+
+    @staticmethod
+    def _direction(down: int, right: int) -> str:
+        vertical = [f"{abs(down)} {'down' if down > 0 else 'up'}"] if down else []
+        horizontal = [f"{abs(right)} {'right' if right > 0 else 'left'}"] if right else []
+        return " and ".join(vertical + horizontal) or "under you"
+
+
+GAMES: dict[str, type[Game]] = {"goto": GoTo, "blackjack": Blackjack, "taxi": Taxi, "sokoban": Sokoban}
 
 if __name__ == "__main__":
     game = GAMES[sys.argv[1]]

@@ -19,14 +19,15 @@ import training
 from benchmarks.trial import print_table, source_of
 from envs.play.pool import MAX_SESSIONS
 
-YARDSTICKS = {"goto": 3, "blackjack": 3, "served_adpolicy": 1, "banking77": 1, "taxi": 1}  # each with its seeds
+# Each name with its number of seeds.
+YARDSTICKS = {"goto": 3, "blackjack": 3, "served_adpolicy": 1, "banking77": 1, "taxi": 1, "sokoban": 1}
 RECIPES = {"triage": 3, "trading": 1, "review": 1, "review_one_turn": 1, "office": 1}
 SMALL_SERVERS = {"shop": 1, "gate": 1, "table": 1, "codeword": 1}
 DEFAULT_RUNS = [
     f"{name}:{seed}" for name, seeds in (YARDSTICKS | RECIPES | SMALL_SERVERS).items() for seed in range(seeds)
 ]
 # Where the default is too few for the target's precision. It is the only setting that a yardstick gets.
-EVALUATION_EPISODES = {"goto": 96, "blackjack": 2000, "served_adpolicy": 96, "banking77": 1000}
+EVALUATION_EPISODES = {"goto": 96, "blackjack": 2000, "served_adpolicy": 96, "banking77": 1000, "sokoban": 200}
 
 
 @contextmanager

@@ -27,7 +27,7 @@ from training.store.monitor import Monitor
 from training.store.records import Provenance
 from training.store.run_store import RunStore
 
-GAMES = ("goto", "blackjack", "taxi")  # in games.py, which needs the `bench` extra
+GAMES = ("goto", "blackjack", "taxi", "sokoban")  # in games.py, which needs the `bench` extra
 
 # As in a worker.
 gc.set_threshold(*GC_THRESHOLD)
