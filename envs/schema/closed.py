@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from envs.core.records import Action, canonical
@@ -13,7 +14,7 @@ _ABSENT = object()  # stands for an optional field that is left out
 
 
 class _Open(Exception):
-    """The node allows free text, a fraction, a list, or too many values."""
+    """The node allows free text, a fraction, or too many values."""
 
 
 def closed_actions(schema: Schema) -> list[Action] | None:
@@ -38,6 +39,8 @@ def _values(node: Schema) -> list[Any]:
         values = _integers(node)
     elif node["type"] == "object" and not node["additionalProperties"]:
         values = _objects(node)
+    elif node["type"] == "array":
+        values = _lists(node)
     else:
         raise _Open
     _require_few(len(values))
@@ -59,11 +62,24 @@ def _objects(node: Schema) -> list[dict[str, Any]]:
         name: _values(field) if name in node["required"] else [_ABSENT, *_values(field)]
         for name, field in node["properties"].items()
     }
-    _require_few(math.prod(map(len, fields.values())))
     return [
         {name: value for name, value in zip(fields, combination, strict=True) if value is not _ABSENT}
-        for combination in itertools.product(*fields.values())
+        for combination in _combinations(fields.values())
     ]
+
+
+def _lists(node: Schema) -> list[list[Any]]:
+    if "prefixItems" in node:
+        return [list(items) for items in _combinations([_values(item) for item in node["prefixItems"]])]
+    choices = _values(node["items"])
+    lengths = range(node["minItems"], node["maxItems"] + 1)
+    return [list(items) for length in lengths for items in _combinations([choices] * length)]
+
+
+def _combinations(choices: Collection[list[Any]]) -> Iterator[tuple[Any, ...]]:
+    """Every way to pick one value from each list."""
+    _require_few(math.prod(map(len, choices)))
+    return itertools.product(*choices)
 
 
 def _require_few(count: int) -> None:

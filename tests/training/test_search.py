@@ -33,6 +33,19 @@ def test_actions_are_listed_if_they_are_few():
         assert closed_actions(object_of(["value"], value=open_field)) is None
 
 
+def test_short_lists_of_closed_choices_are_listed():
+    def listed(**keywords):
+        actions = closed_actions(object_of(["tags"], tags={"type": "array", **keywords}))
+        return actions and ["".join(action["tags"]) for action in actions]
+
+    letter = {"enum": ["a", "b"]}
+    assert listed(items=letter, maxItems=2) == ["", "a", "b", "aa", "ab", "ba", "bb"]
+    assert listed(items=letter, minItems=1, maxItems=1) == ["a", "b"]
+    assert listed(prefixItems=[letter, {"enum": ["x"]}]) == ["ax", "bx"]
+    assert listed(items=letter, maxItems=200) is None
+    assert listed(items={"type": "string"}, maxItems=1) is None
+
+
 def test_a_value_is_the_mean_reward_and_the_best_that_follows():
     table = ValueTable()
     tries = [(1, "stay", 0, 1), (1, "go", 0.1, 2), (2, "bet", 1, END), (2, "bet", 0, END), (2, "fold", 0.2, END)]
