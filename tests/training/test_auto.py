@@ -19,6 +19,7 @@ from training.learning.grpo import GrpoLearner
 from training.learning.search import regret
 from training.pipeline.loop import StepLog
 from training.pipeline.planning import plan
+from training.pipeline.policies import policy_spec
 from training.pipeline.probe import workload
 from training.sampling.tree_sampler import TreeSampler
 from training.store.home import open_run
@@ -67,6 +68,33 @@ def test_what_the_user_sets_wins_even_if_it_is_the_default(planned):
     given = {"train.group_size": 8, "train.tasks_per_step": 3, "prompt.history": None, "train.search": 0}
     spec = planned(socket(game=Corridor), given)
     assert (spec.train.group_size, spec.train.tasks_per_step, spec.prompt.history, spec.train.search) == (8, 3, None, 0)
+
+
+def with_labels(count):
+    labels = [f"a_rather_long_label_{number}" for number in range(count)]
+    return {"env.action_schema": {"type": "object", "properties": {"kind": {"enum": labels}}, "required": ["kind"]}}
+
+
+@pytest.mark.parametrize(
+    ("labels", "settings", "system"),
+    [
+        (80, {}, "{goal}"),
+        (8, {}, None),
+        (80, {"train.search": 0}, None),
+        (80, {"actions.grammar": False}, None),
+        (80, {"model.name": "HuggingFaceTB/SmolLM2-360M-Instruct"}, None),
+        (80, {"prompt.system": None}, None),
+    ],
+)
+def test_a_long_list_of_labels_is_left_out_only_where_grammar_and_search_stand_in(planned, labels, settings, system):
+    assert planned(socket(turns=1), with_labels(labels) | settings).prompt.system == system
+
+
+def test_an_adapter_that_never_saw_the_list_of_labels_goes_on_without_it(quick, serve):
+    url = serve(socket(turns=1)).url
+    first = quick(url, with_labels(80) | {"prompt.system": "{goal}"})
+    assert quick(url, with_labels(80) | {"model.adapter": first.id}).spec.prompt.system == "{goal}"
+    assert policy_spec(first.id, {"env.source": "triage"}).prompt.system == "{goal}"
 
 
 def test_a_code_word_from_the_first_turn_is_in_view_where_it_is_the_target(quick, serve, monkeypatch, tokenizer):

@@ -16,6 +16,7 @@ from envs.sources.address import read_source
 from training.evaluation.held_out import find_blind
 from training.models.adapters import adapter_folder
 from training.models.files import find_model
+from training.prompts.prompt import SYSTEM_WITHOUT_ACTIONS
 from training.sampling.endpoint import EndpointPolicy
 from training.spec.run_spec import RunSpec
 from training.spec.settings import flatten, make_spec
@@ -120,4 +121,7 @@ def _settings_of_run(store: RunStore, source: str | None) -> dict[str, Any]:
     settings = flatten(store.spec()) | {"name": "", "model.adapter": None, "job.flavor": None}
     if source in (None, settings["env.source"]):
         return settings
-    return {key: value for key, value in settings.items() if key.startswith(ADAPTER_SETTINGS)}
+    kept = {key: value for key, value in settings.items() if key.startswith(ADAPTER_SETTINGS)}
+    if settings["prompt.system"] == SYSTEM_WITHOUT_ACTIONS:  # It says nothing of the run's own environment.
+        kept["prompt.system"] = SYSTEM_WITHOUT_ACTIONS
+    return kept

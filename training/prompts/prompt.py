@@ -10,6 +10,7 @@ from envs.play.episode import LiveEpisode
 from training.spec.run_spec import PLACEHOLDER, PromptSpec
 
 DEFAULT_SYSTEM = "{goal}\n{actions}"
+SYSTEM_WITHOUT_ACTIONS = "{goal}"
 
 # Returns the observations with the advisors' votes added.
 Advise = Callable[[Sequence[Observation]], list[Observation]]

@@ -17,6 +17,7 @@ BASIS = ("env.source", "env.data", "env.judge", "preset", "job.flavor")
 # The settings that `train.credit = "auto"` chooses, unless the user has.
 AUTOMATIC = (
     "prompt.history",
+    "prompt.system",
     "actions.drop",
     "train.steps",
     "train.tasks_per_step",

@@ -10,11 +10,12 @@ from envs.play.lockstep import Watch
 from envs.schema.space import ActionSpace
 from training.pipeline.planning.memory import examine_memory
 from training.pipeline.planning.sample import Sample
-from training.pipeline.planning.sizes import tasks_that_fill_a_step
+from training.pipeline.planning.sizes import STEP_TOKENS, instruction_tokens, tasks_that_fill_a_step
 from training.pipeline.policies import PolicyName
 from training.pipeline.processes import read_config
+from training.prompts.prompt import SYSTEM_WITHOUT_ACTIONS
 from training.spec.keys import SETTINGS
-from training.spec.run_spec import RunSpec
+from training.spec.run_spec import PromptSpec, RunSpec
 from training.spec.settings import changed, flatten
 from training.store.records import Chosen, Plan
 
@@ -29,6 +30,7 @@ MAX_RUN_TOKENS = 200_000  # about half an hour of two CPU cores with the default
 MAX_STEPS_BY_WORDS = 140
 WORDS_PER_STEP = 2
 MUON_LEARNING_RATE = 3e-3
+MANY_ACTIONS = 32
 
 
 class _Planner:
@@ -70,7 +72,7 @@ def make_plan(environment: Environment, spec: RunSpec, health: Health, watch: Wa
     turns = max(health.longest_episode, *(len(episode.turns) for episode in sample.episodes))
     adapters_run = PolicyName(spec.model.adapter).run if spec.model.adapter else None
     if adapters_run and adapters_run.spec().env.source == spec.env.source:
-        planner.choose("prompt.history", adapters_run.spec().prompt.history, "The adapter was trained with that.")
+        _keep_prompt(planner, adapters_run.spec().prompt)
     elif turns > 1 and planner.is_free("prompt.history"):
         _choose_history(planner, sample, calls, actions, watch)
     if turns > 1 and health.seeded and sample.has_independent_turns():
@@ -83,6 +85,7 @@ def make_plan(environment: Environment, spec: RunSpec, health: Health, watch: Wa
     searches = can_search if planner.is_free("train.search") else spec.train.search > 0
     _choose_credit(planner, sample, turns, searches)
     if searches:
+        _leave_out_long_list(planner, sample, actions or 0)
         _choose_sizes_for_search(planner, sample, actions or 0, calls, calls_per_state)
         _choose_optimiser(planner)
     if planner.spec.train.search and planner.is_free("train.steps") and not spec.train.epochs:
@@ -112,6 +115,13 @@ def as_planned(environment: Environment, spec: RunSpec) -> Environment:
     return dataclasses.replace(environment, spec=spec, actions=actions)
 
 
+def _keep_prompt(planner: _Planner, trained_with: PromptSpec) -> None:
+    reason = "The adapter was trained with that."
+    planner.choose("prompt.history", trained_with.history, reason)
+    if trained_with.system == SYSTEM_WITHOUT_ACTIONS:
+        planner.choose("prompt.system", trained_with.system, reason)
+
+
 def _choose_history(planner: _Planner, sample: Sample, calls: int, actions: int | None, watch: Watch) -> None:
     if actions is None:
         planner.choose("prompt.history", None, "The actions cannot be listed, so the need for memory was not tested.")
@@ -133,6 +143,23 @@ def _choose_credit(planner: _Planner, sample: Sample, turns: int, searches: bool
     else:
         credit, reason = "episode", "An episode is one turn."
     planner.choose("train.credit", credit, reason)
+
+
+def _leave_out_long_list(planner: _Planner, sample: Sample, actions: int) -> None:
+    """The default model labels no better for reading a long list of choices, and each token has to attend to it.
+
+    A larger model or a teacher can use the list, and so can any model that no grammar holds to it.
+    """
+    spec = planner.spec
+    has_other_model = not planner.is_free("model.name") or spec.model.adapter or spec.sft.teacher
+    is_held_to_choices = spec.actions.format == "json" and spec.actions.grammar
+    tokens = instruction_tokens(sample)
+    if is_held_to_choices and not has_other_model and actions >= MANY_ACTIONS and tokens > STEP_TOKENS / 2:
+        reason = (
+            f"That leaves out the list of {actions} actions, of about {tokens} tokens, before and after training. "
+            "The grammar allows only those, and search teaches them."
+        )
+        planner.choose("prompt.system", SYSTEM_WITHOUT_ACTIONS, reason)
 
 
 def _choose_sizes_for_search(planner: _Planner, sample: Sample, actions: int, calls: int, calls_per_state: int) -> None:

@@ -14,6 +14,11 @@ MIN_TASKS = 4
 MAX_TASKS = 64
 
 
+def instruction_tokens(sample: Sample) -> int:
+    """About how long the part of the system prompt is that describes the actions."""
+    return round(len(make_format(sample.environment.actions).instructions.encode()) / BYTES_PER_TOKEN)
+
+
 def tasks_that_fill_a_step(sample: Sample, spec: RunSpec) -> tuple[int, int]:
     """Returns the tasks of a step, and about how many distinct tokens it then has. It needs no tokenizer."""
     environment = sample.environment
