@@ -6,6 +6,7 @@ Stock TRL would take hours, so only one small step of it is timed. Its minutes a
 turns as envlab's model had played. That is a lower bound, unless it could learn from fewer turns without search.
 """
 
+import math
 import statistics
 import sys
 
@@ -16,7 +17,7 @@ from benchmarks.speed import STOCK, stock_precision
 from benchmarks.trial import print_table
 
 TARGETS = {"goto": 0.85, "served_adpolicy": 0.6, "banking77": 0.8}
-STEPS_IN_MEAN = 5  # The target is reached once the sampled reward of so many steps, each on new tasks, averages it.
+TASKS_IN_MEAN = 200  # The target is reached once the sampled reward of the latest so many training tasks averages it.
 STOCK_GROUP_SIZE = 4
 STOCK_STEP = {
     "train.credit": "episode",
@@ -28,18 +29,21 @@ STOCK_STEP = {
 
 
 def row(name: str, run_id: str) -> list[str]:
-    steps = training.get_run(run_id).steps
+    run = training.get_run(run_id)
+    steps = run.steps
     rewards = [step.reward or 0.0 for step in steps]
-    ends = range(STEPS_IN_MEAN, len(steps) + 1)
-    reached = next((end for end in ends if statistics.fmean(rewards[end - STEPS_IN_MEAN : end]) >= TARGETS[name]), None)
+    window = math.ceil(TASKS_IN_MEAN / run.spec.train.tasks_per_step)
+    ends = range(window, len(steps) + 1)
+    reached = next((end for end in ends if statistics.fmean(rewards[end - window : end]) >= TARGETS[name]), None)
     steps = steps[:reached]
     seconds = sum(step.seconds for step in steps)
     episodes = [episode for episode in training.episodes(run_id, "train") if episode.step <= len(steps)]
     turns = sum(len(episode.turns) for episode in episodes)
     tasks = len({(episode.step, episode.group) for episode in episodes})
 
+    same_prompt = {"prompt.system": run.spec.prompt.system, "actions.drop": run.spec.actions.drop}
     with environment_settings(name) as settings:
-        stock = measure(settings | STOCK_STEP | {"model.precision": stock_precision()}, STOCK)
+        stock = measure(settings | same_prompt | STOCK_STEP | {"model.precision": stock_precision()}, STOCK)
     stock_turns_per_second = STOCK_GROUP_SIZE * stock.turns / stock.seconds
     return [
         f"`{name}`",
