@@ -30,6 +30,7 @@ STOCK_STEP = {
 
 def row(name: str, run_id: str) -> list[str]:
     run = training.get_run(run_id)
+    assert run.spec is not None
     steps = run.steps
     rewards = [step.reward or 0.0 for step in steps]
     window = math.ceil(TASKS_IN_MEAN / run.spec.train.tasks_per_step)

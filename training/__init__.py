@@ -5,12 +5,13 @@ from training.evaluation.runs import get_run, list_runs
 from training.evaluation.stored import compare
 from training.hub.deploy import deploy
 from training.pipeline.factory import environment_factory
-from training.pipeline.launch import evaluate, resume, stop, train, wait
+from training.pipeline.launch import resume, stop, wait
+from training.pipeline.notebook import evaluate, train
+from training.pipeline.objects import make_spec
 from training.pipeline.probe import check
 from training.pipeline.publishing import publish
 from training.reports.export import export
 from training.spec.run_spec import RunSpec
-from training.spec.settings import make_spec
 from training.store.home import episodes
 
 __all__ = [

@@ -30,6 +30,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("ui")(open_dashboard)
+app.command("init")(environments.init)
 app.command("serve")(environments.serve)
 app.command("check")(environments.check)
 app.command("train")(run_control.train)

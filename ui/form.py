@@ -17,7 +17,7 @@ ADVANCED_SECTIONS = {
     "Training": ("train",),
     "Warm start": ("sft",),
     "Evaluation": ("eval",),
-    "Jobs and trackers": ("job", "trackers"),
+    "Jobs, trackers and publishing": ("job", "trackers", "publish"),
 }
 FIELD_WIDTH = 260
 BASIC_FIELD_WIDTH = 170
@@ -34,7 +34,7 @@ class Form:
             environments,
             value=environments[0],
             label="Environment",
-            info="Pick one, or paste a URL, a Space or a folder.",
+            info="Pick one, or paste a URL, a Space, a folder, a table, file.py:Class or gymnasium:ID.",
             allow_custom_value=True,
             filterable=True,
             elem_id="environment",

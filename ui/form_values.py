@@ -97,7 +97,7 @@ def read_spec(*form: Any) -> RunSpec:
     """
     changes = edits(*form)
     if access.is_owner():
-        return training.make_spec(changes)
+        return training.make_spec(operations.deployed_settings(changes[SOURCE]), changes)
     source = changes.pop(SOURCE)
     if source not in hosting.listed_environments():
         raise access.Forbidden("use an environment that is not listed")
@@ -107,10 +107,8 @@ def read_spec(*form: Any) -> RunSpec:
 
 
 def _featured_settings(source: str) -> dict[str, Any]:
-    """The settings, such as a schema or tasks, that the owner gave this server in the featured run."""
-    settings = operations.server_overrides(hosting.featured_run() or "", source)
-    # `env.python` is a path on the machine that made the run.
-    return {key: value for key, value in settings.items() if key in ENVIRONMENT_KEYS and key != "env.python"}
+    """The settings, such as a schema or tasks, that the owner gave this environment in the featured run."""
+    return operations.server_overrides(hosting.featured_run() or "", source) | operations.deployed_settings(source)
 
 
 def follow_recipe(source: str, basis: str, *values: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Prints the commands' results, as text or as JSON. Text from a run or an environment is never read as markup."""
 
+import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,12 +10,14 @@ from rich.table import Table
 
 from envs.core.records import Episode
 from envs.health.report import Check, Health
-from training.operations import words
+from training.operations import as_text, readable, words
 from training.store.records import Plan, Run, Step
 from training.store.report import Report
 
 Result = TypeVar("Result")
 CHECK_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "skip": "dim"}
+LABEL_WIDTH = 13
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -88,6 +91,8 @@ def print_run(run: Run) -> None:
         out.print(f"{diagnosis.title}. {diagnosis.evidence} {diagnosis.fix}", style="yellow")
     if run.report:
         print_report(run.report)
+    if run.published:
+        out.print(f"Published: {run.published}")
 
 
 def _print_plan(plan: Plan) -> None:
@@ -116,5 +121,28 @@ def print_runs(runs: list[Run]) -> None:
 def print_episode(episode: Episode) -> None:
     position = f"{episode.phase} step {episode.step} group {episode.group}"
     out.print(f"{position}  {episode.task}  score {words.number(episode.score)}  {episode.end_reason}", style="bold")
-    for turn in episode.turns:
-        out.print(f"  {turn.completion}  {turn.error or words.number(turn.reward)}")
+    for turn in [*episode.lead_in, *episode.turns]:
+        _print_part("observation", _observation_text(turn.observation))
+        _print_part("thinking", turn.thinking)
+        _print_part("reply", turn.completion or "(none)")
+        if turn.error:
+            _print_part("invalid", turn.error)
+        elif turn.reward is not None:
+            parts = f" ({words.reward_parts(turn.parts)})" if turn.parts else ""
+            _print_part("reward", f"{words.number(turn.reward)}{parts}")
+    _print_part("observation", _observation_text(episode.final_observation))
+    _print_part("functions", words.reward_parts(episode.extra))
+    _print_part("detail", episode.detail or "")
+
+
+def _observation_text(observation: dict[str, Any]) -> str:
+    """Every field in full, but for images and other bytes."""
+    return "\n".join(f"{name}: {as_text(value)}" for name, value in readable(observation).items())
+
+
+def _print_part(label: str, text: str) -> None:
+    """Prints nothing for no text. Control characters, with which a text could act on the terminal, are spelt out."""
+    if text:
+        spelt = CONTROL_CHARACTER.sub(lambda match: repr(match[0])[1:-1], text)
+        out.print(f"  {label:{LABEL_WIDTH}}", style="dim", end="")
+        out.print(spelt.replace("\n", "\n  " + " " * LABEL_WIDTH))

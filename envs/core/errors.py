@@ -20,6 +20,10 @@ class SchemaError(EnvlabError):
         self.dialect = dialect
 
 
+class UserCodeError(EnvlabError):
+    """One of the user's own functions failed. No episode can be scored until it is mended."""
+
+
 class Unreachable(EnvlabError):
     """The server cannot start an episode now. Waiting may help."""
 

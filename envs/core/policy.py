@@ -18,6 +18,7 @@ class Start:
     group_size: int = 1
     lead_in: tuple[Turn, ...] = ()  # turns that are replayed first, to begin in the middle of an episode
     max_turns: int | None = None  # None: `env.max_turns`
+    max_tokens: int | None = None  # of a model's action; None: the action's own budget
 
 
 class EpisodeView(Protocol):
@@ -42,3 +43,13 @@ class Policy(Protocol[View]):
 
     def act(self, episodes: Sequence[View]) -> Sequence[Decision | None]:
         """Returns one decision for each episode, or None where the episode no longer fits the policy's context."""
+
+
+@dataclass(frozen=True)
+class Decided:
+    """The policy for one turn whose decision was made elsewhere, as by TRL or by a server's client."""
+
+    decision: Decision
+
+    def act(self, episodes: Sequence[EpisodeView]) -> list[Decision]:
+        return [self.decision for _ in episodes]

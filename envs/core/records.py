@@ -66,6 +66,15 @@ class Reply:
     reward_note: str | None = None  # how the reward was read, if it was not a plain number
     raw: dict[str, Any] = field(default_factory=dict)  # as the server sent it
     withheld: dict[str, Any] = field(default_factory=dict)  # left out of the observation, by dotted path
+    unrendered: Observation | None = None  # the observation that `env.render` has put in words
+
+
+@dataclass(frozen=True)
+class EndedInstance:
+    """Names a copy of the user's class as an episode left it, which TRL's reward functions get in `environments`."""
+
+    key: int
+    generation: int  # of the process that holds it
 
 
 class Token(BaseModel):
@@ -79,6 +88,7 @@ class Decision(BaseModel):
     """What a policy answers. With an `error`, nothing is sent to the environment."""
 
     completion: str = ""  # the text that the policy wrote
+    thinking: str = ""  # what it wrote before that, with `actions.think_tokens`; never sent to the environment
     action: Action | None = None
     error: str | None = None
     fault: Fault | None = None  # why a model's reply was not sent
@@ -126,6 +136,7 @@ class Episode(BaseModel):
     lead_in: list[Turn] = []  # the turns that led to a restored state; they earn nothing
     turns: list[Turn] = []
     final_observation: Observation = {}
+    instance: EndedInstance | None = Field(default=None, exclude=True, repr=False)  # never stored
 
     @property
     def training_reward(self) -> float | None:

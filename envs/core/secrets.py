@@ -3,7 +3,7 @@
 import os
 import re
 
-SECRET = re.compile(r"HF_TOKEN|HUGGING_?FACE\w*_TOKEN|ENVLAB_API_KEY|ENVLAB_PASSWORD|OAUTH_\w+")
+SECRET = re.compile(r"HF_TOKEN|HUGGING_?FACE\w*_TOKEN|WANDB_API_KEY|ENVLAB_API_KEY|ENVLAB_PASSWORD|OAUTH_\w+")
 MIN_SECRET_CHARS = 6  # Replacing a shorter value would garble ordinary text.
 
 

@@ -1,16 +1,25 @@
 """What envlab needs of an environment, whatever its transport."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, NamedTuple
 
 from envs.core.errors import EnvlabError
-from envs.core.records import Action, Reply
+from envs.core.records import Action, EndedInstance, Reply
+
+NO_ORACLE = "This environment has no oracle. Give it one in `env.solver`."
+
+
+class Conclusion(NamedTuple):
+    """What an environment gives only once an episode has ended."""
+
+    payment: Reply  # its reward is added to that of the last accepted turn
+    instance: EndedInstance | None
 
 
 class Session(ABC):
     """One instance of an environment, which plays one episode at a time and can be reset for the next.
 
-    Its methods raise `Rejected`, `Lost` or `Unreachable` (see errors.py). The last three are optional.
+    Its methods raise `Rejected`, `Lost` or `Unreachable` (see errors.py). The last four are optional.
     """
 
     closed = False
@@ -31,6 +40,10 @@ class Session(ABC):
     def close(self) -> None:
         """Frees the session's slot on the server."""
 
+    def conclude(self) -> Conclusion | None:
+        """Is called when an episode ends, in whatever way, for an environment that pays only then."""
+        return None
+
     def snapshot(self) -> Any:
         """A copy of the current state for `restore`, or None if a state can only be reached by replay."""
         return None
@@ -41,4 +54,4 @@ class Session(ABC):
 
     def oracle_action(self) -> Action:
         """The best action in the current state."""
-        raise EnvlabError("Only a bundled environment, named directly, has an oracle.")
+        raise EnvlabError(NO_ORACLE)

@@ -3,7 +3,7 @@
 import re
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 Reduce = Literal["sum", "mean", "last"]
 Dialect = Literal["websocket", "mcp", "http_session", "http_global"]
@@ -35,7 +35,21 @@ class EnvSpec(Section):
     """`env.*`: which environment, which tasks, and how to connect."""
 
     source: str = Field(
-        default="triage", min_length=1, description="A bundled name, a URL, a Space, or a folder with a server."
+        default="triage",
+        min_length=1,
+        description="A bundled name, a URL, a Space, a folder with a server, a table, file.py:Class or gymnasium:ID.",
+    )
+    arguments: dict[str, Any] = Field(
+        default={}, description="Keyword arguments for the constructor of a class, or for `gymnasium.make`."
+    )
+    action_names: list[str] = Field(
+        default=[], description="Names for the actions of a Gymnasium environment, in the order of their numbers."
+    )
+    render: str | None = Field(
+        default=None, description="Your own function that puts an observation in words, as file.py:name."
+    )
+    solver: str | None = Field(
+        default=None, description="Your own function from an observation to the best action. It is then the oracle."
     )
     data: str | None = Field(
         default=None, description="A file or a Hub dataset that replaces a bundled environment's generated tasks."
@@ -49,15 +63,15 @@ class EnvSpec(Section):
         default=[], description="Held-out tasks. Empty: a stable quarter of ten or more tasks, else unseen seeds."
     )
     columns: dict[str, str] = Field(
-        default={}, description="For a column that is wanted of `env.data` or `env.tasks`, its name in the file."
+        default={}, description="For a column that is wanted of a table, its name in the file."
     )
-    rows: int | None = Field(default=None, ge=2, description="The most rows to use of `env.data` or `env.tasks`.")
+    rows: int | None = Field(default=None, ge=2, description="The most rows to use of a table.")
     text_columns: list[str] = Field(
-        default=[], description="Columns of `env.tasks` that stay text, even if they read as numbers, flags or JSON."
+        default=[], description="Columns of tasks that stay text, even if they read as numbers, flags or JSON."
     )
     encoding: str | None = Field(default=None, description="The encoding of a table, such as cp1251. Unset: detected.")
     unlabelled: Literal["skip", "refuse"] = Field(
-        default="skip", description="What to do with a row of `env.data` that has no label. Skipped rows are counted."
+        default="skip", description="What to do with a row that has no label or answer. Skipped rows are counted."
     )
     judge: str | None = Field(
         default=None, description="An OpenAI-compatible endpoint, for a bundled environment that can use a judge."
@@ -80,8 +94,15 @@ class EnvSpec(Section):
     capacity: int | None = Field(default=None, ge=1, le=256, description="Most sessions to open at once.")
     timeout: float = Field(default=30, gt=0, description="Seconds to wait for one reply.")
     patience: float = Field(default=60, ge=0, description="Seconds to wait for a server that is away or waking.")
-    python: str | None = Field(default=None, description="The interpreter that runs a folder's server.")
+    python: str | None = Field(default=None, description="The interpreter that runs your Python or a folder's server.")
     copies: int = Field(default=4, ge=1, le=32, description="Copies that a run starts of a folder with one slot.")
+
+    @field_validator("action_names")
+    @classmethod
+    def _require_distinct_names(cls, names: list[str]) -> list[str]:
+        if len(set(names)) < len(names):
+            raise ValueError("each action needs a name of its own")
+        return names
 
 
 class ActionSpec(Section):
@@ -117,6 +138,9 @@ class ActionSpec(Section):
         ge=8,
         description="Tokens a turn, after which an action is closed or cut. Unset: 128 to 1024, by the action.",
     )
+    think_tokens: int = Field(
+        default=0, ge=0, description="Tokens that a model may write freely before each action. They are trained too."
+    )
 
 
 class RewardSpec(Section):
@@ -132,6 +156,9 @@ class RewardSpec(Section):
         default=[], description="Your own task rewards, as file.py:name, with the signature of TRL's reward functions."
     )
     shaping: list[str] = Field(default=[], description="Such functions that count in training only.")
+    completions: Literal["auto", "text", "messages"] = Field(
+        default="auto", description="The form in which such functions get prompts and completions."
+    )
     format_bonus: float = Field(default=0.0, ge=0, description="In training only, the bonus if every action is valid.")
     invalid_penalty: float = Field(
         default=0.1, ge=0, description="In training only, how far an invalid action is paid below the worst valid one."

@@ -15,7 +15,7 @@ HOW_TO_SHOW = "List a field in `prompt.fields` or `prompt.template` to show it."
 def assumptions(context: CheckContext) -> list[Assumption]:
     """All the assumptions. It reads only the episodes that the checks have played, and plays none."""
     environment = context.environment
-    found = [*environment.assumptions, *environment.actions.assumptions()]
+    found = [*environment.assumptions, *environment.actions.assumptions(), *environment.reward_functions.assumptions()]
     if context.has_measured("sample"):
         found += _hidden_fields(context)
         found += _noisy_fields(context)

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from envs.core.errors import EnvlabError, Outage, SchemaError
+from envs.core.errors import EnvlabError, Outage, SchemaError, UserCodeError
 from envs.core.records import Episode
 from envs.core.spec import PlaySpec
 from envs.health.assumed import assumptions
@@ -80,6 +80,11 @@ def run_checks(
                 raise
             finding = failed(str(error), "See the server's log.")
             reason_to_skip = "The server has gone away."
+        except UserCodeError as error:
+            if cheap:
+                raise
+            finding = failed(str(error), "Mend it, and check again.")
+            reason_to_skip = "One of your functions fails."
         if finding.status == "fail" and definition.is_prerequisite:
             reason_to_skip = NO_EPISODE
         results.append(Check(id=definition.id, **dict(finding)))
@@ -101,6 +106,7 @@ def _report(context: CheckContext, results: list[Check], is_final: bool) -> Heal
     )
     if is_final:
         health.assumptions = assumptions(context)
+        health.tracebacks = list(environment.process.tracebacks.values())
         health.accepted = list(environment.accepted)
         if context.has_measured("noise"):
             health.noise = context.noise

@@ -24,6 +24,11 @@ class Check(Finding):
         return definition.title if definition else self.id
 
     @property
+    def headline(self) -> str:
+        """The detail without the traceback that may follow it."""
+        return self.detail.partition("\nTraceback")[0]
+
+    @property
     def blocks_training(self) -> bool:
         definition = find_check(self.id)
         return self.status == "fail" and definition is not None and definition.blocks_training
@@ -47,6 +52,7 @@ class Health(BaseModel):
     action_schema: dict[str, Any] | None = None
     checks: list[Check] = []
     assumptions: list[Assumption] = []
+    tracebacks: list[str] = []  # The first few that the user's own Python raised.
 
     # Measurements for the run that follows the checks. They are no part of the report's JSON.
     noise: Noise = Field(default=Noise(), exclude=True)
@@ -73,11 +79,11 @@ class Health(BaseModel):
         """One sentence: ready to train, or the first thing to fix."""
         if failures := self._with_status("fail"):
             first = self.blocker or failures[0]
-            return f"Fix this first: {first.detail} {first.fix}".strip()
+            return f"Fix this first: {first.headline} {first.fix}".strip()
         if warnings := self._with_status("warn"):
             first = next((check for check in warnings if not check.is_about_speed), warnings[0])
             count = "a warning" if len(warnings) == 1 else f"{len(warnings)} warnings, first"
-            return f"Ready to train, with {count}: {first.detail}"
+            return f"Ready to train, with {count}: {first.headline}"
         return f"Ready to train: {counted(len(self._with_status('pass')), 'check')} passed."
 
     def _with_status(self, status: Status) -> list[Check]:

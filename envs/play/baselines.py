@@ -18,6 +18,7 @@ from envs.core.scoring import set_scores
 from envs.core.seeds import derive
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode, play
+from envs.play.function_policy import FunctionPolicy
 from envs.play.lockstep import Watch
 from envs.schema.normalise import Schema
 from envs.schema.sample import fit_text, listed_values
@@ -49,9 +50,11 @@ class RandomPolicy:
 
 
 class Oracle:
-    """Plays the action that a bundled environment itself says is best."""
+    """Plays the action of `env.solver`, or else the one that the environment itself says is best."""
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
+        if episodes and (solver := episodes[0].environment.spec.env.solver):
+            return FunctionPolicy(solver, "solver").act(episodes)
         return [Decision.of(episode.session.oracle_action()) for episode in episodes if episode.session]
 
 

@@ -14,6 +14,8 @@ from envs.core.tasks import Tasks
 from envs.play.pool import Pool
 from envs.schema.normalise import Schema
 from envs.schema.space import ActionSpace
+from envs.user_code.process import UserProcess
+from envs.user_code.rewards import RewardFunctions
 
 MAX_ACCEPTED_ACTIONS = 64
 
@@ -28,7 +30,7 @@ class Environment:
     spec: PlaySpec
     name: str
     goal: str  # the environment's description of itself
-    dialect: str  # the protocol that it speaks, or "in_process"
+    dialect: str  # the protocol that it speaks, "in_process", or "python" for a class
     actions: ActionSpace
     schema_origin: str  # where the action schema came from, in words for the user
     tasks: Tasks
@@ -37,6 +39,8 @@ class Environment:
     has_oracle: bool = False
     runs_code: bool = False  # whether an action is code that runs on this machine
     copies: int = 1  # the server processes that were started for it
+    shown_field: str | None = None  # an observation field that is a whole prompt, and is shown without its name
+    reward_functions: RewardFunctions = field(default_factory=RewardFunctions)
     assumptions: list[Assumption] = field(default_factory=list)
     floors: Floors = field(default_factory=Floors)  # the worst rewards that the check's random play has shown
     # The latest actions that the server accepted, which blame.py tries in place of a refused one.
@@ -44,11 +48,16 @@ class Environment:
     resources: ExitStack = field(default_factory=ExitStack)  # closed with it
 
     @property
+    def process(self) -> UserProcess:
+        """Where the user's own code runs. It is started only if there is any."""
+        return self.reward_functions.process
+
+    @property
     def parallelism(self) -> int:
         """How many requests can be under way at once. In process they share this machine's cores."""
         if self.dialect == "in_process":
             return min(self.pool.capacity, os.cpu_count() or 1)
-        return self.pool.capacity
+        return 1 if self.dialect == "python" else self.pool.capacity
 
     def close(self) -> None:
         self.pool.close()

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 from envs.core.errors import Dropped, Failed, Fatal, Outage, Rejected, Unreachable
 from envs.core.policy import Policy, Start
-from envs.core.records import Action, Decision, EndReason, Episode, Observation, Reply, Turn, canonical
-from envs.core.reward_functions import add_task_rewards, weighted
+from envs.core.records import Action, Decision, EndedInstance, EndReason, Episode, Observation, Reply, Turn, canonical
+from envs.core.reward_weights import weighted
 from envs.core.scoring import Floors, set_scores
 from envs.core.session import Session
 from envs.core.visibility import observed, reward_parts
@@ -43,6 +43,7 @@ class LiveEpisode:
         self.end_reason: EndReason | None = None
         self.detail: str | None = None
         self.replays = 0
+        self._instance: EndedInstance | None = None
         self._to_replay: list[Decision] = []
         self._reset_reply = Reply({})
         self._refused: Turn | None = None  # the server refused this turn, and has accepted none since
@@ -155,7 +156,8 @@ class LiveEpisode:
         if reply.reward_fault:
             self._end("bad_reward", reply.reward_fault)
         elif reply.done:
-            self._end("done")
+            fault = self._conclude(session)
+            self._end("bad_reward" if fault else "done", fault)
 
     def recover(self, error: Exception) -> None:
         """Gives up the session after the environment's `error`. Unless this ends the episode, it can begin again.
@@ -194,13 +196,27 @@ class LiveEpisode:
 
     def _end_unfinished(self, reason: EndReason, detail: str | None = None) -> None:
         """Ends the episode before `done`. Raises `Failed` if it was stuck on a refusal that is the server's fault."""
-        if self._refused is not None and self.session is not None:
-            session = self.session
+        session = self.session
+        assert session is not None
+        fault = self._conclude(session)  # Now, since the trials below change the session's state.
+        if self._refused is not None:
             self.session = None
             accepted = _accepted_actions(self.history)
             if not blame.another_gets_through(self.environment, session, self.start.task, accepted, self._refused):
                 raise Failed(f"{REFUSES_EVERYTHING} {self._refused.error}")
-        self._end(reason, detail)
+        self._end("bad_reward" if fault else reason, fault or detail)
+
+    def _conclude(self, session: Session) -> str | None:
+        """Collects what the environment gives only at the end. Returns why its reward cannot be used, if so."""
+        conclusion = session.conclude()
+        if conclusion is None:
+            return None
+        payment, self._instance = conclusion
+        last_accepted = next((turn for turn in reversed(self.turns) if not turn.error), None)
+        if last_accepted and payment.reward is not None:
+            reward, last_accepted.parts = weighted(payment.reward, payment.parts, self.environment.spec.reward.weights)
+            last_accepted.reward = (last_accepted.reward or 0.0) + (reward or 0.0)
+        return payment.reward_fault
 
     def _end(self, reason: EndReason, detail: str | None = None) -> None:
         self.end_reason = reason
@@ -227,6 +243,7 @@ class LiveEpisode:
             lead_in=list(self.start.lead_in),
             turns=list(self.turns),
             final_observation=self.observation,
+            instance=self._instance,
         )
         set_scores([episode], self.environment.spec.reward, Floors())
         return episode
@@ -254,7 +271,7 @@ def play(
 def final_records(environment: Environment, episodes: Sequence[LiveEpisode]) -> list[Episode]:
     """Records of ended episodes, with the user's reward functions added and the scoring rule applied."""
     records = [episode.record() for episode in episodes]
-    add_task_rewards(records, environment.spec.reward)
+    environment.reward_functions.add_task_rewards(records, environment.spec.reward)
     set_scores(records, environment.spec.reward, environment.floors)
     return records
 

@@ -4,13 +4,13 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from envs.core.errors import EnvlabError, Full, Lost, Rejected, Unreachable
 from envs.core.records import Action, Reply
-from envs.core.session import Session
+from envs.core.session import Conclusion, Session
 
 Item = TypeVar("Item")
 MAX_SESSIONS = 64
@@ -36,6 +36,10 @@ class Pool:
         self._refused_at = -BACK_OFF_SECONDS
         self._lock = threading.Lock()
         self._threads = ThreadPoolExecutor(MAX_THREADS, "envlab-session") if threaded else None
+        # A connector may replace these: how `each` runs its work, what times a step, and what a reply goes through.
+        self.map: Callable[[Any, Any], Iterable[Any]] = self._threads.map if self._threads else map
+        self.clock: Callable[[], float] = time.perf_counter
+        self.convert_reply: Callable[[Reply], Reply] = lambda reply: reply
 
     @property
     def width(self) -> int:
@@ -96,9 +100,7 @@ class Pool:
                 return error
             return None
 
-        if self._threads:
-            return list(self._threads.map(attempt, items))
-        return [attempt(item) for item in items]
+        return list(self.map(attempt, items))
 
     def drain(self, keep: int = 0) -> None:
         """Closes every session but `keep` idle ones. The pool opens new ones when it needs them."""
@@ -113,6 +115,7 @@ class Pool:
         if self._threads:
             self._threads.shutdown(wait=False)
             self._threads = None
+            self.map = map
 
 
 class _CountedSession(Session):
@@ -124,14 +127,14 @@ class _CountedSession(Session):
 
     def reset(self, arguments: dict[str, Any]) -> Reply:
         self.pool.requests += 1
-        return self.session.reset(arguments)
+        return self.pool.convert_reply(self.session.reset(arguments))
 
     def step(self, action: Action) -> Reply:
         self.pool.requests += 1
-        began = time.perf_counter()
+        began = self.pool.clock()
         reply = self.session.step(action)
-        self.pool.step_seconds.append(time.perf_counter() - began)
-        return reply
+        self.pool.step_seconds.append(self.pool.clock() - began)
+        return self.pool.convert_reply(reply)
 
     def state(self) -> dict[str, Any] | None:
         self.pool.requests += 1
@@ -139,6 +142,9 @@ class _CountedSession(Session):
 
     def close(self) -> None:
         self.session.close()
+
+    def conclude(self) -> Conclusion | None:
+        return self.session.conclude()
 
     def snapshot(self) -> Any:
         return self.session.snapshot()

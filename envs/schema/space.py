@@ -91,6 +91,11 @@ class ActionSpace:
         """Whether the observation lists the choices of some field, turn by turn."""
         return bool(self._legal_lists)
 
+    @property
+    def listing_fields(self) -> set[str]:
+        """The top-level observation fields that hold those lists."""
+        return {source.partition(".")[0] for source in self._legal_lists.values()}
+
     def is_settled(self, path: str) -> bool:
         """Whether a setting or a guess already says what the field takes."""
         return matching_name(path, [*self.spec.fix, *self.spec.choices, *self.guessed]) is not None

@@ -24,7 +24,7 @@ def _why_unrecognised(text: str) -> str:
     if file is not None:
         if os.path.isfile(os.path.expanduser(file)):  # noqa: PTH111, PTH113 - pathlib raises on some bad names
             return f"{file} is a file, not an environment. {_advice_for_file(file)}"
-        return f"There is no file {file}, and a file is not an environment. {_advice_for_file(file)}"
+        return f"There is no file {file}. {_advice_for_file(file)}".strip()
     if is_explicit_path(text):
         return f"There is no folder {text}. Give the folder that holds the server."
 
@@ -38,9 +38,9 @@ def _why_unrecognised(text: str) -> str:
 def _advice_for_file(path: str) -> str:
     name = path.lower()
     if name.endswith(DATA_ENDINGS):
-        return "Name an environment, and give a table as its `env.tasks`, or as a bundled one's `env.data`."
+        return ""
     if name.endswith(CODE_ENDINGS):
-        return "Give the folder that holds the server, or start the server and give its URL."
+        return "Name a class, as in file.py:Class, or give the folder that holds the server."
     if name.endswith(".toml"):
         return "Give the environment that its `env.source` names, or the folder that holds the server."
     return "Give the folder that holds the server, a bundled name, a URL, or a Space as owner/name."

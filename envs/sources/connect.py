@@ -3,14 +3,17 @@
 from contextlib import ExitStack
 
 from envs.core.errors import EnvlabError
-from envs.core.spec import PlaySpec
+from envs.core.spec import EnvSpec, PlaySpec
 from envs.play.environment import Environment
 from envs.sources.address import read_source
+from envs.sources.connectors.base import Connector
 from envs.sources.discovery.choices.confirm import confirm_choices
+from envs.sources.hooks import attach_hooks, load_functions
 from envs.sources.options import ConnectOptions, Notify
 from envs.tables.task_rows import read_task_rows
+from envs.user_code.process import UserProcess
 
-__all__ = ["Notify", "connect"]
+__all__ = ["Notify", "connect", "user_process"]
 
 
 def connect(
@@ -35,11 +38,27 @@ def connect(
             "Give it to `envlab serve`, or give reset arguments in `env.tasks`."
         )
 
-    options = ConnectOptions(holder, sessions, wait, copies, notify)
+    if not connector.is_class and (spec.env.arguments or spec.env.action_names):
+        setting = "env.arguments" if spec.env.arguments else "env.action_names"
+        raise EnvlabError(f"`{setting}` is for an environment that is given as file.py:Class or gymnasium:ID.")
+
     with ExitStack() as on_failure:
-        environment = on_failure.enter_context(connector.open(spec, options))
+        process = user_process(connector, spec.env)
+        on_failure.callback(process.close)
+        environment = connector.open(spec, ConnectOptions(holder, sessions, wait, copies, notify, process))
+        on_failure.enter_context(environment)
+        environment.resources.callback(process.close)
+        environment.reward_functions.process = process
         environment.assumptions += table_assumptions
+        load_functions(process, spec)
         if not connector.states_all_choices:
             confirm_choices(environment)
+        attach_hooks(environment)
+        process.tracebacks.clear()  # Discovery provokes errors on purpose.
         on_failure.pop_all()
     return environment
+
+
+def user_process(connector: Connector, spec: EnvSpec) -> UserProcess:
+    python = None if connector.starts_server else spec.python
+    return UserProcess(python, spec.timeout, hosts_class=connector.is_class)

@@ -1,8 +1,6 @@
 """Finds the OpenEnv server in a folder, and runs it on loopback in a process of its own."""
 
 import atexit
-import inspect
-import os
 import re
 import socket
 import subprocess
@@ -15,10 +13,10 @@ from envs.core.errors import Unreachable
 from envs.core.ports import free_port
 from envs.core.secrets import without_secrets
 from envs.core.seeds import derive
-from envs.sources.servers import folder_main
 from envs.sources.servers.lease import scratch_folder
 from envs.sources.servers.manifest import read_manifest
 from envs.sources.transports.address import Address
+from envs.user_code.launch import host_command
 
 APP_FILES = ("server/app.py", "app.py", "server/main.py", "main.py", "server.py")
 SRC_PACKAGES = ("src", "src/*", "src/*/*")
@@ -68,14 +66,6 @@ def _module_in_src(folder: Path, file: str) -> str | None:
 
 def _module_name(path: Path) -> str:
     return ".".join(path.with_suffix("").parts)
-
-
-def interpreter(name: str) -> str:
-    """`env.python` in a form that works from any folder.
-
-    A path is made absolute, but not resolved: a venv's Python is a link, and must stay one.
-    """
-    return str(Path(name).expanduser().absolute()) if os.sep in name else name
 
 
 def _default_python(folder: Path) -> str:
@@ -138,9 +128,7 @@ class FolderServer:
         return self.log_path.read_text("utf-8", "replace")[-LOG_TAIL_CHARS:]
 
     def _spawn(self) -> "subprocess.Popen[bytes]":
-        # Passed as text: running it as a file would put envlab's modules on the server's import path.
-        program = inspect.getsource(folder_main)
-        command = [interpreter(self.python), "-B", "-u", "-c", program, find_app(self.folder), str(self.port)]
+        command = host_command(self.python, "serve_folder", find_app(self.folder), str(self.port))
         # Servers often seed from `hash(task)`, which must not change between copies or on a resume.
         variables = {"PYTHONHASHSEED": "0"} | without_secrets()
         try:

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from envs.user_code.process import UserProcess
+
 Notify = Callable[[str], None]
 
 
@@ -13,3 +15,4 @@ class ConnectOptions:
     wait: float  # seconds to queue for a server that someone else holds
     copies: bool  # whether a server with one slot may be started several times, where envlab starts it
     notify: Notify  # takes a message for the user whenever the connection waits
+    process: UserProcess  # for the user's own code; whoever made the options closes it

@@ -1,6 +1,9 @@
 """Reads a table that is given from Python: a DataFrame, an Arrow table or a `datasets.Dataset`."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from envs.tables.class_labels import class_names_in_features, with_class_names
@@ -47,3 +50,23 @@ def _records(frame: Any) -> list[dict[str, Any]]:
     if hasattr(frame, "to_dicts"):  # Polars
         return frame.to_dicts()
     return frame.to_pylist() if hasattr(frame, "to_pylist") else frame.to_list()
+
+
+def is_splits(value: Any) -> bool:
+    """Whether it is a `DatasetDict`, or any such mapping from a split's name to its table."""
+    return (
+        isinstance(value, Mapping) and bool(value) and all(is_frame(value[name]) and "." not in name for name in value)
+    )
+
+
+def write_frame(name: str, table: Any, path: Path) -> None:
+    """Writes a frame, or a mapping of splits, as JSON Lines that read as the same rows."""
+    if is_splits(table):
+        splits = {split: read_frame(name, frame).rows for split, frame in table.items()}
+    else:
+        frame = read_frame(name, table)
+        splits = {"train": frame.train, "test": frame.test}
+    has_several = sum(map(bool, splits.values())) > 1
+    with path.open("w", encoding="utf-8") as file:
+        for split, rows in splits.items():
+            file.writelines(json.dumps(row | {"split": split} if has_several else row) + "\n" for row in rows)

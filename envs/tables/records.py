@@ -49,6 +49,7 @@ class Sheet:
 
     header: list[str]
     rows: list[Row]
+    titles: dict[str, str] = field(default_factory=dict, kw_only=True)  # the file's own, each with its name in `header`
     typed: bool = True  # false where every cell is text, as in CSV
     decimal_comma: bool = False  # whether the file's form suggests it
     dropped: Counter[bool] = field(default_factory=Counter)  # rows counted and not kept, by whether they are held out

@@ -29,10 +29,13 @@ class Column:
 SPLIT = Column("split")
 
 
-def read_table(source: str, columns: Sequence[Column], spec: EnvSpec, keep_others: bool = False) -> Sheet:
+def read_table(
+    source: str, columns: Sequence[Column], spec: EnvSpec, keep_others: bool = False, keeps_titles: bool = False
+) -> Sheet:
     """Reads a file or a Hub dataset into a sheet whose cells go by the names of `columns`.
 
     Other columns are dropped, and text is tidied. With `keep_others`, all are kept, and text stays as typed.
+    A caller that `keeps_titles` lets each column go by its own title too, so a change of case is no assumption.
     `env.rows` is not applied yet: see `splits.limit_rows`.
     """
     columns = [*columns, SPLIT]
@@ -51,8 +54,8 @@ def read_table(source: str, columns: Sequence[Column], spec: EnvSpec, keep_other
         if not (sheet.typed or keep_others):
             cells = {name: tidy(cell) for name, cell in cells.items()}
         rows.append(Row(row.location, cells))
-    assumptions = sheet.assumptions + _renamed(names, spec.columns, keep_others)
-    return replace(sheet, header=list(names.values()), rows=rows, assumptions=assumptions)
+    assumptions = sheet.assumptions + _renamed(names, spec.columns, keep_others and not keeps_titles)
+    return replace(sheet, header=list(names.values()), titles=names, rows=rows, assumptions=assumptions)
 
 
 def _read_sheet(source: str, columns: Sequence[Column], spec: EnvSpec) -> Sheet:

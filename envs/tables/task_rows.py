@@ -52,7 +52,7 @@ def _read(source: str, spec: EnvSpec) -> _Table:
         spec = spec.model_copy(update={"columns": {}, "rows": None})  # They are meant for `env.data`.
     mapped = [Column(name) for name in spec.columns if name != "split"]
     sheet = limit_rows(read_table(source, mapped, spec, keep_others=True), spec.rows)
-    columns = {name: _column(sheet, name, spec) for name in sorted(sheet.header) if name != "split"}
+    columns = {name: typed_column(sheet, name, spec) for name in sorted(sheet.header) if name != "split"}
     assumptions = sheet.assumptions + [each.assumption for each in columns.values() if each.assumption]
     assumptions += _footer_assumptions(sheet)
     tasks: list[TaskRow]
@@ -68,7 +68,7 @@ def _read(source: str, spec: EnvSpec) -> _Table:
     return _Table(sheet, tasks, assumptions)
 
 
-def _column(sheet: Sheet, name: str, spec: EnvSpec) -> Converted:
+def typed_column(sheet: Sheet, name: str, spec: EnvSpec) -> Converted:
     """A column's values. Text is converted, unless the file has types of its own or the user has said not to."""
     if sheet.typed or plain_name(name) in map(plain_name, spec.text_columns):
         return Converted([row.cells.get(name) for row in sheet.rows])

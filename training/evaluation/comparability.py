@@ -75,10 +75,11 @@ def _differing_score_setting(first: RunSpec, second: RunSpec, episodes: list[Epi
             return f"reward.{name}"
     if _reward_function_names(first) != _reward_function_names(second):
         return "reward.functions"
-    if first.env.max_turns != second.env.max_turns:
-        limit = min(first.env.max_turns, second.env.max_turns)
-        if any(_would_be_cut(episode, limit) for episode in episodes):
-            return "env.max_turns"
+    limits = {spec.eval.max_turns or spec.env.max_turns for spec in (first, second)}
+    if len(limits) > 1 and any(_would_be_cut(episode, min(limits)) for episode in episodes):
+        return "eval.max_turns" if first.eval.max_turns or second.eval.max_turns else "env.max_turns"
+    if first.env.arguments != second.env.arguments:
+        return "env.arguments"
     if first.env.judge != second.env.judge:
         return "env.judge"
     return None

@@ -28,7 +28,14 @@ def evaluate(environment: Environment, policy: Policy, spec: RunSpec, watch: Wat
     """Plays one episode of each held-out task. Raises if none can be scored."""
     tasks = environment.tasks.held_out(spec.eval.episodes)
     starts = [
-        Start(task, seed=derive("evaluation", spec.seed, number), group=number) for number, task in enumerate(tasks)
+        Start(
+            task,
+            seed=derive("evaluation", spec.seed, number),
+            group=number,
+            max_turns=spec.eval.max_turns,
+            max_tokens=spec.eval.max_tokens,
+        )
+        for number, task in enumerate(tasks)
     ]
     episodes = require_some(play(environment, policy, starts, watch))
     if all(episode.score is None for episode in episodes):
@@ -99,7 +106,7 @@ def _episode_budget(environment: Environment, sample: list[Episode], sample_seco
 
     Time limits only a slow environment. On a quick one the budget, and so the chosen policy, is always the same.
     """
-    max_requests = BLIND_REQUESTS_IN_PROCESS if environment.dialect == "in_process" else BLIND_REQUESTS
+    max_requests = BLIND_REQUESTS_IN_PROCESS if environment.dialect in ("in_process", "python") else BLIND_REQUESTS
     requests_per_episode = 1 + sum(len(episode.turns) for episode in sample) / len(sample)  # a reset, then the turns
     seconds_per_episode = sample_seconds / len(sample)
     affordable = min(max_requests / requests_per_episode, MAX_BLIND_SECONDS / seconds_per_episode)

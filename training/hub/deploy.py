@@ -1,5 +1,6 @@
 """Creates or updates a Space: the whole dashboard, or one run's report as a static page."""
 
+import json
 import re
 import tempfile
 from dataclasses import dataclass, field
@@ -10,20 +11,26 @@ from typing import Any, Literal
 from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, SpaceCard, SpaceCardData
 from huggingface_hub.utils import disable_progress_bars
 
+from envs import bundled
 from envs.core.errors import EnvlabError
 from envs.core.spec import EnvSpec
 from envs.sources.address import read_source
-from training.hub.distribution import PACKAGE_NAMES, own_files, requirements
+from envs.user_code.files import visible_files
+from training.hub.distribution import PACKAGE_NAMES, PACKAGES, own_files, requirements
 from training.hub.quote import is_local
+from training.hub.shipping import Cargo, unpacked
 from training.models.hub_client import create_repository, hub
 from training.reports.export import export
+from training.spec.run_spec import RunSpec
+from training.spec.settings import make_spec, overrides
+from training.spec.spec_file import read_spec_file
 from training.store import storage
 from training.store.example import EXAMPLE_ID
 from training.store.home import open_run
-from training.store.inputs import visible_files
 
 FEATURED = "featured"  # the Space's folder for the run that visitors see first
 ENVIRONMENT_FOLDER = "environment"
+DEPLOYED_SETTINGS = f"{ENVIRONMENT_FOLDER}/settings.json"
 # A deployment deletes outdated files in these folders, and nowhere else.
 OWN_FOLDERS = tuple(f"{name}/" for name in (*PACKAGE_NAMES, ENVIRONMENT_FOLDER, FEATURED))
 NEW_SPACE_FILES = {".gitattributes", "README.md", "index.html", "style.css"}
@@ -135,18 +142,55 @@ def _dashboard(env: str | None, run: str | None, gpu: bool, scratch: Path) -> De
         "requirements.txt": requirements(gpu).encode(),
         "packages.txt": b"bubblewrap\n",
     }
-    source = read_source(env or EnvSpec().source)
+    spec = _spec_to_deploy(env or EnvSpec().source, run)
+    source = read_source(spec.env.source)
     if source.direct_url and is_local(source.direct_url):
         raise EnvlabError(f"A Space cannot reach {source.name}. Give the server's folder, or its own Space.")
-    source_in_space = source.name
-    if folder := source.local_path:
-        source.check_files()
-        source_in_space = f"./{ENVIRONMENT_FOLDER}/{folder.name}"
-        files |= _files_of(folder, f"{ENVIRONMENT_FOLDER}/{folder.name}")
+    source.check_files()
+    cargo = Cargo(ENVIRONMENT_FOLDER)
+    cargo.add_environment(spec)
+    files |= cargo.files
+    if requirements_of_code := [file for name, file in cargo.files.items() if _is_requirements(name)]:
+        files["requirements.txt"] = b"\n".join([requirements(gpu).encode(), *map(_content, requirements_of_code)])
+    settings = {key: value for key, value in overrides(spec).items() if is_for_play(key)} | cargo.settings
+    source_in_space = f"./{settings.pop('env.source')}" if "env.source" in settings else source.name
+    if settings:
+        files[DEPLOYED_SETTINGS] = json.dumps({source_in_space: settings}).encode()
     if run and run != EXAMPLE_ID:
         storage.save(open_run(run), scratch, with_checkpoint=False)
         files |= _files_of(scratch, FEATURED)
     return Deployment("gradio", files, {"ENVLAB_ENVS": source_in_space, "ENVLAB_RUN": run or EXAMPLE_ID})
+
+
+def _spec_to_deploy(env: str, run: str | None) -> RunSpec:
+    """That of a spec file, or of the featured run if it played this environment. Else the environment's defaults."""
+    if env.endswith(".toml"):
+        return make_spec(read_spec_file(Path(env)))
+    source = read_source(env).name
+    spec = open_run(run).spec() if run else None
+    if spec and spec.env.source == source and source not in bundled.NAMES:
+        return spec
+    return make_spec({"env.source": source})
+
+
+def is_for_play(key: str) -> bool:
+    """Whether a setting says how an environment is played, and holds on another machine."""
+    return key.startswith(("env.", "actions.", "reward.", "prompt.")) and key not in ("env.python", "prompt.history")
+
+
+def deployed_settings(source: str) -> dict[str, Any]:
+    """In a Space, the settings that `deploy` shipped for this environment."""
+    path = PACKAGES / DEPLOYED_SETTINGS
+    settings = json.loads(path.read_text("utf-8")).get(source, {}) if path.exists() else {}
+    return unpacked(settings, ENVIRONMENT_FOLDER, PACKAGES)
+
+
+def _is_requirements(name: str) -> bool:
+    return re.fullmatch(rf"{ENVIRONMENT_FOLDER}/\d+/requirements\.txt", name) is not None
+
+
+def _content(file: Path | bytes) -> bytes:
+    return file.read_bytes() if isinstance(file, Path) else file
 
 
 def _files_of(folder: Path, destination: str) -> Files:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from huggingface_hub import ModelCard, ModelCardData
 
+from envs.schema.plain_reply import is_plain_reply
 from training.reports import words
 from training.spec.settings import command
 from training.store.report import Report
@@ -31,7 +32,9 @@ def model_card(store: RunStore, report: Report, repository: str, episodes_withou
         report=report,
         headings=["Policy", *words.headings(threshold)],
         rows=[[_code(summary.policy), *words.figures(summary, threshold)] for summary in summaries if summary],
-        used_grammar=spec.actions.grammar and spec.actions.format != "text",
+        used_grammar=spec.actions.grammar
+        and spec.actions.format != "text"
+        and not is_plain_reply(store.action_schema() or {}),
         valid_rate=store.state().valid_without_grammar,
         episodes=episodes_without_grammar,
         command=command(spec),

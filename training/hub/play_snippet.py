@@ -3,7 +3,7 @@
     act = load("folder/with/these/files")
     action = act("issue: The exporter crashes.")
 
-`act` takes an observation as text, one `name: value` line a field, like `example` in play.json.
+`act` takes an observation as text, like `example` in play.json.
 For earlier turns, pass them as chat messages in `history`.
 """
 
@@ -36,6 +36,14 @@ def load(folder: str) -> Callable[..., Any]:
         output = model.generate(torch.tensor([prompt_ids]), max_new_tokens=config["max_tokens"], do_sample=False)
         return tokenizer.decode(output[0, len(prompt_ids) :], skip_special_tokens=True)
 
+    def think(prompt_ids: list[int], thinking: dict[str, Any]) -> list[int]:
+        """The prompt, followed by a free thought and by the tokens that lead from it to the action."""
+        ids = torch.tensor([prompt_ids + thinking["opening"]])
+        ends = [thinking["end"][-1], tokenizer.eos_token_id]
+        output = model.generate(ids, max_new_tokens=thinking["max_tokens"], do_sample=False, eos_token_id=ends)
+        thought = output[0].tolist()
+        return thought + ([] if thought[-1] == ends[0] else thinking["end"]) + thinking["bridge"]
+
     def generate_json(prompt_ids: list[int], schema: Any) -> Any:
         """Decodes greedily among the tokens that the schema allows."""
         matcher = LLMatcher(vocabulary, LLMatcher.grammar_from_json_schema(schema, overrides=JSON_SPACING))
@@ -53,10 +61,13 @@ def load(folder: str) -> Callable[..., Any]:
     @torch.no_grad()
     def act(observation: str, history: tuple[dict[str, str], ...] = (), schema: Any = config["schema"]) -> Any:
         """The action as parsed JSON, or as text if the adapter was trained without a grammar."""
-        messages = [{"role": "system", "content": config["system"]}, *history, {"role": "user", "content": observation}]
+        system = [{"role": "system", "content": config["system"]}] if config["system"] else []
+        messages = [*system, *history, {"role": "user", "content": observation}]
         options = {"tokenize": False, "add_generation_prompt": True, **config["template_options"]}
         prompt = tokenizer.apply_chat_template(messages, **options)
         prompt_ids = tokenizer(prompt, add_special_tokens=False)["input_ids"]
+        if config["thinking"]:
+            prompt_ids = think(prompt_ids, config["thinking"])
         if schema is None:
             return generate_text(prompt_ids)
         return generate_json(prompt_ids + config["call_opening"], schema)

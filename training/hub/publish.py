@@ -1,9 +1,11 @@
 """Uploads a run's adapter to the Hub, with all that is needed to play it and to judge it."""
 
 import json
+import re
 import shutil
 import tempfile
 from collections.abc import Callable
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +26,14 @@ from training.store.run_store import RunStore
 
 UNGRAMMARED_EPISODES = 16  # the most episodes in which the valid rate is measured without the grammar
 PLAY_SCRIPT = Path(__file__).with_name("play_snippet.py")
+
+
+def require_publishable(repo: str) -> None:
+    """Raises now for what would keep a run from publishing at its end, as far as that shows without an upload."""
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", repo):
+        raise EnvlabError(f"Give `publish.repo` as owner/name, not {repo}.")
+    with hub(f"publish to {repo}") as api:
+        api.whoami()
 
 
 def upload_adapter(store: RunStore, repo: str, public: bool, measure: Callable[[RunStore], None]) -> str:
@@ -65,30 +75,35 @@ def _play_config(store: RunStore) -> dict[str, Any]:
     observation = next(store.episodes(EpisodeFilter(phase="after"))).first_observation
     actions = ActionSpace(store.action_schema() or {}, spec.actions, observation, state.guesses)
     action_format = make_format(actions)
-    prompter = Prompter(state.goal, action_format.instructions, spec.prompt)
 
     template_options = dict(spec.prompt.template_options)
     call_opening: list[int] = []
-    if action_format.toolbox:
+    thinking = None
+    if action_format.toolbox or spec.actions.think_tokens:
         # Loading imports torch, which `import training` must not.
         from training.models.loading import load_tokenizer
         from training.prompts.template import ChatTemplate
+        from training.prompts.thinking import Thinking
 
         template = ChatTemplate(load_tokenizer(spec.model), template_options, action_format.toolbox)
         template_options = template.options
         call_opening = template.call_opening
+        thinking = Thinking.of(template) if spec.actions.think_tokens else None
+    instructions = thinking.told(action_format.instructions) if thinking else action_format.instructions
+    prompter = Prompter(state.goal, instructions, spec.prompt, shown_field=state.shown_field)
 
     choices = actions.guessed | spec.actions.choices
     return {
         "model": spec.model.name,
         "revision": spec.model.revision,
         "dtype": "bfloat16" if spec.model.precision == "bf16" else "float32",
-        "system": prompter.system,
+        "system": prompter.conversation([], observation).system,
         "template_options": template_options,
         "example": prompter.render(observation),
         "history_turns": spec.prompt.history,
         "schema": action_format.schema(actions.schema_at(observation)),
         "choices_from_observation": {field: path for field, path in choices.items() if isinstance(path, str)},
         "call_opening": call_opening,
+        "thinking": thinking and asdict(thinking) | {"max_tokens": spec.actions.think_tokens},
         "max_tokens": actions.budgets.turn,
     }

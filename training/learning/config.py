@@ -58,7 +58,8 @@ def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfi
             "vllm_mode": "server" if vllm.server_url else "colocate",
             "vllm_server_base_url": vllm.server_url,
             "vllm_gpu_memory_utilization": vllm.memory_share,
-            "vllm_max_model_length": vllm.context_length or spec.prompt.max_tokens + 2 * max_turn_tokens(spec.actions),
+            "vllm_max_model_length": vllm.context_length
+            or spec.prompt.max_tokens + 2 * max_turn_tokens(spec.actions) + spec.actions.think_tokens,
             # TRL's default judges whole sequences, and so mutes long episodes.
             "vllm_importance_sampling_mode": "token_truncate",
         }

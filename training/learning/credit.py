@@ -7,16 +7,16 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from envs.core import reward_functions
 from envs.core.records import Episode, valid_rate
 from envs.core.scoring import earned, keep_ranks
 from envs.core.spec import RewardSpec
+from envs.user_code.rewards import RewardFunctions
 from training.learning.advantages import Scale, group_advantages
 from training.learning.learner import Row
 from training.learning.returns import invalid_turn_reward
 
 
-def add_shaping(episodes: Sequence[Episode], spec: RewardSpec) -> None:
+def add_shaping(episodes: Sequence[Episode], spec: RewardSpec, functions: RewardFunctions | None = None) -> None:
     """Sets each scored episode's `shaping`: what training adds to its score, and evaluation does not.
 
     No shaping lifts an invalid or unfinished episode above a finished one of its group.
@@ -24,7 +24,8 @@ def add_shaping(episodes: Sequence[Episode], spec: RewardSpec) -> None:
     scored = [episode for episode in episodes if episode.score is not None]
     invalid_turn = invalid_turn_reward(scored, spec)
     groups = defaultdict(list)
-    for episode, own in zip(scored, reward_functions.call(spec.shaping, scored, spec.weights), strict=True):
+    paid = functions.pay(spec.shaping, scored, spec) if functions else [{} for _ in scored]
+    for episode, own in zip(scored, paid, strict=True):
         built_in = {
             "invalid_penalty": _invalid_penalty(episode, spec, invalid_turn),
             "format_bonus": spec.format_bonus * (valid_rate([episode]) or 0.0),

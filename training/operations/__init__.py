@@ -4,8 +4,11 @@ Operations take and return plain values and records. A run is named by its id, a
 """
 
 from envs.bundled import NAMES as BUNDLED_ENVIRONMENTS
+from envs.core.observation import readable
 from envs.health.checks import NOTICE as CHECK_NOTICE
+from envs.starter import init_environment
 from training.evaluation.diagnoses import diagnose
+from training.hub.deploy import deployed_settings
 from training.operations.checking import TaskCounts, count_tasks, folder_server_log, stop_folder_server
 from training.operations.comparing import Comparison, compare_or_report, list_evaluations, load_replay
 from training.operations.episodes import (
@@ -51,8 +54,8 @@ from training.spec.settings import (
     kinds,
     overrides,
     read_assignments,
-    read_toml,
 )
+from training.spec.spec_file import read_spec_file
 from training.store.database import EpisodeFilter
 from training.store.example import EXAMPLE_ID
 from training.store.inputs import keep_upload
@@ -84,6 +87,7 @@ __all__ = [
     "compare_or_report",
     "count_tasks",
     "delete_run",
+    "deployed_settings",
     "describe_game",
     "diagnose",
     "differences",
@@ -97,6 +101,7 @@ __all__ = [
     "get_status",
     "get_steps",
     "has_lasting_storage",
+    "init_environment",
     "is_basic",
     "join_run",
     "keep_upload",
@@ -109,7 +114,8 @@ __all__ = [
     "plotly_script",
     "probe",
     "read_assignments",
-    "read_toml",
+    "read_spec_file",
+    "readable",
     "recipe_settings",
     "rename_run",
     "restore_featured_run",

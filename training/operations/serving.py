@@ -2,6 +2,9 @@
 
 from envs import bundled
 from envs.core.errors import EnvlabError
+from envs.play.pool import MAX_SESSIONS
+from envs.sources.address import read_source
+from envs.sources.connect import connect
 from training.hub.deploy import FEATURED
 from training.hub.distribution import PACKAGES
 from training.pipeline.processes import read_config, start_processes
@@ -10,14 +13,21 @@ from training.store import storage
 
 
 def serve_environment(spec: RunSpec, host: str, port: int) -> None:
-    """Runs a bundled environment as an OpenEnv server, until the process is interrupted."""
-    environment_class = bundled.load(spec.env)
+    """Runs an environment as an OpenEnv server, until the process is interrupted."""
     # Imported here because OpenEnv's server takes seconds to load, which every other command would pay.
     import uvicorn
 
-    from envs.bundled.base import create_app
+    from envs.bundled import base
+    from training.pipeline import server
 
-    uvicorn.run(create_app(environment_class), host=host, port=port, access_log=False)
+    source = read_source(spec.env.source)
+    if source.direct_url:
+        raise EnvlabError(f"{source.name} is a server already.")
+    if source.kind == "bundled":
+        uvicorn.run(base.create_app(bundled.load(spec.env)), host=host, port=port, access_log=False)
+        return
+    with connect(spec, "envlab serve", MAX_SESSIONS) as environment:
+        uvicorn.run(server.create_app(environment), host=host, port=port, access_log=False)
 
 
 def join_run(accelerate_config: str) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 from envs import bundled
 from envs.core.errors import EnvlabError
 from envs.core.spec import BASIC
+from training.hub.deploy import is_for_play
 from training.spec.settings import BASIS, SETTINGS, flatten, make_spec, overrides
 from training.store.home import open_run
 
@@ -34,13 +35,14 @@ def recipe_settings(basis: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def server_overrides(run_id: str, source: str) -> dict[str, Any]:
-    """The settings that a run changed, if it trained on the server or folder `source`. Otherwise none.
+    """How a run played `source`, if it trained on that and it is not bundled. Otherwise none.
 
     Sources are matched by their last part, since a deployed folder has another path than it had in the run.
     """
     try:
         spec = open_run(run_id).spec()
         is_same_source = Path(spec.env.source).name == Path(source).name
-        return overrides(spec) if is_same_source and source not in bundled.NAMES else {}
+        settings = overrides(spec) if is_same_source and source not in bundled.NAMES else {}
+        return {key: value for key, value in settings.items() if is_for_play(key)}
     except EnvlabError:
         return {}

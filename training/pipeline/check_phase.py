@@ -3,7 +3,6 @@
 import logging
 import math
 
-from envs.core import reward_functions
 from envs.core.errors import EnvlabError
 from envs.core.records import Episode
 from envs.core.scoring import Floors
@@ -30,7 +29,6 @@ def check_environment(run: RunContext) -> None:
     """Raises `EnvlabError` if the run should not go on."""
     is_resumed = run.is_finished("check")
     run.connect()
-    run.resources.enter_context(reward_functions.held([*run.spec.reward.functions, *run.spec.reward.shaping]))
     if is_resumed:
         sameness.require_same_environment(run.environment, run.store, run.monitor.poll)
 
@@ -58,6 +56,7 @@ def _record_health(run: RunContext, health: Health) -> None:
         health=health,
         action_schema=run.environment.actions.original,
         goal=run.environment.goal,
+        shown_field=run.environment.shown_field,
         guesses=run.environment.actions.guesses,
         seeded=bool(health.seeded),
         horizon=health.longest_episode,

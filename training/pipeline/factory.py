@@ -7,11 +7,10 @@ a tool, and reads the score from `get_reward`.
 import inspect
 import keyword
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from envs.core.policy import Start
+from envs.core.policy import Decided, Start
 from envs.core.records import Decision
 from envs.core.scoring import Rank
 from envs.play.baselines import RandomPolicy
@@ -42,7 +41,7 @@ def environment_factory(env: str | RunSpec, settings: Mapping[str, Any] | None =
     starts = [Start(environment.tasks.training("floors", number), seed=number) for number in range(RANDOM_EPISODES)]
     environment.floors = environment.floors.including(play(environment, RandomPolicy(), starts), spec.reward)
 
-    prompter = Prompter(environment.goal, "Call one tool at a time.", spec.prompt)
+    prompter = Prompter(environment.goal, "Call one tool at a time.", spec.prompt, shown_field=environment.shown_field)
     members: dict[str, Any] = {
         "environment": environment,
         "goal": prompter.system,
@@ -55,16 +54,6 @@ def environment_factory(env: str | RunSpec, settings: Mapping[str, Any] | None =
         method_name = _identifier(name, taken=[*members, "reset", "get_reward"])
         members[method_name] = _tool_method(method_name, tool, toolbox.descriptions[name])
     return type("EnvlabEnvironment", (_Rollout,), members)
-
-
-@dataclass(frozen=True)
-class _Decided:
-    """The policy for one turn whose tool call TRL has already made."""
-
-    decision: Decision
-
-    def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
-        return [self.decision for _ in episodes]
 
 
 class _Rollout:
@@ -106,7 +95,7 @@ class _Rollout:
             return OVER
         if live.session is None:
             self._make_room_for(live)
-        live.play_turn(_Decided(decision) if decision else None, self._spec.env.patience)
+        live.play_turn(Decided(decision) if decision else None, self._spec.env.patience)
 
         error = live.turns[-1].error if live.turns else None
         text = f"Invalid action: {error}" if error else self._prompter.render(live.observation)

@@ -18,6 +18,8 @@ from huggingface_hub.utils import disable_progress_bars
 
 from envs.core.retry import retry
 from envs.core.secrets import without_secrets
+from envs.user_code.reference import ROOT_MARKER
+from training.hub.shipping import unpacked
 from training.models.hub_client import HubError, hub
 from training.pipeline.launch import spawn
 from training.pipeline.worker_log import logging_to_stdout
@@ -84,24 +86,22 @@ def _ends_within(process: subprocess.Popen[bytes], seconds: float) -> bool:
 
 
 def _spec_for_this_machine(spec: RunSpec) -> RunSpec:
-    """The spec with the bundle's copies in place of the user's files. The local worker feeds the trackers."""
-    bundled = json.loads(Path("changes.json").read_text())
-    changes = {key: _absolute(value) for key, value in bundled.items()}
-    if "env.source" in changes:
-        changes["env.python"] = _install_server(Path(changes["env.source"]))
-    return changed(spec, changes | {"job.flavor": None, "trackers.log_to": []})
+    """The spec with the bundle's copies in place of the user's files. The local worker tracks and publishes."""
+    changes = unpacked(json.loads(Path("changes.json").read_text()), "files", Path.cwd())
+    source = Path(changes.get("env.source", ""))
+    if "env.source" in changes and source.is_dir():
+        python = _install(_pip_arguments(source))
+    else:
+        # A project of code has its requirements at its top.
+        listed = sorted(marker.with_name("requirements.txt") for marker in Path("files").glob(f"*/{ROOT_MARKER}"))
+        python = _install([word for path in listed if path.exists() for word in ("-r", str(path))])
+    return changed(
+        spec, changes | {"env.python": python, "job.flavor": None, "trackers.log_to": [], "publish.repo": None}
+    )
 
 
-def _absolute(value: Any) -> Any:
-    """A setting's value, with its paths into the bundle made absolute."""
-    if isinstance(value, list):
-        return [_absolute(item) for item in value]
-    return str(Path(value).resolve()) if value.startswith("files/") else value
-
-
-def _install_server(folder: Path) -> str | None:
-    """Installs a server's requirements, if it has any, apart from envlab's. Returns the interpreter that has them."""
-    requirements = _pip_arguments(folder)
+def _install(requirements: list[str]) -> str | None:
+    """Installs the user's requirements, if any, apart from envlab's. Returns the interpreter that has them."""
     if not requirements:
         return None
     subprocess.check_call([sys.executable, "-m", "venv", "--system-site-packages", "server-venv"])

@@ -22,7 +22,7 @@ from training.hub import relay
 from training.hub.quote import confirmed
 from training.models.adapters import adapter_folder
 from training.pipeline import preflight
-from training.pipeline.policies import policy_spec
+from training.pipeline.policies import PolicyName, policy_spec
 from training.spec.run_spec import RunSpec
 from training.spec.settings import changed, differences
 from training.store import inputs, storage
@@ -62,7 +62,7 @@ def train(spec: RunSpec) -> Run:
 
 def evaluate(policy: str, *settings: Mapping[str, Any]) -> Run:
     """Starts a run that only evaluates the policy on the held-out tasks, and returns at once."""
-    policy = policy.strip()
+    policy = PolicyName(policy.strip()).lasting
     return _start(preflight.for_evaluation(policy_spec(policy, *settings), policy), policy)
 
 

@@ -57,6 +57,7 @@ class Game:
         self.spec = spec
         self.notice = ""  # a warning about the last turn or undo
         self.files: dict[str, str] = {}  # downloads: for each name, the content in base64
+        self._final: Episode | None = None
         self.environment = self._connect()
         self.connected = True
         try:
@@ -76,9 +77,7 @@ class Game:
     @property
     def episode(self) -> Episode:
         """The transcript so far. Once the episode is over, it is scored as training would score it."""
-        if self.is_over:
-            return final_records(self.environment, [self.live])[0]
-        return self.live.record()
+        return self._final if self.is_over and self._final else self.live.record()
 
     @property
     def is_over(self) -> bool:
@@ -125,7 +124,9 @@ class Game:
 
     def _plain_prompt(self) -> str:
         instructions = make_format(self.environment.actions).instructions
-        prompter = Prompter(self.environment.goal, instructions, self.spec.prompt)
+        prompter = Prompter(
+            self.environment.goal, instructions, self.spec.prompt, shown_field=self.environment.shown_field
+        )
         conversation = prompter.conversation(self.live.turns, self.live.observation)
         messages = [f"system: {conversation.system}"]
         for user, turn in zip(conversation.users, conversation.turns, strict=False):
@@ -175,7 +176,11 @@ class Game:
             self.notice = "" if self._starts_with(seen) else REPLAY_DIFFERED
             self._read_files()
         if self.is_over:
-            self.release()
+            self._final = None
+            try:
+                [self._final] = final_records(self.environment, [self.live])  # Reward functions need the connection.
+            finally:
+                self.release()
 
     def _starts_with(self, seen: list[Observation]) -> bool:
         """Whether the episode's first observations are still those that the person saw, ids apart."""

@@ -2,17 +2,21 @@
 
 import re
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from envs import bundled
 from envs.core.chat import Endpoint
 from envs.core.errors import EnvlabError
 from envs.core.policy import Policy
+from envs.core.session import NO_ORACLE
 from envs.play.baselines import Oracle, RandomPolicy
 from envs.play.environment import Environment
+from envs.play.function_policy import FunctionPolicy
 from envs.sources.address import read_source
+from envs.sources.connect import user_process
+from envs.user_code.reference import Reference
 from training.evaluation.held_out import find_blind
 from training.models.adapters import adapter_folder
 from training.models.files import find_model
@@ -33,7 +37,7 @@ ADAPTER_SETTINGS = ("model.", "prompt.history", "train.credit")
 
 @dataclass(frozen=True)
 class PolicyName:
-    """A POLICY: one of `MODEL_FREE`, an endpoint's URL, a model's id or folder, a run, or `RUN@STEP`."""
+    """A POLICY: one of `MODEL_FREE`, an endpoint, `file.py:function`, a model's id or folder, a run, or `RUN@STEP`."""
 
     text: str
 
@@ -43,7 +47,18 @@ class PolicyName:
 
     @property
     def is_local_model(self) -> bool:
-        return self.text not in MODEL_FREE and not self.is_endpoint
+        return self.text not in MODEL_FREE and not self.is_endpoint and self.function is None
+
+    @property
+    def function(self) -> Reference | None:
+        return None if self.is_endpoint or self.run else Reference.read(self.text)
+
+    @property
+    def lasting(self) -> str:
+        """The spelling that a run stores, which holds from any folder and after a run is renamed."""
+        if store := self.run:
+            return store.id + "".join(re.findall(r"@\d+$", self.text))
+        return str(self.function or self.text)
 
     @property
     def run(self) -> RunStore | None:
@@ -73,14 +88,21 @@ def policy_spec(policy: str, *layers: Mapping[str, Any]) -> RunSpec:
             model = find_model(spec.model.model_copy(update={"name": policy}))
         except EnvlabError as error:
             raise EnvlabError(
-                f"{error} A policy is random, blind, oracle, a model, a run id or an endpoint's URL."
+                f"{error} A policy is random, blind, oracle, a model, a run, file.py:function or an endpoint's URL."
             ) from error
         return spec.model_copy(update={"model": model})
     if name.is_endpoint:
         Endpoint(policy)  # Raises if the URL is not usable.
-    if policy == "oracle" and not read_source(spec.env.source).has_oracle:
-        raise EnvlabError(f"Only a bundled environment has an oracle: {', '.join(bundled.NAMES)}.")
+    if name.function:
+        with closing(user_process(read_source(spec.env.source), spec.env)) as process:
+            process.load_function(policy, "policy")
+    if policy == "oracle" and not may_have_oracle(spec):
+        raise EnvlabError(NO_ORACLE)
     return spec
+
+
+def may_have_oracle(spec: RunSpec) -> bool:
+    return bool(spec.env.solver) or read_source(spec.env.source).may_have_oracle
 
 
 def make_policy(
@@ -94,11 +116,15 @@ def make_policy(
     name = PolicyName(policy)
     if name.is_endpoint:
         return EndpointPolicy(policy, environment, spec, temperature)
+    if name.function:
+        return FunctionPolicy(policy)
     if name.is_local_model:
         return local_policy(environment, spec, name.adapter(spec), temperature)
     if policy == "blind":
         return find_blind(environment, spec, watch)
     if policy == "oracle":
+        if not environment.has_oracle:
+            raise EnvlabError(NO_ORACLE)
         return Oracle()
     return RandomPolicy()
 

@@ -1,21 +1,23 @@
 """Validates and completes a spec before a run is created. It takes seconds, and loads no model."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from envs.core import reward_functions
 from envs.core.chat import Endpoint
 from envs.core.errors import Asleep, Busy, EnvlabError, Full
 from envs.sources.address import read_source
-from envs.sources.connect import connect
-from envs.sources.folder import interpreter
+from envs.sources.connect import connect, user_process
+from envs.sources.hooks import load_functions
 from envs.tables.task_rows import with_task_rows
+from envs.user_code.launch import interpreter
+from envs.user_code.reference import Reference
+from training.hub.publish import require_publishable
 from training.models import memory
 from training.models.adapters import adapter_folder, base_of
 from training.models.files import find_model
 from training.pipeline import teacher
-from training.pipeline.policies import PolicyName
+from training.pipeline.policies import PolicyName, may_have_oracle
 from training.pipeline.processes import read_config
 from training.spec.presets import installed
 from training.spec.run_spec import RunSpec
@@ -30,6 +32,8 @@ def for_training(spec: RunSpec) -> RunSpec:
     spec = changed(spec, _base_model_setting(spec) | _teacher_setting(spec) | _accelerate_setting(spec))
     spec = spec.model_copy(update={"model": find_model(spec.model)})
     _require_packages(spec)
+    if spec.publish.repo:
+        require_publishable(spec.publish.repo)
     if not spec.job.flavor:  # A job's hardware is judged when its price is quoted.
         memory.require_room(spec)
     return spec
@@ -37,7 +41,7 @@ def for_training(spec: RunSpec) -> RunSpec:
 
 def for_evaluation(spec: RunSpec, policy: str) -> RunSpec:
     """Returns the spec that an evaluation stores, or raises `EnvlabError`. An evaluation never runs as a job."""
-    spec = changed(_with_environment_resolved(spec), {"job.flavor": None})
+    spec = changed(_with_environment_resolved(spec), {"job.flavor": None, "publish.repo": None})
     if PolicyName(policy).is_local_model:
         without_training = {"train.batch_tokens": 1, "train.backend": "transformers", "vllm.server_url": None}
         memory.require_room(changed(spec, without_training))
@@ -49,9 +53,10 @@ def _with_environment_resolved(spec: RunSpec) -> RunSpec:
     changes: dict[str, Any] = {"env.source": read_source(spec.env.source).name}
     for name, path in inputs.local_tables(spec).items():
         changes[f"env.{name}"] = str(path)
-    changes["reward.functions"] = [_absolute_function(reference) for reference in spec.reward.functions]
-    changes["reward.shaping"] = [_absolute_function(reference) for reference in spec.reward.shaping]
     _require_environment(spec)
+    for key, references in inputs.functions(spec).items():
+        absolute = [str(Reference.of(reference, "function")) for reference in references]
+        changes[key] = absolute if key.startswith("reward.") else absolute[0]
     if spec.advisors.model and spec.advisors.model != "base":
         Endpoint(spec.advisors.model)  # Raises if the URL is not usable.
     if spec.env.python:
@@ -59,16 +64,13 @@ def _with_environment_resolved(spec: RunSpec) -> RunSpec:
     return changed(spec, changes)
 
 
-def _absolute_function(reference: str) -> str:
-    reward_functions.load(reference)  # Raises if there is no such function.
-    path = reward_functions.file_of(reference)
-    return f"{path}:{reward_functions.name_of(reference)}" if path else reference
-
-
 def _require_environment(spec: RunSpec) -> None:
     env = spec.env
     source = read_source(env.source)
     source.check_files()
+    with closing(user_process(source, env)) as process:
+        if not source.is_class:  # The trial connection loads them beside the class, and imports may be slow.
+            load_functions(process, spec)
     if not source.needs_trial_connection(env):
         with_task_rows(env)  # Raises if a table of tasks cannot be read.
     else:
@@ -78,20 +80,23 @@ def _require_environment(spec: RunSpec) -> None:
 
 
 def _require_oracle_if_used(spec: RunSpec) -> None:
-    if read_source(spec.env.source).has_oracle:
+    if may_have_oracle(spec):
         return
     if spec.train.credit == "step" and spec.train.lead_in == "oracle":
-        raise EnvlabError("`train.lead_in` cannot be oracle: only a bundled environment has one.")
+        raise EnvlabError("`train.lead_in` cannot be oracle: this environment has none. Set `env.solver`.")
     if spec.sft.teacher == "oracle":
-        raise EnvlabError("`sft.teacher` cannot be oracle: only a bundled environment has one.")
+        raise EnvlabError("`sft.teacher` cannot be oracle: this environment has none. Set `env.solver`.")
 
 
 def _base_model_setting(spec: RunSpec) -> dict[str, Any]:
-    """Sets the model to the base of `model.adapter`, unless the user has named one."""
-    base = base_of(adapter_folder(spec.model.adapter)) if spec.model.adapter else None
+    """Sets the model to the base of `model.adapter`, unless the user has named one. A run is named by its id."""
+    if not spec.model.adapter:
+        return {}
+    settings = {"model.adapter": PolicyName(spec.model.adapter).lasting}
+    base = base_of(adapter_folder(spec.model.adapter))
     if base and "model.name" not in overrides(spec):
-        return {"model.name": base}
-    return {}
+        settings["model.name"] = base
+    return settings
 
 
 def _teacher_setting(spec: RunSpec) -> dict[str, Any]:

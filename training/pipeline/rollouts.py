@@ -40,7 +40,7 @@ def play_step(
     """
     train = spec.train
     first_draw = require_some(play_groups(environment, policy, spec, step, horizon, watch))
-    add_shaping(first_draw, spec.reward)
+    add_shaping(first_draw, spec.reward, environment.reward_functions)
     groups = _in_groups(first_draw, train.group_size)
     replaced: list[Episode] = []
     for _ in range(train.replace_tied):
@@ -49,7 +49,7 @@ def play_step(
             break
         numbers = [groups[slot][0].group + train.tasks_per_step for slot in tied]
         fresh = play_groups(environment, policy, spec, step, horizon, watch, numbers)
-        add_shaping(fresh, spec.reward)
+        add_shaping(fresh, spec.reward, environment.reward_functions)
         for slot, group in zip(tied, _in_groups(fresh, train.group_size), strict=True):
             replaced += groups[slot]
             groups[slot] = group

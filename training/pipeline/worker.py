@@ -5,6 +5,7 @@ import signal
 from contextlib import ExitStack
 from pathlib import Path
 
+from envs.core.errors import EnvlabError
 from training.evaluation.stored import final_report
 from training.hub.relay import relay
 from training.models import memory
@@ -12,6 +13,7 @@ from training.pipeline import phases
 from training.pipeline.check_phase import check_environment
 from training.pipeline.failures import ending_for
 from training.pipeline.machine_queue import exclusive_use_of_machine
+from training.pipeline.publishing import publish
 from training.pipeline.run_context import RunContext
 from training.pipeline.worker_log import logging_to_stdout
 from training.store import storage
@@ -60,8 +62,22 @@ def main(folder: str) -> None:
         store.update(status=ending.status, error=ending.error)
     else:
         store.free_space()
+        _publish_if_asked(store, monitor)
         store.update(status="done", progress=Progress(phase="done"))
     storage.back_up(store)
+
+
+def _publish_if_asked(store: RunStore, monitor: Monitor) -> None:
+    """A failed upload leaves the run done, with an error that says how to repeat it."""
+    settings = store.spec().publish
+    if settings.repo is None:
+        return
+    monitor.note(f"Publishing to {settings.repo}.")
+    try:
+        store.update(published=publish(store.id, settings.repo, settings.public))
+    except EnvlabError as error:
+        again = f"envlab publish {store.id} --repo {settings.repo}"
+        store.update(error=f"The run is done, but was not published. {error} To try again: {again}")
 
 
 def _run_here(store: RunStore, monitor: Monitor) -> None:

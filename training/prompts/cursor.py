@@ -88,8 +88,9 @@ class _JsonScanner:
 class Cursor:
     """A reply that is being written under a grammar."""
 
-    def __init__(self, grammar: Grammar) -> None:
+    def __init__(self, grammar: Grammar, max_tokens: int | None = None) -> None:
         self.grammar = grammar
+        self.max_tokens = max_tokens or grammar.budgets.turn
         self.matcher = grammar.matcher.deep_copy()
         self.ids: list[int] = []
         self.text = b""
@@ -109,7 +110,7 @@ class Cursor:
                 continue
             self._options = {}
             allowed = self._closing_tokens() or self._grammar_tokens()
-            if self.matcher.is_error() or self._choices + self._closings > MAX_BUDGETS * self.grammar.budgets.turn:
+            if self.matcher.is_error() or self._choices + self._closings > MAX_BUDGETS * self.max_tokens:
                 self.cut_off = True
             elif len(allowed.ids) == 1:
                 self._write(list(allowed.ids))
@@ -146,7 +147,7 @@ class Cursor:
     def _budget_used(self) -> float:
         """Returns the used share of the turn's budget, or that of the current string's if it is larger."""
         budgets = self.grammar.budgets
-        used = self._choices / budgets.turn
+        used = self._choices / self.max_tokens
         if self._json.in_string:
             return max(used, self._json.string_choices / budgets.string(self._json.key))
         return used

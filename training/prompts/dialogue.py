@@ -8,6 +8,7 @@ from envs.play.environment import Environment
 from training.prompts.formats import make_format
 from training.prompts.prompt import Advise, Conversation, Prompter
 from training.prompts.template import ChatTemplate
+from training.prompts.thinking import Thinking
 from training.spec.run_spec import PromptSpec
 
 
@@ -17,7 +18,9 @@ class Dialogue:
     def __init__(self, tokenizer: Any, environment: Environment, spec: PromptSpec, advise: Advise | None) -> None:
         self.format = make_format(environment.actions)
         self.template = ChatTemplate(tokenizer, spec.template_options, self.format.toolbox)
-        self.prompter = Prompter(environment.goal, self.format.instructions, spec, advise)
+        self.thinking = Thinking.of(self.template) if environment.actions.spec.think_tokens else None
+        instructions = self.thinking.told(self.format.instructions) if self.thinking else self.format.instructions
+        self.prompter = Prompter(environment.goal, instructions, spec, advise, environment.shown_field)
 
     def reply(self, turn: Turn) -> list[int]:
         """Returns a turn's reply in the ids that were sampled. Only a turn that another policy played is tokenised."""
@@ -25,7 +28,8 @@ class Dialogue:
             return turn.sample.reply
         if turn.action is None or turn.error:
             return self.template.encode(turn.completion) + self.template.end_of_turn
-        return self.template.reply(self.format.serialise(turn.action))
+        thought = self.thinking.closed(self.template.encode(turn.thinking)) if self.thinking else []
+        return thought + self.template.reply(self.format.serialise(turn.action))
 
     def context(self, conversation: Conversation) -> list[int]:
         """Returns the ids that the model reads before its next reply."""

@@ -1,10 +1,11 @@
-"""The action formats: a JSON object, a tool call, and (in `text_format.py`) text that fits a pattern."""
+"""The action formats: a JSON object, a tool call, a plain reply, and (in `text_format.py`) text that fits a pattern."""
 
 import json
 from typing import Any
 
-from envs.core.records import Action
+from envs.core.records import Action, Decision
 from envs.schema.normalise import Schema
+from envs.schema.plain_reply import PLAIN_REPLY_FIELD, is_plain_reply
 from envs.schema.space import ActionSpace
 from training.prompts.action_format import Format, UnusableReply
 from training.prompts.describe import describe_actions
@@ -61,9 +62,29 @@ class ToolFormat(Format):
         return tools[call["name"]].action(arguments)
 
 
+class PlainFormat(Format):
+    """The whole reply is the action, as in TRL. Any reply is valid, also one that is empty or was cut off."""
+
+    instructions = ""
+
+    def schema(self, action_schema: Schema) -> None:
+        """Text has no grammar."""
+
+    def find_actions(self, text: str) -> list[Action]:
+        return [{PLAIN_REPLY_FIELD: text}]
+
+    def parse(self, text: str, cut_off: bool = False) -> Decision:
+        return Decision(completion=text, action=self.find_actions(text)[0])
+
+    def serialise(self, action: Action) -> str:
+        return action[PLAIN_REPLY_FIELD]
+
+
 FORMATS: dict[str, type[Format]] = {"json": JsonFormat, "tools": ToolFormat, "text": TextFormat}
 
 
 def make_format(actions: ActionSpace) -> Format:
-    """Returns the format that `actions.format` names."""
+    """Returns the format that `actions.format` names. By default, an action that is only a reply needs no JSON."""
+    if actions.spec.format == "json" and is_plain_reply(actions.original):
+        return PlainFormat(actions)
     return FORMATS[actions.spec.format](actions)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from envs.core.records import Observation, Turn
 from envs.core.rendering import clip, render, value_at
@@ -26,16 +27,29 @@ class Conversation:
 
 
 class Prompter:
-    """Writes the system prompt and the user messages. `instructions` tell the model how to write an action."""
+    """Writes the system prompt and the user messages. `instructions` tell the model how to write an action.
 
-    def __init__(self, goal: str, instructions: str, spec: PromptSpec, advise: Advise | None = None) -> None:
+    An observation's `shown_field` is a whole prompt, as text or as messages, unless the user has chosen the fields.
+    """
+
+    def __init__(
+        self,
+        goal: str,
+        instructions: str,
+        spec: PromptSpec,
+        advise: Advise | None = None,
+        shown_field: str | None = None,
+    ) -> None:
         self.spec = spec
         self.advise = advise or list
-        parts = {"goal": spec.goal or goal, "actions": instructions}
+        self.instructions = instructions
+        self.shown_field = shown_field
+        self.system = self._system(goal)
+
+    def _system(self, goal: str) -> str:
+        parts = {"goal": self.spec.goal or goal, "actions": self.instructions}
         # Any other braces stay as they are, since the user's prompt may show JSON.
-        self.system = PLACEHOLDER.sub(
-            lambda match: parts.get(match[1], match[0]), spec.system or DEFAULT_SYSTEM
-        ).strip()
+        return PLACEHOLDER.sub(lambda match: parts.get(match[1], match[0]), self.spec.system or DEFAULT_SYSTEM).strip()
 
     def conversations(self, episodes: Sequence[LiveEpisode]) -> list[Conversation]:
         """Returns the conversation of each episode at its current turn."""
@@ -60,11 +74,26 @@ class Prompter:
                 lines.append(self.render(current, previous))
             users.append("\n".join(lines))
             previous = current
-        return Conversation(self.system, users, turns)
+        opening = self._whole_prompt(history[0].observation if history else observation)
+        if not isinstance(opening, list):
+            return Conversation(self.system, users, turns)
+
+        # The task's own messages: its system message stands for the goal, and its earlier exchanges come first.
+        system = self._system(opening[0]["content"]) if opening[0]["role"] == "system" else self.system
+        earlier = [message["content"] for message in opening[:-1] if message["role"] != "system" and not first_shown]
+        replies = [Turn(completion=text, observation={}) for text in earlier[1::2]]
+        return Conversation(system, [*earlier[::2], *users], [*replies, *turns])
+
+    def _whole_prompt(self, observation: Observation) -> Any:
+        return observation.get(self.shown_field) if self.shown_field and not self.spec.paths else None
 
     def render(self, observation: Observation, earlier: Observation | None = None) -> str:
         """Returns an observation as text. Without `prompt.template`, long fields that `earlier` showed are left out."""
         spec = self.spec
+        if spec.template is None and (prompt := self._whole_prompt(observation)):
+            text = clip(prompt[-1]["content"] if isinstance(prompt, list) else prompt, spec.field_chars)
+            others = {name: value for name, value in observation.items() if name != self.shown_field}
+            return f"{text}\n{render(others, [], spec.field_chars, earlier)}" if others else text
         if spec.template is None:
             return render(observation, spec.fields, spec.field_chars, earlier)
 

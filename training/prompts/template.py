@@ -56,6 +56,7 @@ class ChatTemplate:
         if toolbox:
             self.options["tools"] = toolbox.definitions()
 
+        self._before_lone_user, _ = self._markup_around("user")
         try:
             self._before_system, self._before_user, self._before_reply = self._markup_around("system", "user")
         except (EnvlabError, TemplateError, ValueError):
@@ -88,14 +89,25 @@ class ChatTemplate:
     def context(self, conversation: Conversation, replies: list[list[int]]) -> list[int]:
         """Returns the ids that the model reads. `replies` has each earlier turn's, with its end-of-turn token."""
         first_user, *later_users = conversation.users
-        ids = [*self._before_system, *self.encode(conversation.system)]
-        ids += [*self._before_user, *self.encode(first_user), *self._before_reply]
+        if conversation.system:
+            ids = [*self._before_system, *self.encode(conversation.system), *self._before_user]
+        else:
+            ids = list(self._before_lone_user)  # The template adds its own system prompt, if it has one.
+        ids += [*self.encode(first_user), *self._before_reply]
         for turn, reply, user in zip(conversation.turns, replies, later_users, strict=True):
             frame = self._user_frame if turn.action is None else self._result_frame
             ids += [*reply, *frame.before, *self.encode(user), *frame.after]
         return ids
 
-    def _encode_markup(self, text: str) -> list[int]:
+    def user_message(self, text: str) -> list[int]:
+        """Returns the ids from the end of one reply to the start of the next."""
+        return [*self._user_frame.before, *self.encode(text), *self._user_frame.after]
+
+    def generation_prompt(self) -> str:
+        """Returns the text between a user's message and the reply."""
+        return self._render([{"role": "user", "content": MARKER.format(0)}]).partition(MARKER.format(0))[2]
+
+    def encode_markup(self, text: str) -> list[int]:
         return self.tokenizer(text, add_special_tokens=False)["input_ids"]
 
     def _render(self, messages: list[dict[str, Any]]) -> str:
@@ -110,7 +122,7 @@ class ChatTemplate:
         pieces = re.split(MARKER.format(r"\d"), text)
         if len(pieces) != len(roles) + 1:
             raise EnvlabError("The model's chat template drops or repeats messages. Choose another model.")
-        return [self._encode_markup(piece) for piece in pieces]
+        return [self.encode_markup(piece) for piece in pieces]
 
     def _end_of_turn_length(self, after_reply: list[int]) -> int:
         """Returns how many of the ids after a reply end its turn: those up to a special token, if one comes early."""
@@ -141,10 +153,9 @@ class ChatTemplate:
         toolbox.arguments_key = call[1]
 
         # A context ends in the generation prompt already, so the opening is what comes after that.
-        generation_prompt = self._render([user]).partition(MARKER.format(0))[2]
-        opening_start = len(os.path.commonprefix([generation_prompt, between]))  # noqa: RUF071 - not paths
+        opening_start = len(os.path.commonprefix([self.generation_prompt(), between]))  # noqa: RUF071 - not paths
         _, call_end = json.JSONDecoder().raw_decode(between, call.start())
         closing, _, before_result = between[call_end:].partition(end_of_turn)
-        self.call_opening = self._encode_markup(between[opening_start : call.start()])
-        self.call_closing = self._encode_markup(closing)
-        self._result_frame = _Frame(self._encode_markup(before_result), self._encode_markup(after_result))
+        self.call_opening = self.encode_markup(between[opening_start : call.start()])
+        self.call_closing = self.encode_markup(closing)
+        self._result_frame = _Frame(self.encode_markup(before_result), self.encode_markup(after_result))

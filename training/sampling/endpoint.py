@@ -29,8 +29,9 @@ class EndpointPolicy:
         self.actions = environment.actions
         self.temperature = temperature
         self.format = make_format(environment.actions)
-        self.max_tokens = TOKEN_BUDGET_FACTOR * environment.actions.budgets.turn
-        self.prompter = Prompter(environment.goal, self.format.instructions, spec.prompt, council(spec))
+        self.prompter = Prompter(
+            environment.goal, self.format.instructions, spec.prompt, council(spec), environment.shown_field
+        )
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
         conversations = self.prompter.conversations(episodes)
@@ -45,7 +46,10 @@ class EndpointPolicy:
         else:
             schema = self.format.schema(self.actions.schema_at(episode.observation))
             tools = None
-        reply = self.endpoint.complete(messages, schema, self.temperature, self.max_tokens, tools)
+        max_tokens = TOKEN_BUDGET_FACTOR * (episode.start.max_tokens or self.actions.budgets.turn)
+        reply = self.endpoint.complete(
+            messages, schema, self.temperature, max_tokens + self.actions.spec.think_tokens, tools
+        )
         decision = self.format.parse(reply.text, reply.cut_off)
         decision.closed_by_budget = reply.cut_off
         decision.prompt = _transcript(messages)

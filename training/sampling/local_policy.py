@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from envs.core.records import Action, Decision, Token, Turn
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode
 from training.prompts.cursor import Cursor
 from training.prompts.dialogue import Dialogue
-from training.prompts.prompt import Conversation
+from training.prompts.thinking import Thinking
 from training.sampling.advisors import council
 from training.sampling.draws import Draws
 from training.sampling.local_model import LocalModel
@@ -18,6 +19,17 @@ from training.spec.run_spec import RunSpec
 
 SPECIAL_TOKEN_MARKER = b"\xff"  # llguidance puts it before the bytes of a special token.
 PROBABILITY_DECIMALS = 4
+
+
+@dataclass
+class _Draft:
+    """A turn before its action is sampled."""
+
+    episode: LiveEpisode
+    context: list[int]
+    thought: list[int] = field(default_factory=list)  # with its markup
+    thought_text: str = ""
+    choices: list[Choice] = field(default_factory=list)  # those made in the thought
 
 
 class LocalPolicy:
@@ -42,17 +54,23 @@ class LocalPolicy:
         self.max_tokens = environment.actions.budgets.turn
         # A context leaves room for two replies, but may always take half of the model's positions.
         positions = min(model.max_positions, spec.vllm.context_length or math.inf)
-        self.max_context = min(spec.prompt.max_tokens, max(positions - 2 * self.max_tokens, positions // 2))
+        reply_tokens = self.max_tokens + spec.actions.think_tokens
+        self.max_context = min(spec.prompt.max_tokens, max(positions - 2 * reply_tokens, positions // 2))
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision | None]:
         """Returns the next decision of each episode, or None for one whose context is full."""
-        conversations = self.dialogue.prompter.conversations(episodes)
-        requests = list(map(self._request, episodes, conversations))
-        completions = iter(self.sampler.sample([request for request in requests if request], self.temperature))
-        return [
-            self._decision(episode, request, next(completions)) if request else None
-            for episode, request in zip(episodes, requests, strict=True)
-        ]
+        contexts = list(map(self.dialogue.context, self.dialogue.prompter.conversations(episodes)))
+        drafts = {
+            index: _Draft(episode, context)
+            for index, (episode, context) in enumerate(zip(episodes, contexts, strict=True))
+            if len(context) <= self.max_context
+        }
+        if self.dialogue.thinking:
+            self._think(list(drafts.values()), self.dialogue.thinking)
+        requests = list(map(self._request, drafts.values()))
+        completions = self.sampler.sample(requests, self.temperature)
+        decisions = dict(zip(drafts, map(self._decision, drafts.values(), requests, completions), strict=True))
+        return [decisions.get(index) for index in range(len(episodes))]
 
     def spell(self, turns: Sequence[Turn], action: Action) -> Sample | None:
         """The tokens with which the model would have taken `action` at the last turn, or None if it could not have.
@@ -91,17 +109,31 @@ class LocalPolicy:
         tokens = {self.template.end_of_turn[-1], self.tokenizer.eos_token_id, *configured}
         return tuple(sorted(tokens - {None}))
 
-    def _request(self, episode: LiveEpisode, conversation: Conversation) -> Request | None:
-        context = self.dialogue.context(conversation)
-        if len(context) > self.max_context:
-            return None
+    def _think(self, drafts: list[_Draft], thinking: Thinking) -> None:
+        """Lets the model write freely in each draft, until it ends its thought or the budget does."""
+        end_tokens = tuple(sorted({*self.end_tokens, thinking.end[-1]}))
+        requests = []
+        for draft in drafts:
+            start = draft.episode.start
+            draws = Draws(start, -1 - len(draft.episode.history))  # apart from those of the turn's action
+            context = draft.context + thinking.opening
+            requests.append(Request(context, None, end_tokens, draws, start.group, self.actions.spec.think_tokens))
+        for draft, thought in zip(drafts, self.sampler.sample(requests, self.temperature), strict=True):
+            draft.thought = thinking.closed(thought.ids)
+            draft.thought_text = self._text(thought.ids if thought.cut_off else thought.ids[:-1]).strip()
+            draft.choices = thought.choices
+
+    def _request(self, draft: _Draft) -> Request:
+        episode = draft.episode
+        context = draft.context + draft.thought
         schema = self.dialogue.format.schema(self.actions.schema_at(episode.observation))
         if schema:
             context += self.template.call_opening  # The grammar covers only the JSON of a tool call.
-        draws = Draws(episode.start, len(episode.history))
-        return Request(context, schema, self.end_tokens, draws, episode.start.group, self.max_tokens)
+        start = episode.start
+        draws = Draws(start, len(episode.history))
+        return Request(context, schema, self.end_tokens, draws, start.group, start.max_tokens or self.max_tokens)
 
-    def _decision(self, episode: LiveEpisode, request: Request, completion: Completion) -> Decision:
+    def _decision(self, draft: _Draft, request: Request, completion: Completion) -> Decision:
         opening = self.template.call_opening if request.schema else []
         closing = self.template.call_closing if request.schema else []
         if request.schema is None and not completion.cut_off:  # The model chose its own end token.
@@ -110,17 +142,18 @@ class LocalPolicy:
         else:
             body = completion.ids
             end = self.template.end_of_turn
-        context = request.context[: len(request.context) - len(opening)]
-        sample = Sample(context, [*opening, *body, *closing, *end], completion.choices)
+        context = draft.context
+        sample = Sample(context, [*draft.thought, *opening, *body, *closing, *end], draft.choices + completion.choices)
 
         text = self._text(body)
         decision = self.dialogue.format.parse(text, completion.cut_off)
         decision.closed_by_budget = completion.closed_by_budget
         decision.completion = self.tokenizer.decode(opening) + text + self.tokenizer.decode(closing)
+        decision.thinking = draft.thought_text
         decision.tokens = self._tokens(sample)
         decision.sample = sample
         # The log keeps only the part of the prompt that is new.
-        repeated = _repeated_tokens(episode, context)
+        repeated = _repeated_tokens(draft.episode, context)
         decision.prompt = self.tokenizer.decode(context[repeated:])
         decision.continues = repeated > 0
         return decision

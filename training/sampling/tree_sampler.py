@@ -79,7 +79,7 @@ class TreeSampler:
     def _start(self, request: Request) -> _Draft:
         grammars = self.model.grammars
         if request.schema:
-            return _Draft(request, Cursor(grammars.compiled(request.schema)))
+            return _Draft(request, Cursor(grammars.compiled(request.schema), request.max_tokens))
         max_tokens = request.max_tokens or grammars.spec.max_tokens or MIN_TURN_TOKENS
         return _Draft(request, FreeCursor(grammars.any_token, request.end_tokens, max_tokens))
 

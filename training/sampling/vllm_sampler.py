@@ -38,9 +38,9 @@ class VllmSampler:
 
     def sample_share(self, requests: Sequence[Request], is_own: Sequence[bool], temperature: float) -> list[Completion]:
         """Completes this process's requests. Every process is given all, and so calls vLLM equally often."""
-        batches = defaultdict(list)  # One call has one grammar, and one set of end tokens.
+        batches = defaultdict(list)  # One call has one grammar, one set of end tokens, and one limit.
         for index, request in enumerate(requests):
-            batches[json.dumps([request.schema, request.end_tokens])].append(index)
+            batches[json.dumps([request.schema, request.end_tokens, request.max_tokens])].append(index)
 
         completions: dict[int, Completion] = {}
         for indices in batches.values():

@@ -226,10 +226,18 @@ class JobSpec(Section):
 
 
 class TrackerSpec(Section):
-    log_to: list[Literal["trackio", "tensorboard"]] = Field(
-        default=[], description="Where to log metrics: trackio, tensorboard, or both."
+    log_to: list[Literal["trackio", "tensorboard", "wandb"]] = Field(
+        default=[], description="Where to log metrics: any of trackio, tensorboard and wandb."
     )
+    project: str = Field(default="envlab", min_length=1, description="The project in Trackio or Weights & Biases.")
     space: str | None = Field(default=None, description="The Space that Trackio logs to. Unset: this machine.")
+
+
+class PublishSpec(Section):
+    repo: str | None = Field(
+        default=None, description="The Hub repository, as owner/name, to publish the adapter to when the run ends."
+    )
+    public: bool = Field(default=False, description="Make that repository public, if it is new.")
 
 
 class EvalSpec(Section):
@@ -245,6 +253,12 @@ class EvalSpec(Section):
         description="The score from which an episode is a success. Unset: 1, if scores look like marks out of 1.",
     )
     temperature: float = Field(default=0.0, ge=0, description="Sampling temperature in evaluation; 0 is greedy.")
+    max_turns: int | None = Field(
+        default=None, ge=1, le=1000, description="The turn limit in evaluation. Unset: `env.max_turns`."
+    )
+    max_tokens: int | None = Field(
+        default=None, ge=8, description="Tokens for an action in evaluation. Unset: as in training."
+    )
     every: int = Field(default=0, ge=0, description="Steps between held-out evaluations in training; 0 is none.")
     baselines: dict[str, list[dict[str, Any]]] = Field(
         default={}, description="Fixed policies to show beside the model, by name. The last action of each repeats."
@@ -288,6 +302,7 @@ class RunSpec(PlaySpec):
     vllm: VllmSpec = Field(default_factory=VllmSpec)
     job: JobSpec = Field(default_factory=JobSpec)
     trackers: TrackerSpec = Field(default_factory=TrackerSpec)
+    publish: PublishSpec = Field(default_factory=PublishSpec)
 
     @property
     def named_fields(self) -> list[str]:
@@ -307,6 +322,8 @@ class RunSpec(PlaySpec):
             )
         if self.train.optimiser == "muon" and "optim" in self.train.options:
             raise ValueError("`train.optimiser` is muon, but `train.options.optim` names another.")
+        if self.train.search and self.actions.think_tokens:
+            raise ValueError("Search finds actions, and no thoughts for them. Unset `train.search`, or thinking.")
         if self.train.search and self.train.credit in ("episode", "step"):
             raise ValueError("`train.search` needs turn credit. Set it to 0, or `train.credit` to turn.")
         return self

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from envs.core.errors import EnvlabError
@@ -30,16 +31,32 @@ def is_run(run_id: str) -> bool:
     """Whether the text names a run, as opposed to a model or a folder."""
     if run_id == EXAMPLE_ID:
         return True
-    return bool(RUN_ID.fullmatch(run_id)) and (home() / run_id / "spec.json").exists()
+    return (bool(RUN_ID.fullmatch(run_id)) and (home() / run_id / "spec.json").exists()) or bool(_named(run_id))
 
 
 def open_run(run_id: str) -> RunStore:
+    """The run with this id, or else the one with this name."""
     if run_id == EXAMPLE_ID:
         return open_example(home())
     folder = home() / run_id
     if RUN_ID.fullmatch(run_id) and any((folder / name).exists() for name in RUN_FILES):
         return RunStore(folder)
-    raise EnvlabError(f"There is no run `{run_id}` in {home()}. `envlab runs` lists those that are.")
+    named = _named(run_id)
+    if len(named) > 1:
+        ids = ", ".join(store.id for store in named)
+        raise EnvlabError(f"{len(named)} runs are called `{run_id}`. Give the id of one: {ids}.")
+    if not named:
+        raise EnvlabError(f"There is no run `{run_id}` in {home()}. `envlab runs` lists those that are.")
+    return named[0]
+
+
+def _named(name: str) -> list[RunStore]:
+    found = []
+    for store in stores() if name else ():
+        with suppress(EnvlabError):  # A damaged run has only its id.
+            if store.state().name == name:
+                found.append(store)
+    return found
 
 
 def episodes(run_id: str, phase: str | None = None, step: int | None = None) -> Iterator[Episode]:

@@ -1,28 +1,23 @@
-"""The user's files that a run reads: tables, reward functions and a server's code.
+"""The user's files that a run reads: tables, functions and an environment's code.
 
 A run stores a digest of each, so that a resume or a comparison can tell when one has changed.
 """
 
 import hashlib
-import os
 import re
 import shutil
-import sys
-from collections.abc import Iterator
-from contextlib import suppress
-from modulefinder import ModuleFinder
 from pathlib import Path
 
-from envs.core import reward_functions
 from envs.core.errors import EnvlabError
 from envs.sources.address import read_source
 from envs.tables.files import local_path
+from envs.user_code.files import watched_code
+from envs.user_code.reference import Reference
 from training.spec.run_spec import RunSpec
 from training.store.home import home
 
 TABLE_SETTINGS = ("data", "tasks", "eval_tasks")
 SCORING_SETTINGS = ("env.source", "env.data", "reward.functions")
-GENERATED_FOLDERS = ("venv", "node_modules", "__pycache__", "runs", "outputs")
 MAX_NAME_CHARS = 100
 UPLOAD_DIGEST_CHARS = 16
 
@@ -49,16 +44,15 @@ def local_tables(spec: RunSpec) -> dict[str, Path]:
     return tables
 
 
-def visible_files(path: Path) -> Iterator[Path]:
-    """A file, or the files under a folder, less hidden ones (where secrets are kept) and generated ones."""
-    if path.is_file():
-        yield path
-    for folder, subfolders, names in os.walk(path):
-        subfolders[:] = [name for name in subfolders if name not in GENERATED_FOLDERS and not name.startswith(".")]
-        for name in names:
-            file = Path(folder, name)
-            if not name.startswith(".") and file.is_file():
-                yield file
+def functions(spec: RunSpec) -> dict[str, list[str]]:
+    """The references to the user's functions, by the settings that name any."""
+    named = {
+        "reward.functions": spec.reward.functions,
+        "reward.shaping": spec.reward.shaping,
+        "env.render": [spec.env.render] if spec.env.render else [],
+        "env.solver": [spec.env.solver] if spec.env.solver else [],
+    }
+    return {key: references for key, references in named.items() if references}
 
 
 def digests(spec: RunSpec) -> dict[str, str]:
@@ -67,13 +61,12 @@ def digests(spec: RunSpec) -> dict[str, str]:
     A key is `SETTING` for a table, and `SETTING INDEX FILE` for code, as in `reward.functions 0 grader.py`.
     """
     found = {f"env.{name}": _digest(path) for name, path in local_tables(spec).items()}
-    for setting in ("functions", "shaping"):
-        for index, reference in enumerate(getattr(spec.reward, setting)):
-            for path in _function_files(reference):
-                found[f"reward.{setting} {index} {path.name}"] = _digest(path)
-    if folder := read_source(spec.env.source).local_path:
-        for path in _server_files(folder):
-            found[f"env.source 0 {path.relative_to(folder).as_posix()}"] = _digest(path)
+    for key, references in functions(spec).items():
+        for index, reference in enumerate(references):
+            for name, path in watched_code(Reference.of(reference, "function")).items():
+                found[f"{key} {index} {name}"] = _digest(path)
+    for name, path in read_source(spec.env.source).watched_files().items():
+        found[f"env.source 0 {name}" if name else "env.source"] = _digest(path)
     return found
 
 
@@ -103,25 +96,3 @@ def _describe(key: str) -> str:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _function_files(reference: str) -> list[Path]:
-    """A reward function's file, and the modules beside it that it imports."""
-    path = reward_functions.file_of(reference)
-    if path is None:
-        module = sys.modules.get(reward_functions.load(reference).__module__)
-        path = Path(getattr(module, "__file__", None) or "")
-    if path.suffix != ".py" or not path.is_file():
-        return []
-    finder = ModuleFinder([str(path.parent)])
-    with suppress(SyntaxError):  # Loading the function reports it.
-        finder.run_script(str(path))
-    files = [getattr(module, "__file__", None) for module in finder.modules.values()]
-    imported = {Path(file) for file in files if file}
-    return sorted(imported | {path})
-
-
-def _server_files(folder: Path) -> list[Path]:
-    """The code of a folder's server. It may write its data as it runs, so a change there is found by replay instead."""
-    code = [file for file in visible_files(folder) if file.suffix == ".py"]
-    return sorted(file for file in code if {"tests", "site-packages"}.isdisjoint(file.relative_to(folder).parts))

@@ -6,6 +6,7 @@ from pydantic import BaseModel
 
 from envs.health.report import Health
 from training.spec.run_spec import RunSpec
+from training.store.display import cell_html
 from training.store.report import Report
 
 Status = Literal["queued", "running", "stopped", "failed", "done"]
@@ -123,6 +124,10 @@ class Run(BaseModel):
     report: Report | None = None
     steps: list[Step] = []
     diagnoses: list[Diagnosis] = []
+    published: str | None = None  # the repository's URL, if `publish.repo` was set
+
+    def _repr_html_(self) -> str:
+        return cell_html(self.report, self)
 
 
 class Provenance(BaseModel):

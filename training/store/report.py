@@ -7,6 +7,7 @@ from pydantic import BaseModel
 
 from envs.core.records import Episode, mean_score, valid_rate
 from envs.core.scoring import is_success
+from training.store.display import cell_html
 
 Verdict = Literal["improved", "no_detectable_change", "worse"]
 
@@ -126,3 +127,6 @@ class Report(BaseModel):
     seconds: dict[str, float] = {}
     cost: float | None = None
     differences: dict[str, list[object]] = {}  # the settings in which the two runs differ
+
+    def _repr_html_(self) -> str:
+        return cell_html(self)

@@ -64,6 +64,7 @@ class RunStore(RunFolder):
             plan=state.plan,
             report=self.report(),
             steps=self.steps(),
+            published=state.published,
         )
 
     def state(self) -> State:

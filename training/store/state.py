@@ -54,6 +54,8 @@ class State(BaseModel):
     held_out: dict[int, float | None] = {}  # mean scores by step; 0 is before training
     cautions: list[str] = []  # for every comparison that this run is in
     valid_without_grammar: float | None = None
+    published: str | None = None
+    shown_field: str | None = None  # as `Environment.shown_field`
 
     # The Hugging Face Job, if the run trains in one.
     job: str | None = None
@@ -107,6 +109,8 @@ class StateChanges(TypedDict, total=False):
     held_out: dict[int, float | None]
     cautions: list[str]
     valid_without_grammar: float | None
+    published: str | None
+    shown_field: str | None
 
     job: str | None
     job_repository: str | None

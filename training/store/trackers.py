@@ -1,4 +1,4 @@
-"""Copies a run's metrics to Trackio and TensorBoard. A tracker that fails is dropped, and the run goes on."""
+"""Copies a run's metrics to its trackers. One that fails is dropped, and the run goes on."""
 
 import contextlib
 import logging
@@ -13,7 +13,6 @@ from training.store.run_store import RunStore
 
 logger = logging.getLogger(__name__)
 
-TRACKIO_PROJECT = "envlab"
 LogScalars = Callable[[int, dict[str, float]], None]  # takes a step, and its values by name
 
 
@@ -36,14 +35,33 @@ def _trackio(spec: RunSpec, store: RunStore, last_step: int) -> Iterator[LogScal
     import trackio
 
     config = spec.model_dump(mode="json")
-    run = trackio.init(TRACKIO_PROJECT, name=store.id, space_id=spec.trackers.space, config=config, resume="allow")
+    run = trackio.init(
+        spec.trackers.project, name=store.id, space_id=spec.trackers.space, config=config, resume="allow"
+    )
     try:
         yield lambda step, values: run.log(values, step=step)
     finally:
         run.finish()
 
 
-_TRACKERS = {"trackio": _trackio, "tensorboard": _tensorboard}
+@contextlib.contextmanager
+def _wandb(spec: RunSpec, store: RunStore, last_step: int) -> Iterator[LogScalars]:
+    import wandb
+
+    with wandb.init(
+        project=spec.trackers.project,
+        id=store.id,
+        name=spec.name or store.id,
+        dir=store.folder,
+        config=spec.model_dump(mode="json"),
+        resume="allow",
+    ) as run:
+        # W&B drops values whose own `step` goes back, as those of a resumed run do.
+        run.define_metric("*", step_metric="step")
+        yield lambda step, values: run.log(values | {"step": step})
+
+
+_TRACKERS = {"trackio": _trackio, "tensorboard": _tensorboard, "wandb": _wandb}
 
 
 class Trackers(contextlib.ExitStack):

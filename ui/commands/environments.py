@@ -1,6 +1,8 @@
-"""Commands on an environment: serve and check."""
+"""Commands on an environment: init, serve and check."""
 
 import functools
+import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,20 +11,34 @@ import training
 from envs.health.report import Health
 from training import operations
 from ui import terminal
-from ui.commands.options import ENV_HELP, AsJson, Sets, settings_from
+from ui.commands.options import ENV_OR_SPEC_HELP, AsJson, Sets, settings_from
+
+
+def init(
+    name: Annotated[Path, typer.Argument(metavar="NAME", help="The new folder.")], as_json: AsJson = False
+) -> None:
+    """Write a small, sound OpenEnv environment to edit."""
+    files = operations.init_environment(name)
+    if as_json:
+        terminal.print_json({"files": files})
+    else:
+        spec = shlex.quote(str(name / "spec.toml"))
+        terminal.out.print(f"Wrote {name}. Next:\n  envlab check {spec}\n  envlab train {spec}")
 
 
 def serve(
-    env: Annotated[str, typer.Argument(help=f"One of: {', '.join(operations.BUNDLED_ENVIRONMENTS)}.")],
+    env: Annotated[str, typer.Argument(help=ENV_OR_SPEC_HELP)],
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8000,
     host: str = "127.0.0.1",
     sets: Sets = None,
 ) -> None:
-    """Serve a bundled environment as an OpenEnv server. `env.data` and `env.judge` apply."""
+    """Serve an environment as a standard OpenEnv server."""
     operations.serve_environment(training.make_spec(settings_from(env, sets)), host, port)
 
 
-def check(env: Annotated[str, typer.Argument(help=ENV_HELP)], sets: Sets = None, as_json: AsJson = False) -> None:
+def check(
+    env: Annotated[str, typer.Argument(help=ENV_OR_SPEC_HELP)], sets: Sets = None, as_json: AsJson = False
+) -> None:
     """Check whether an environment is sound. Exits with 1 if a check fails."""
     spec = training.make_spec(settings_from(env, sets))
     terminal.err.print(operations.CHECK_NOTICE, style="dim")
@@ -40,6 +56,8 @@ def check(env: Annotated[str, typer.Argument(help=ENV_HELP)], sets: Sets = None,
     if as_json:
         terminal.print_json(health)
     else:
+        for traceback in health.tracebacks:
+            terminal.out.print(f"Your code raised an exception:\n{traceback}", style="yellow")
         terminal.print_assumptions(health)
         terminal.out.print(health.summary, style="bold")
     if health.failed:

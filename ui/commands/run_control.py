@@ -9,19 +9,18 @@ import training
 from training import operations
 from training.store.records import Run
 from ui import progress, terminal
-from ui.commands.options import AsJson, EnvOption, RunId, Sets, settings_from
+from ui.commands.options import AsJson, EnvOption, RunId, Sets, SpecFile, settings_from
 
 
 def train(
-    spec: Annotated[Path | None, typer.Argument(metavar="[SPEC.toml]", help="Settings, as TOML.")] = None,
+    spec: SpecFile = None,
     env: EnvOption = None,
     sets: Sets = None,
     detach: Annotated[bool, typer.Option("--detach", help="Return at once; the run goes on.")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Evaluate, train, and evaluate again on the same held-out tasks."""
-    from_file = operations.read_toml(spec) if spec else {}
-    run = training.train(training.make_spec(from_file, settings_from(env, sets)))
+    run = training.train(training.make_spec(settings_from(env, sets, spec)))
     if detach:
         _print_outcome(run, as_json)
     else:
@@ -29,13 +28,16 @@ def train(
 
 
 def evaluate(
-    policy: Annotated[str, typer.Option(help="random, blind, oracle, a model, RUN, RUN@STEP, or an endpoint's URL.")],
+    policy: Annotated[
+        str, typer.Option(help="random, blind, oracle, a model, RUN, RUN@STEP, file.py:function or a URL.")
+    ],
+    spec: SpecFile = None,
     env: EnvOption = None,
     sets: Sets = None,
     as_json: AsJson = False,
 ) -> None:
     """Evaluate a policy on the held-out tasks, and store that as a run."""
-    run = training.evaluate(policy, settings_from(env, sets))
+    run = training.evaluate(policy, settings_from(env, sets, spec))
     _wait_and_print(run.id, as_json)
 
 

@@ -43,7 +43,7 @@ def export(
 def deploy(
     space: Annotated[str, typer.Argument(metavar="OWNER/NAME", help="The Space, made if it is new.")],
     env: Annotated[
-        str | None, typer.Option(help="The environment to feature, which visitors may check and play.")
+        str | None, typer.Option(help="The environment or spec file to feature, which visitors may check and play.")
     ] = None,
     run: Annotated[str | None, typer.Option(help="The run whose verdict visitors land on.")] = None,
     gpu: Annotated[bool, typer.Option("--gpu", help="Add vLLM and bitsandbytes to its requirements.")] = False,

@@ -36,7 +36,7 @@ def latency(context: CheckContext) -> Finding:
 def _requests_in_sequence(context: CheckContext) -> float:
     """How many times the run would wait for a reply. Requests that are made side by side count as one."""
     workload = context.workload
-    batches = math.ceil(workload.group_size * workload.tasks_per_step / context.environment.pool.capacity)
+    batches = math.ceil(workload.group_size * workload.tasks_per_step / context.environment.parallelism)
     turns = context.mean_turns
     if workload.single_turns:
         turns = turns / 2 + 1  # On average, half an episode is replayed before the one turn.

@@ -30,7 +30,8 @@ def task_is_told(context: CheckContext) -> Finding:
 
     openings = [" ".join(field_texts(episode.first_observation, list(view.paths)).values()) for episode in episodes]
     goal = environment.goal.strip()
-    if problems := _missing_instructions(view, goal, openings):
+    is_whole_prompt = environment.shown_field == "prompt" and all(openings)
+    if not is_whole_prompt and (problems := _missing_instructions(view, goal, openings)):
         return warned(" ".join([*problems, *_hidden_instructions(context)]), GIVE_A_GOAL, episodes[0])
     if unknown:
         return warned(
@@ -40,6 +41,8 @@ def task_is_told(context: CheckContext) -> Finding:
         )
 
     opening = f"a first observation of {len(openings[0])} characters"
+    if is_whole_prompt:
+        return passed(f"The model is given each task's own prompt. The first has {len(openings[0])} characters.")
     if view.has_own_goal:
         return passed(f"The model is given your own goal, and {opening}.")
     if goal:

@@ -1,6 +1,6 @@
 """Checks that rewards are given, and that they are finite numbers."""
 
-from envs.core.reward_functions import labels, name_of
+from envs.core.reward_weights import labels, name_of
 from envs.core.spec import RewardSpec
 from envs.health.context import CheckContext
 from envs.health.definition import CheckDefinition

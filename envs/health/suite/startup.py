@@ -7,6 +7,7 @@ from envs.health.finding import Finding, failed, passed, warned
 
 DIALECT_PHRASES = {
     "in_process": "in process",
+    "python": "in a Python process of its own",
     "websocket": "over OpenEnv's WebSocket",
     "mcp": "through MCP tools",
     "http_session": "over HTTP with session ids",

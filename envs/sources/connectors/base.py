@@ -10,6 +10,7 @@ from envs.core.spec import EnvSpec, PlaySpec
 from envs.core.tasks import Catalogue
 from envs.play.environment import Environment
 from envs.sources.options import ConnectOptions
+from envs.user_code.files import Shipment
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,9 @@ class Connector(ABC):
     description: ClassVar[str]  # completes "Give ...", in the message for an ENV that is not recognised
     known_names: ClassVar[Sequence[str]] = ()  # offered as "Did you mean ...?"
     takes_data: ClassVar[bool] = False  # whether `env.data` and `env.judge` apply
-    has_oracle: ClassVar[bool] = False  # whether its sessions can give the best action
+    may_have_oracle: ClassVar[bool] = False  # whether its sessions may give the best action
+    is_class: ClassVar[bool] = False  # whether its episodes are played in the user's process
+    starts_server: ClassVar[bool] = False  # if so, `env.python` is for that server alone
     states_all_choices: ClassVar[bool] = False  # if not, `connect` tries values in the action's free strings
 
     @classmethod
@@ -41,9 +44,12 @@ class Connector(ABC):
     def open(self, spec: PlaySpec, options: ConnectOptions) -> Environment:
         """Connects. By now, `spec.env.tasks` and `spec.env.eval_tasks` hold rows, and not a table's path."""
 
-    @property
-    def local_path(self) -> Path | None:
-        """The file or folder that holds the environment, which must travel with a run to another machine."""
+    def watched_files(self) -> dict[str, Path]:
+        """The files whose change would make it another environment, by name. A lone file has the name ""."""
+        return {}
+
+    def shipment(self) -> Shipment | None:
+        """The files that must travel with a run to another machine."""
         return None
 
     @property

@@ -27,7 +27,7 @@ class BundledConnector(Connector):
     description = f"a bundled name ({', '.join(bundled.NAMES)})"
     known_names = bundled.NAMES
     takes_data = True
-    has_oracle = True
+    may_have_oracle = True
     states_all_choices = True
 
     @classmethod

@@ -20,11 +20,15 @@ from envs.sources.options import ConnectOptions
 from envs.sources.servers.connection import Server, connect_server
 from envs.sources.servers.manifest import read_manifest
 from envs.sources.transports.http_client import HttpClient
+from envs.user_code.files import Shipment, visible_files
+
+UNWATCHED_FOLDERS = {"tests", "site-packages"}
 
 
 class FolderConnector(Connector):
     kind = "folder"
     description = "a folder"
+    starts_server = True
 
     @classmethod
     def recognise(cls, text: str) -> Self | None:
@@ -55,6 +59,16 @@ class FolderConnector(Connector):
 
     def check_files(self) -> None:
         find_app(self.local_path)
+
+    def watched_files(self) -> dict[str, Path]:
+        """Only its code. A server may write its data as it runs, so a change there is found by replay instead."""
+        code = {
+            file.relative_to(self.local_path): file for file in visible_files(self.local_path) if file.suffix == ".py"
+        }
+        return {name.as_posix(): code[name] for name in sorted(code) if UNWATCHED_FOLDERS.isdisjoint(name.parts)}
+
+    def shipment(self) -> Shipment:
+        return Shipment.of(self.local_path)
 
     def needs_trial_connection(self, spec: EnvSpec) -> bool:
         # Starting the server takes seconds. With either setting, `connect` refuses before it starts one.

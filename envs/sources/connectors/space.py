@@ -11,6 +11,7 @@ from envs.core.spec import PlaySpec
 from envs.play.environment import Environment
 from envs.sources.connectors.base import Connector
 from envs.sources.connectors.spelling import named_file, unquoted
+from envs.sources.connectors.table import HUB_PREFIX, TableConnector
 from envs.sources.options import ConnectOptions
 from envs.sources.servers.connection import Server, connect_server
 from envs.sources.servers.manifest import MANIFEST, read_manifest
@@ -24,6 +25,10 @@ SPACE_ID = re.compile(r"(?!localhost/)[\w-]+/[\w.-]+")
 STOPPED_STAGES = ("PAUSED", "RUNTIME_ERROR", "BUILD_ERROR", "CONFIG_ERROR", "NO_APP_FILE")
 LOOKUP_SECONDS = 15
 MANIFEST_SECONDS = 5
+
+
+class _NoSuchSpace(Unreachable):
+    """The Hub knows no such Space, or hides it."""
 
 
 class SpaceConnector(Connector):
@@ -42,7 +47,13 @@ class SpaceConnector(Connector):
         return None
 
     def open(self, spec: PlaySpec, options: ConnectOptions) -> Environment:
-        server = Server(self._address(), may_sleep=True, read_manifest=self._manifest)
+        try:
+            address = self._address()
+        except _NoSuchSpace:
+            if not self._is_dataset():
+                raise
+            return TableConnector(HUB_PREFIX + self.name).open(spec, options)
+        server = Server(address, may_sleep=True, read_manifest=self._manifest)
         return connect_server(server, spec, options)
 
     def _address(self) -> Address:
@@ -56,8 +67,8 @@ class SpaceConnector(Connector):
         except HfHubHTTPError as error:
             if error.response.status_code >= 500:
                 raise Asleep(f"The Hub does not answer for the Space {space}. Try again shortly.") from error
-            raise Unreachable(
-                f"There is no folder {space}, and the Space of that name is private or does not exist. "
+            raise _NoSuchSpace(
+                f"There is no folder {space}, and the Space or dataset of that name is private or does not exist. "
                 "For a private one, set HF_TOKEN to a token that can read it."
             ) from error
         except Exception as error:
@@ -71,6 +82,13 @@ class SpaceConnector(Connector):
         token = get_token() if info.private else None
         headers = {"Authorization": f"Bearer {token}"} if token else {}
         return Address(info.host.rstrip("/"), headers)
+
+    def _is_dataset(self) -> bool:
+        """A dataset's id is spelt like a Space's."""
+        try:
+            return bool(_hub().list_repo_files(self.name, repo_type="dataset"))
+        except Exception:  # The client's errors have no common base class.
+            return False
 
     def _manifest(self) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:

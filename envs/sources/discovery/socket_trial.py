@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+from collections.abc import Callable
 from dataclasses import replace
 
 from envs.core.errors import Garbled, Lost, Rejected
@@ -17,27 +18,39 @@ from envs.sources.openenv_internals import MCP_STEP_TYPES
 from envs.sources.tools import Tool, has_own_action, tool_fault, tools_schema
 from envs.sources.transports.http_client import HttpClient
 from envs.sources.transports.mcp import McpSession
-from envs.sources.transports.websocket import WebSocketSession
 
 # The wait for a hand-written socket to answer a message that it may not know.
 FOREIGN_SOCKET_SECONDS = 2.0
 
 
-def try_socket(documents: ServerDocuments, spec: PlaySpec, first_timeout: float) -> ServerProtocol:
+NewSession = Callable[[HttpClient], McpSession]
+
+
+def _socket_session(client: HttpClient) -> McpSession:
+    return McpSession(client.address, client.timeout)
+
+
+def try_socket(
+    documents: ServerDocuments, spec: PlaySpec, first_timeout: float, new_session: NewSession = _socket_session
+) -> ServerProtocol:
     """`first_timeout` is for the first reset, which shows whether the socket speaks OpenEnv's protocol."""
-    address = documents.client.address
 
     def reopen(closed: McpSession) -> McpSession:
-        return McpSession(address, spec.env.timeout, has_own_action=True, calls_by_step=closed.calls_by_step)
+        reopened = new_session(documents.client)
+        reopened.calls_by_step = closed.calls_by_step
+        return reopened
 
-    # This kind of session can send both plain steps and tool calls.
-    session = McpSession(address, first_timeout, has_own_action=True)
+    session = new_session(documents.client)
+    session.timeout = first_timeout
     with contextlib.closing(ResetProbe(session, reopen, reads_state=documents.is_standard)) as probe:
-        return _SocketTrial(probe, documents, spec).run()
+        return _SocketTrial(probe, documents, spec, new_session).run()
 
 
 class _SocketTrial:
-    def __init__(self, probe: ResetProbe[McpSession], documents: ServerDocuments, spec: PlaySpec) -> None:
+    def __init__(
+        self, probe: ResetProbe[McpSession], documents: ServerDocuments, spec: PlaySpec, new_session: NewSession
+    ) -> None:
+        self.new_session = new_session
         self.probe = probe
         self.documents = documents
         self.spec = spec
@@ -59,9 +72,11 @@ class _SocketTrial:
         offers_own_action = self._offers_own_action()
 
         def open_session(client: HttpClient) -> Session:
-            if tools:
-                return McpSession(client.address, client.timeout, offers_own_action, calls_by_step)
-            return WebSocketSession(client.address, client.timeout)
+            session = self.new_session(client)
+            session.has_tools = bool(tools)
+            session.has_own_action = offers_own_action
+            session.calls_by_step = calls_by_step
+            return session
 
         return ServerProtocol(
             dialect=dialect,

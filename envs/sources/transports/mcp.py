@@ -15,17 +15,15 @@ from envs.sources.errors import StepRefused
 from envs.sources.openenv_internals import CALL_TOOL, LIST_TOOLS
 from envs.sources.replies import read_reply
 from envs.sources.tools import Tool
-from envs.sources.transports.address import Address
 from envs.sources.transports.websocket import WebSocketSession
 
 
 class McpSession(WebSocketSession):
-    """With `has_own_action`, an action that is not a tool call is sent as a plain step."""
+    """A session on OpenEnv's socket, with or without tools. Discovery sets its attributes to suit the server."""
 
-    def __init__(self, address: Address, timeout: float, has_own_action: bool, calls_by_step: bool = True) -> None:
-        super().__init__(address, timeout)
-        self.has_own_action = has_own_action
-        self.calls_by_step = calls_by_step
+    has_tools = True
+    has_own_action = True  # whether an action that is not a tool call is sent as a plain step
+    calls_by_step = True
 
     def list_tools(self) -> list[Tool]:
         """Lists the tools by a step, or else by a message. Sets `calls_by_step` to suit the server."""
@@ -50,7 +48,7 @@ class McpSession(WebSocketSession):
 
     def step(self, action: Action) -> Reply:
         is_tool_call = "tool_name" in action and set(action) <= {"tool_name", "arguments"}
-        if self.has_own_action and not is_tool_call:
+        if not self.has_tools or (self.has_own_action and not is_tool_call):
             return super().step(action)
         name = action.get("tool_name")
         arguments = action.get("arguments", {})

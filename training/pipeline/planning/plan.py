@@ -81,7 +81,7 @@ def make_plan(environment: Environment, spec: RunSpec, health: Health, watch: Wa
     # Scouts reach the model's states by the seed, or else because few enough states exist for them to recur.
     can_revisit = health.seeded or planner.spec.prompt.history == 0
     calls_per_state = math.ceil((actions or 0) * (1 + sample.mean_turns))
-    can_search = bool(actions and can_revisit and calls >= calls_per_state)
+    can_search = bool(actions and can_revisit and calls >= calls_per_state) and not spec.actions.think_tokens
     searches = can_search if planner.is_free("train.search") else spec.train.search > 0
     _choose_credit(planner, sample, turns, searches)
     if searches:

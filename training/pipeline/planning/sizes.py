@@ -22,7 +22,12 @@ def instruction_tokens(sample: Sample) -> int:
 def tasks_that_fill_a_step(sample: Sample, spec: RunSpec) -> tuple[int, int]:
     """Returns the tasks of a step, and about how many distinct tokens it then has. It needs no tokenizer."""
     environment = sample.environment
-    prompter = Prompter(environment.goal, make_format(environment.actions).instructions, spec.prompt)
+    prompter = Prompter(
+        environment.goal,
+        make_format(environment.actions).instructions,
+        spec.prompt,
+        shown_field=environment.shown_field,
+    )
     template = "\0" * round(TEMPLATE_TOKENS * BYTES_PER_TOKEN)
     tree = PrefixTree()
     for group in sample.groups:

@@ -1,7 +1,4 @@
-"""The program that serves a folder's app. Its arguments are `module:attribute` and a port.
-
-It runs under the folder's own interpreter, so it imports nothing of envlab or OpenEnv.
-"""
+"""The program that serves a folder's app. Its arguments are `module:attribute` and a port."""
 
 import importlib
 import os
@@ -9,6 +6,8 @@ import sys
 import threading
 from pathlib import Path
 from types import ModuleType
+
+from .imports import add_folders
 
 
 def exit_with_parent() -> None:
@@ -28,12 +27,12 @@ def extend_import_path(folder: Path, module: str) -> None:
     """Servers are written to be imported from inside their folder, from `src/`, or as a package from above."""
     sys.path.insert(0, str(folder / "src"))
     sys.path.insert(0, str(folder))
-    sys.path.append(str(folder.parent))
+    add_folders([str(folder), str(folder / "src"), str(folder.parent)])
     for ancestor in (folder.parent, folder.parent.parent):
         if ancestor.name == "src":
-            sys.path += [str(ancestor), str(ancestor.parent)]
+            add_folders([str(folder), str(ancestor), str(ancestor.parent)])
     if module.startswith(f"{folder.parent.name}.{folder.name}."):
-        sys.path.insert(0, str(folder.parent.parent))
+        add_folders([str(folder.parent.parent)])
 
 
 def import_server(folder: Path, module: str) -> ModuleType:

@@ -1,0 +1,57 @@
+"""Gathers the local files that a spec names, for a Job or a Space."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from envs.sources.address import read_source
+from envs.user_code.files import Shipment, code_shipment
+from envs.user_code.reference import Reference
+from training.spec.run_spec import RunSpec
+from training.store import inputs
+
+
+class Cargo:
+    """Files by their paths under `folder`, and the settings that name the copies. Each shipment has a subfolder."""
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+        self.files: dict[str, Path | bytes] = {}
+        self.settings: dict[str, Any] = {}
+        self._subfolders: dict[Path | int, str] = {}
+
+    def add_environment(self, spec: RunSpec) -> None:
+        """Adds the environment's own files, its tables, and the user's functions."""
+        if shipment := read_source(spec.env.source).shipment():
+            self.settings["env.source"] = self._add(shipment)
+        for name, path in inputs.local_tables(spec).items():
+            self.add_path(f"env.{name}", path)
+        for key, references in inputs.functions(spec).items():
+            copies = list(map(self._add_function, references))
+            self.settings[key] = copies if key.startswith("reward.") else copies[0]
+
+    def add_path(self, key: str, path: Path) -> None:
+        self.settings[key] = self._add(Shipment.of(path))
+
+    def _add_function(self, text: str) -> str:
+        shipment = code_shipment(Reference.of(text, "function"))
+        return self._add(shipment) if shipment else text
+
+    def _add(self, shipment: Shipment) -> str:
+        """Code of one project shares a subfolder, so that a module of it is imported once, as it is here."""
+        key = shipment.project or len(self._subfolders)
+        subfolder = self._subfolders.setdefault(key, f"{self.folder}/{len(self._subfolders)}")
+        self.files |= {f"{subfolder}/{name}": content for name, content in shipment.files.items()}
+        return f"{subfolder}/{shipment.entry}"
+
+
+def unpacked(settings: dict[str, Any], folder: str, root: Path) -> dict[str, Any]:
+    """A cargo's settings on the other machine, where its `folder` lies in `root`."""
+
+    def absolute(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(absolute, value))
+        is_copy = isinstance(value, str) and re.match(rf"{folder}/\d+/", value)
+        return str(root / value) if is_copy else value
+
+    return {key: absolute(value) for key, value in settings.items()}
