@@ -10,7 +10,7 @@ from envs.core.records import Observation
 from envs.core.spec import PlaySpec
 from envs.tables.answers import final_answer
 from envs.tables.chats import as_chat, chat_fault
-from envs.tables.records import DataError, Row, Sheet, tidy
+from envs.tables.records import DataError, Row, Sheet, plain_name, tidy
 from envs.tables.splits import Split, describe_split, labelled_rows, limit_rows, split_rows
 from envs.tables.table import Column, read_table
 from envs.tables.task_rows import typed_column
@@ -45,7 +45,7 @@ def read_prompts(source: str, spec: PlaySpec) -> PromptTable:
     if graded_by:
         sheet = labelled_rows(sheet, graded_by, lambda row: bool(_answers(row, graded_by)), spec.env)
     sheet = limit_rows(sheet, spec.env.rows)
-    if unknown := [name for name in shown if name not in sheet.header and name not in sheet.titles]:
+    if unknown := [name for name in shown if name not in _with_titles(dict.fromkeys(sheet.header), sheet)]:
         raise DataError(f"The prompt names `{unknown[0]}`, but {source} has: {', '.join(sheet.titles)[:300]}.")
 
     labels = _labels(source, sheet) if graded_by == LABEL.name else {}
@@ -89,7 +89,9 @@ def _for_functions(sheet: Sheet, spec: PlaySpec) -> list[str]:
 
 
 def _with_titles(cells: dict[str, Any], sheet: Sheet) -> dict[str, Any]:
-    return {title: cells[name] for title, name in sheet.titles.items()} | cells
+    """The cells under envlab's names, the file's own titles, and those titles as identifiers."""
+    by_title = {title: cells[name] for title, name in sheet.titles.items()}
+    return {plain_name(title): cell for title, cell in by_title.items()} | by_title | cells
 
 
 def _prompt(row: Row) -> Any:

@@ -11,10 +11,7 @@ from envs.sources.connectors.url import UrlConnector
 @pytest.mark.parametrize(
     ("name", "advice"),
     [
-        ("qa.csv", "env.tasks"),
-        ("data/QA.XLSX", "env.tasks"),
-        ("./rows.jsonl", "env.tasks"),
-        ("plain.py", "folder that holds the server"),
+        ("plain.py", "file.py:Class"),
         ("openenv.yaml", "folder that holds the server"),
         ("run.toml", "env.source"),
     ],
@@ -22,10 +19,19 @@ from envs.sources.connectors.url import UrlConnector
 def test_a_file_is_refused_with_what_to_do_instead(tmp_path, monkeypatch, name, advice, exists):
     monkeypatch.chdir(tmp_path)
     if exists:
-        (tmp_path / "data").mkdir()
         (tmp_path / name).touch()
     with pytest.raises(EnvlabError, match=f"{'is a file, not' if exists else 'There is no file'}.*{advice}"):
         read_source(name)
+
+
+@pytest.mark.parametrize("name", ["qa.csv", "data/QA.XLSX", "./rows.jsonl"])
+def test_a_table_is_not_taken_for_a_host(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(EnvlabError, match="There is no file"):
+        read_source(name)
+    (tmp_path / "data").mkdir()
+    (tmp_path / name).touch()
+    assert read_source(name).kind == "table"
 
 
 def test_an_existing_file_is_refused_whatever_its_ending(tmp_path, monkeypatch):

@@ -87,12 +87,13 @@ def test_a_listed_connector_gets_the_rows_of_a_task_table(quiz_kind, connected, 
 
 
 def test_every_kind_reads_its_own_stored_spelling(tmp_path):
-    sources = [read_source(text) for text in (" triage", f"'{tmp_path}/'", "hf.co/spaces/ada/quiz", "localhost:80/web")]
+    texts = (" triage", f"'{tmp_path}/'", "hf.co/datasets/ada/qa", "Gymnasium: Taxi-v3", "game.py:Game")
+    sources = [read_source(text) for text in (*texts, "hf.co/spaces/ada/quiz", "localhost:80/web")]
     assert [type(source) for source in sources] == registry.CONNECTORS
     assert [read_source(source.name) for source in sources] == sources
 
 
-def test_only_a_folder_has_files_and_a_log(tmp_path):
+def test_a_folder_has_files_and_a_log(tmp_path):
     folder = read_source(str(tmp_path))
     assert folder.local_path == tmp_path.resolve()
     assert folder.server_log(EnvSpec()) == ""
@@ -100,7 +101,7 @@ def test_only_a_folder_has_files_and_a_log(tmp_path):
         folder.check_files()
     for other in map(read_source, ("triage", "ada/quiz", "localhost:80")):
         other.check_files()
-        assert other.local_path is None
+        assert other.shipment() is None
         assert other.server_log(EnvSpec()) is None
 
 

@@ -71,7 +71,7 @@ def _require_environment(spec: RunSpec) -> None:
     with closing(user_process(source, env)) as process:
         if not source.is_class:  # The trial connection loads them beside the class, and imports may be slow.
             load_functions(process, spec)
-    if not source.needs_trial_connection(env):
+    if not (source.needs_trial_connection(env) or env.arguments or env.action_names):
         with_task_rows(env)  # Raises if a table of tasks cannot be read.
     else:
         impatient = changed(spec, {"env.patience": 0, "env.capacity": 1})
