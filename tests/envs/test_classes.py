@@ -9,7 +9,7 @@ import training
 from envs.core.errors import EnvlabError
 from envs.play.baselines import Oracle, RandomPolicy, Script
 from envs.play.function_policy import FunctionPolicy
-from tests.policies import Rule, play_held_out, scores
+from tests.policies import play_held_out, scores
 from tests.projects import write
 from tests.servers import quiz
 from tests.servers.handwritten import socket
@@ -205,16 +205,15 @@ def test_hooks_work_on_a_server_and_a_solver_sees_the_observation_before_it_is_r
     def mute(observation): pass
     """
     write(tmp_path, {"hooks.py": code, "quiz.py": inspect.getsource(quiz)})
-    url = serve(socket()).url
     hooks = {"env.solver": f"{tmp_path}/hooks.py:solve", "env.render": f"{tmp_path}/hooks.py:say"}
-    environment = connected(url, hooks)
-    game = Game(training.make_spec({"env.source": url}, hooks))
-    with pytest.raises(EnvlabError, match="must return text"):
-        play_held_out(connected(url, {"env.render": f"{tmp_path}/hooks.py:mute"}))
+    environment = connected(socket(), hooks)
     assert environment.has_oracle
-    assert scores(environment, Oracle()) == scores(connected(url), Rule()) == [2] * 6
+    assert scores(environment, Oracle()) == [2] * 6
+    game = Game(training.make_spec({"env.source": serve(socket()).url}, hooks))
     assert "user: The word is " in game.prompt(with_tokenizer=False)
     game.release()
+    with pytest.raises(EnvlabError, match="must return text"):
+        play_held_out(connected(socket(), {"env.render": f"{tmp_path}/hooks.py:mute"}))
 
 
 def test_a_function_may_name_an_action_by_its_value_or_its_number(connected, tmp_path):

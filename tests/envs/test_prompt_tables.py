@@ -130,7 +130,7 @@ def test_the_prompt_is_the_one_that_trl_would_build(table, tokenizer, tmp_path, 
         ("prompt,label\na,b\nc,b\n", {}, "1 different labels"),
         (SUMS, {"prompt.template": "{qestion}"}, "names `qestion`"),
         (SUMS, {"env.tasks": [{"level": 1}]}, "its rows"),
-        (json.dumps({"messages": CHAT[:-1], "answer": 1}), {}, "does not end with a message of the user"),
+        (json.dumps([{"messages": CHAT[:-1], "answer": 1}]), {}, "does not end with a message of the user"),
     ],
 )
 def test_a_table_that_cannot_be_played_says_why(connected, table, text, settings, words):

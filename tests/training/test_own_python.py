@@ -1,5 +1,6 @@
 """The user's own Python in whole runs: the examples, `init`, notebooks, `serve`, and travel to other machines."""
 
+import contextlib
 import json
 import runpy
 import subprocess
@@ -21,7 +22,7 @@ from tests.policies import play_held_out, scores
 from tests.projects import write
 from training.hub import bundle
 from training.hub.shipping import unpacked
-from training.pipeline import server
+from training.pipeline import launch, server
 from training.spec.spec_file import read_spec_file
 from training.store import inputs
 from training.store.home import open_run
@@ -186,7 +187,8 @@ def test_a_deployed_spec_brings_its_table_functions_and_settings(hub, tmp_path):
     assert printed.startswith(f"True {tmp_path}/space/environment/")
 
 
-def test_a_spec_publishes_when_the_run_ends_and_a_failure_to_loses_nothing(quick, hub, tmp_path):
+def test_a_spec_publishes_when_the_run_ends_and_a_failure_to_loses_nothing(quick, hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(launch, "_launch_lock", contextlib.nullcontext)  # `quick` would run the worker inside it.
     settings = example("table") | SMALL | {"publish.repo": "ada/plurals", "actions.think_tokens": 2}
     run = quick(settings["env.source"], settings)
     assert run.published.endswith("ada/plurals")

@@ -47,29 +47,39 @@ def load(location: str, name: str, folders: list[str]) -> Any:
         with Path(location).open("rb") as file:
             add_folders(pickle.load(file))
             return pickle.load(file)
-    module = _import_file(Path(location)) if location.endswith(".py") else importlib.import_module(location)
+    module = _import_file(Path(location), folders) if location.endswith(".py") else importlib.import_module(location)
     return getattr(module, name)
 
 
-@cache
-def _import_file(path: Path) -> ModuleType:
-    """Imports a package's file as part of that package, so that its relative imports work."""
-    parts = [] if path.stem == "__init__" else [path.stem]
-    for folder in path.parents:
-        if not (folder / "__init__.py").is_file() or "." in folder.name:
-            break
-        parts.insert(0, folder.name)
-    if parts and _is_found_in(parts[0], folder):
-        return importlib.import_module(".".join(parts))
+def _import_file(path: Path, folders: list[str]) -> ModuleType:
+    """Imports a file once, as the module that the rest of its project knows it as.
 
-    # Its name is taken, as by `random.py`, or by another folder's `rewards.py`.
+    A file may be reached from several folders, as `game` and as `envs.game`. The longest name comes first, so that
+    its relative imports work, and the others are made to mean the same module.
+    """
+    target = path.parent if path.stem == "__init__" else path.with_suffix("")
+    spellings = (target.relative_to(folder).parts for folder in reversed(folders) if Path(folder) in target.parents)
+    names = [".".join(parts) for parts in spellings if _leads_to(parts, target)]
+    if not names:
+        return _import_under_new_name(path)
+    module = importlib.import_module(next((name for name in names if name in sys.modules), names[0]))
+    if "." not in names[-1]:
+        sys.modules.setdefault(names[-1], module)
+    return module
+
+
+def _leads_to(parts: tuple[str, ...], target: Path) -> bool:
+    """Whether importing these parts reaches the target, and not an installed package of the same name."""
+    if any("." in part for part in parts) or parts[0] == "__main__":
+        return False
+    top = target.parents[len(parts) - 2] if len(parts) > 1 else target
+    spec = importlib.util.find_spec(parts[0])
+    return spec is not None and (spec.origin == f"{top}.py" or str(top) in (spec.submodule_search_locations or ()))
+
+
+@cache
+def _import_under_new_name(path: Path) -> ModuleType:
     spec: Any = importlib.util.spec_from_file_location(f"{path.stem.replace('.', '_')}_{len(sys.modules)}", path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
-
-
-def _is_found_in(name: str, folder: Path) -> bool:
-    """Whether importing the name gives the module or package of that name in the folder."""
-    spec = None if "." in name or name == "__main__" else importlib.util.find_spec(name)
-    return spec is not None and spec.origin in (str(folder / f"{name}.py"), str(folder / name / "__init__.py"))
