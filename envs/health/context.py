@@ -17,7 +17,7 @@ from envs.core.records import Decision, Episode, Reply, Task, canonical
 from envs.core.scoring import set_scores
 from envs.health.budget import planned_requests, require_budget
 from envs.health.working_copy import working_copy
-from envs.play.baselines import Oracle, RandomPolicy, Script, best_of, blind_candidates
+from envs.play.baselines import Oracle, RandomPolicy, Script, best_of, blind_candidates, play_each
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode, play
 
@@ -44,6 +44,7 @@ MIN_PROBE_SCRIPTS = 2
 MAX_PROBE_SCRIPTS = 6
 # The search for the best blind policy.
 BLIND_SHARE = 0.35
+BLIND_TRIALS = 4
 
 
 @dataclass(frozen=True)
@@ -214,7 +215,12 @@ class CheckContext:
         candidates = blind_candidates(self.environment, self.sample)
         if not candidates:
             return BlindSearch(None, [], [])
-        best, played = best_of(self.environment, candidates, self.tasks, self.affordable(BLIND_SHARE), self.watch)
+        # A constant action may never end an episode that random play ends at once.
+        trials = play_each(self.environment, candidates[:BLIND_TRIALS], self.tasks[:1], self.watch)
+        turns = max(self.mean_turns, statistics.mean(len(episode.turns) for [episode] in trials))
+        best, played = best_of(
+            self.environment, candidates, self.tasks, self.affordable(BLIND_SHARE, turns), self.watch
+        )
         return BlindSearch(candidates[best], played[best], [episode for episodes in played for episode in episodes])
 
     @cached_property

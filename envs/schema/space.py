@@ -20,6 +20,7 @@ from envs.schema.limits import budget_limits, choice_limit, prompt_limits, size_
 from envs.schema.narrow import matching_name, narrow, require_fields
 from envs.schema.nodes import Schema, accepts, child_path, only, tag_of, variants
 from envs.schema.normalise import MAX_ITEMS, normalise
+from envs.schema.plain_reply import is_plain_reply
 from envs.schema.sample import WORDS, random_value
 
 MAX_SAMPLING_TRIES = 30
@@ -105,7 +106,7 @@ class ActionSpace:
         keys_with_choices = [path.rpartition(".")[2] for path in self._legal_lists]
         found = [
             *(choice_limit(path, guess) for path, guess in self.guesses.items()),
-            *budget_limits(self.schema, self.budgets, self.spec, keys_with_choices),
+            *budget_limits(self.schema, self.budgets, self.spec, keys_with_choices, is_plain_reply(self.original)),
             *size_limits(self.schema, uncapped=normalise(self.original, MAX_ITEMS).schema),
             *prompt_limits(self.schema),
         ]

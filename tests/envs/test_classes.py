@@ -224,3 +224,8 @@ def test_a_function_may_name_an_action_by_its_value_or_its_number(connected, tmp
         assert episode.actions == [{"action": "stick"}]
     with pytest.raises(EnvlabError, match=r"no field `x`, only: observation \(play.py, line 3\)"):
         play_held_out(environment, FunctionPolicy(f"{tmp_path}/play.py:fail"), 1)
+
+
+def test_the_check_keeps_to_its_budget_where_only_random_play_ends_soon(counter):
+    health = training.check(training.make_spec({"env.source": counter}))
+    assert [check.id for check in health.checks if "budget" in check.detail] == []

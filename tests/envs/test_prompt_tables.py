@@ -142,3 +142,11 @@ def test_a_table_that_cannot_be_played_says_why(connected, table, text, settings
 def test_a_dataset_on_the_hub_keeps_its_splits(connected, hub, source):
     hub.repos["datasets", "ada/sums"] = {"train.csv": SUMS.encode(), "test.csv": b"Question,Ground Truth\n50 + 1?,51\n"}
     assert scores(connected(source), saying("51"), 1) == [1]
+
+
+def test_the_check_says_when_functions_score_nothing(table, tmp_path):
+    write(tmp_path, {"none.py": "def pay(completions): return [None] * len(completions)"})
+    health = training.check(
+        training.make_spec({"env.source": table(SUMS), "reward.functions": f"{tmp_path}/none.py:pay"})
+    )
+    assert "gave None for every random episode" in health.summary

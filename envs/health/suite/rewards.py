@@ -33,9 +33,16 @@ def reward_well_formed(context: CheckContext) -> Finding:
 
 
 def _no_reward(context: CheckContext, turns: int) -> Finding:
-    if context.environment.spec.reward.functions:
+    if any(episode.extra for episode in context.sample):
         return passed("The environment gives no reward, so `reward.functions` alone score an episode.")
+    if context.environment.spec.reward.functions:
+        detail = "The environment gives no reward, and `reward.functions` gave None for every random episode."
+        return warned(
+            detail, "Such an episode has no score. Return a number, also for a wrong reply.", context.sample[0]
+        )
     fix = "Set `reward` on the observation, at least when the episode ends."
+    if context.environment.dialect == "python":
+        fix += " A class for TRL needs `get_reward()`, an attribute `reward`, or `reward.functions`."
     ended = [episode for episode in context.sample if episode.end_reason == "done"]
     if ended:
         return failed(f"No reward was given in {turns} turns, even at the end of an episode.", fix, ended[0])

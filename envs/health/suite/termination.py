@@ -84,7 +84,8 @@ def _judge_cut(context: CheckContext, ended: list[Episode], cut: list[Episode]) 
             f"{fix} If lasting so long is the aim, set `reward.cut_short` to earned.",
             capped[0],
         )
-    if not ended and not any(turn.reward for episode in cut for turn in episode.turns):
+    is_paid = any(any(episode.extra.values()) or any(turn.reward for turn in episode.turns) for episode in cut)
+    if not ended and not is_paid:
         return warned(f"{detail} Nothing is paid before the cut.", fix, cut[0])
     if stated_limit:
         return warned(detail, fix, cut[0])
