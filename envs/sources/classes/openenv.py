@@ -4,6 +4,7 @@ It is examined as its server would be: the same search for tasks and tools runs 
 OpenEnv's own app gives the documents.
 """
 
+import json
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
@@ -50,10 +51,10 @@ class _DocumentClient(HttpClient):
 
     def send(self, method: str, path: str, backoff: float = 0, **request: Any) -> httpx.Response:
         try:
-            status, text = self.process.call("document", method=method, path=path, body=request.get("json"))
+            status, answer = self.process.call("document", method=method, path=path, body=request.get("json"))
         except Raised as error:
             raise Lost(str(error)) from error
-        return httpx.Response(status, text=text)
+        return httpx.Response(status, text=json.dumps(answer))
 
 
 def open_openenv(

@@ -9,9 +9,19 @@ import sys
 import typing
 from collections.abc import Callable
 from functools import cached_property
+from http import HTTPStatus
 from typing import Any
 
 from .values import Refusal, accepted, then
+
+# For each route of the task API, the method behind it and the key that its answer stands under.
+TASK_API = {
+    "splits": ("list_splits", None),
+    "tasks": ("list_tasks", "tasks"),
+    "num_tasks": ("num_tasks", "num_tasks"),
+    "task": ("get_task", "task"),
+    "task_range": ("get_task_range", "tasks"),
+}
 
 
 class OpenEnvEnvironment:
@@ -26,10 +36,20 @@ class OpenEnvEnvironment:
     def describe(self) -> dict[str, Any]:
         return {"kind": "openenv"}
 
-    def document(self, method: str, path: str, body: Any) -> tuple[int, str]:
-        """The status and the text with which OpenEnv's own app answers, as for `/schema` or the task API."""
-        response = self._client.request(method, path, json=body)
-        return response.status_code, response.text
+    def document(self, method: str, path: str, body: Any) -> Any:
+        """The status and the JSON with which OpenEnv's server would answer, as for `/schema`.
+
+        The task API is answered here. OpenEnv's app would make an instance for each request, on another thread.
+        """
+        route = path.rpartition("/")[2]
+        if path.count("/") < 2 or route not in TASK_API:
+            response = self._client.request(method, path, json=body)
+            return response.status_code, response.json()
+        name, key = TASK_API[route]
+        if not hasattr(self.instance, name):
+            return HTTPStatus.NOT_IMPLEMENTED, None
+        answer = getattr(self.instance, name)(**body or {})
+        return then(answer, lambda value: (HTTPStatus.OK, {key: value} if key else value))
 
     def reset(self, arguments: dict[str, Any]) -> Any:
         reset = self._method("reset")
@@ -55,8 +75,9 @@ class OpenEnvEnvironment:
 
     @cached_property
     def _client(self) -> Any:
-        app = self.server.create_fastapi_app(self.make, self._action_class, self._subclass_of(self.server.Observation))
-        return importlib.import_module("starlette.testclient").TestClient(app, raise_server_exceptions=False)
+        observation_class = self._subclass_of(self.server.Observation)
+        app = self.server.create_fastapi_app(self.make, self._action_class, observation_class)
+        return importlib.import_module("starlette.testclient").TestClient(app)
 
     @cached_property
     def _action_class(self) -> Any:
