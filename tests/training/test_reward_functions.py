@@ -66,7 +66,7 @@ def test_functions_of_one_name_in_two_files_both_pay(connected, tmp_path):
 
 
 def test_the_manuals_example_pays_the_answer_and_nothing_else(connected, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "own-environment.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "own-python.md").read_text("utf-8")
     (tmp_path / "rewards.py").write_text(re.search(r"```python\n(import json.*?)```", manual, re.DOTALL)[1])
     (tmp_path / "tasks.csv").write_text("question,answer\n6 times 7,42\n")
     schema = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
