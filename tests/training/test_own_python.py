@@ -214,3 +214,17 @@ def test_weights_and_biases_gets_each_step_under_the_named_project(quick, monkey
     [log] = open_run(run.id).folder.glob("wandb/offline-run-*/*.wandb")
     assert b"my-plurals" in log.read_bytes()
     assert log.read_bytes().count(b"valid_rate") >= len(run.steps)
+
+
+def test_a_run_that_is_named_after_a_model_does_not_hide_it(quick, tiny, monkeypatch):
+    monkeypatch.chdir(Path(tiny).parent)
+    name = Path(tiny).name
+    run = training.evaluate(name, example("table"), {"name": name, "eval.episodes": 2})
+    assert (run.status, run.policy, training.get_run(name).id) == ("done", name, run.id)
+
+
+def test_a_renderer_takes_the_place_of_a_recipes_fields(tmp_path):
+    write(tmp_path, {"words.py": "def say(observation): return observation['diff']"})
+    assert training.check(
+        training.make_spec({"env.source": "review", "env.render": f"{tmp_path}/words.py:say"})
+    ).trainable

@@ -1,6 +1,5 @@
 """Gathers the local files that a spec names, for a Job or a Space."""
 
-import re
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ from training.store import inputs
 
 
 class Cargo:
-    """Files by their paths under `folder`, and the settings that name the copies. Each shipment has a subfolder."""
+    """Files by their paths under `folder`, and the settings that name the copies."""
 
     def __init__(self, folder: str) -> None:
         self.folder = folder
@@ -23,7 +22,7 @@ class Cargo:
     def add_environment(self, spec: RunSpec) -> None:
         """Adds the environment's own files, its tables, and the user's functions."""
         if shipment := read_source(spec.env.source).shipment():
-            self.settings["env.source"] = self._add(shipment)
+            self.settings["env.source"] = self._add(shipment) if shipment.project else self._put(shipment, self.folder)
         for name, path in inputs.local_tables(spec).items():
             self.add_path(f"env.{name}", path)
         for key, references in inputs.functions(spec).items():
@@ -40,7 +39,9 @@ class Cargo:
     def _add(self, shipment: Shipment) -> str:
         """Code of one project shares a subfolder, so that a module of it is imported once, as it is here."""
         key = shipment.project or len(self._subfolders)
-        subfolder = self._subfolders.setdefault(key, f"{self.folder}/{len(self._subfolders)}")
+        return self._put(shipment, self._subfolders.setdefault(key, f"{self.folder}/{len(self._subfolders)}"))
+
+    def _put(self, shipment: Shipment, subfolder: str) -> str:
         self.files |= {f"{subfolder}/{name}": content for name, content in shipment.files.items()}
         return f"{subfolder}/{shipment.entry}"
 
@@ -51,7 +52,9 @@ def unpacked(settings: dict[str, Any], folder: str, root: Path) -> dict[str, Any
     def absolute(value: Any) -> Any:
         if isinstance(value, list):
             return list(map(absolute, value))
-        is_copy = isinstance(value, str) and re.match(rf"{folder}/\d+/", value)
+        is_copy = (
+            isinstance(value, str) and value.startswith(f"{folder}/") and (root / value.partition(":")[0]).exists()
+        )
         return str(root / value) if is_copy else value
 
     return {key: absolute(value) for key, value in settings.items()}

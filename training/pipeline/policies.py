@@ -51,7 +51,8 @@ class PolicyName:
 
     @property
     def function(self) -> Reference | None:
-        return None if self.is_endpoint or self.run else Reference.read(self.text)
+        reference = Reference.read(self.text)
+        return reference if reference and not self.run else None
 
     @property
     def lasting(self) -> str:

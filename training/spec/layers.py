@@ -72,6 +72,9 @@ def _recipe_and_preset(given: dict[str, Any]) -> dict[str, Any]:
         values.pop("prompt.history", None)
     if given.get("train.credit") in ("episode", "step"):
         values.pop("train.search", None)
+    if given.get("env.render"):  # It takes the place of the fields that a recipe picks.
+        values.pop("prompt.fields", None)
+        values.pop("prompt.template", None)
     return values
 
 

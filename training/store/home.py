@@ -28,10 +28,12 @@ def stores() -> list[RunStore]:
 
 
 def is_run(run_id: str) -> bool:
-    """Whether the text names a run, as opposed to a model or a folder."""
-    if run_id == EXAMPLE_ID:
+    """Whether the text names a run, as opposed to a model or a folder. Runs are often named after one of those."""
+    if run_id == EXAMPLE_ID or (RUN_ID.fullmatch(run_id) and (home() / run_id / "spec.json").exists()):
         return True
-    return (bool(RUN_ID.fullmatch(run_id)) and (home() / run_id / "spec.json").exists()) or bool(_named(run_id))
+    if "/" in run_id or os.path.isdir(run_id):  # noqa: PTH112 - Path.is_dir raises on a name that is too long
+        return False
+    return any(store.state().policy is None and store.spec().model.name != run_id for store in _named(run_id))
 
 
 def open_run(run_id: str) -> RunStore:

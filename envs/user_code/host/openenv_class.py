@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import inspect
-import sys
 import typing
 from collections.abc import Callable
 from functools import cached_property
@@ -92,7 +91,7 @@ class OpenEnvEnvironment:
         with contextlib.suppress(NameError):  # A hint may name what is imported only for type checkers.
             hints += typing.get_type_hints(kind.step).values()
         hints += [each for parent in getattr(kind, "__orig_bases__", ()) for each in typing.get_args(parent)]
-        in_module = list(vars(sys.modules[kind.__module__]).values())
+        in_module = list(inspect.unwrap(kind.step).__globals__.values())
         for candidates in (hints, in_module):
             found = {each for each in candidates if _is_own_subclass(each, base)}
             if len(found) == 1:
