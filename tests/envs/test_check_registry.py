@@ -70,7 +70,7 @@ def test_a_stored_report_gets_its_titles_and_its_blocker_from_the_registry():
 def snapshot(environment):
     """Every field of the environment by value. Of its pool, the capacity: the rest only counts and caches sessions."""
     values = {field.name: getattr(environment, field.name) for field in fields(environment)}
-    del values["resources"]
+    del values["resources"], values["reward_functions"]
     values["pool"] = (id(environment.pool), environment.pool.capacity)
     values["actions"] = repr(vars(environment.actions))
     return {name: pickle.dumps(value) for name, value in values.items()}

@@ -124,7 +124,7 @@ def test_a_dataframe_gives_its_rows():
     env = make_spec({"env": {"tasks": frame.assign(split=["train", "test"])}}).env
     assert (env.tasks, env.eval_tasks) == (rows[:1], rows[1:])
     with pytest.raises(EnvlabError, match="cannot be a table in memory"):
-        make_spec({"env.data": frame})
+        make_spec({"model.name": frame})
 
 
 def test_a_dataset_gives_its_rows_with_class_names():

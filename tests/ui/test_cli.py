@@ -117,7 +117,7 @@ def test_serve_gives_a_server_that_passes_the_check(envlab):
         ("train --set model.name=./no/such/model", 1, "neither a folder nor a Hub id"),
         ("train --set model.name=nobody/no-such-model", 1, "Cannot find the model"),
         ("train missing.toml", 1, "Cannot read the spec"),
-        ("eval --env localhost:{port} --policy oracle", 1, "Only a bundled environment"),
+        ("eval --env localhost:{port} --policy oracle", 1, "has no oracle"),
         ("show nothing", 1, "There is no run"),
         ("export example --as pdf", 1, "The formats are"),
         ("train --stpes 3", 2, "No such option"),

@@ -85,14 +85,15 @@ class OpenEnvEnvironment:
         return self._subclass_of(self.server.Action)
 
     def _subclass_of(self, base: type) -> type:
-        """The user's action or observation type: from `step`'s hints, the class's bases, or else its module."""
+        """The user's action or observation type: from `step`'s hints and the bases, an attribute, or the module."""
         kind = type(self.instance)
         hints: list[Any] = []
         with contextlib.suppress(NameError):  # A hint may name what is imported only for type checkers.
             hints += typing.get_type_hints(kind.step).values()
         hints += [each for parent in getattr(kind, "__orig_bases__", ()) for each in typing.get_args(parent)]
         in_module = list(inspect.unwrap(kind.step).__globals__.values())
-        for candidates in (hints, in_module):
+        attributes = [value for parent in kind.__mro__ for value in vars(parent).values()]
+        for candidates in (hints, attributes, in_module):
             found = {each for each in candidates if _is_own_subclass(each, base)}
             if len(found) == 1:
                 return found.pop()
