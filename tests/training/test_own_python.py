@@ -23,6 +23,7 @@ from tests.projects import write
 from training.hub import bundle
 from training.hub.shipping import unpacked
 from training.pipeline import launch, server
+from training.pipeline.planning.plan import make_plan, with_plan
 from training.spec.spec_file import read_spec_file
 from training.store import inputs
 from training.store.home import open_run
@@ -228,3 +229,19 @@ def test_a_renderer_takes_the_place_of_a_recipes_fields(tmp_path):
     assert training.check(
         training.make_spec({"env.source": "review", "env.render": f"{tmp_path}/words.py:say"})
     ).trainable
+
+
+@pytest.mark.parametrize(
+    ("settings", "teacher"),
+    [
+        ({}, "oracle"),
+        ({"sft.teacher": ""}, None),
+        ({"model.name": "ada/larger"}, None),
+        ({"actions.think_tokens": 4}, None),
+    ],
+)
+def test_auto_shows_only_the_default_model_bare_answers_first(connected, settings, teacher):
+    environment = connected(example("table")["env.source"], settings)
+    spec = environment.spec
+    plan = make_plan(environment, spec, training.check(spec), lambda ended: None)
+    assert with_plan(spec, plan).sft.teacher == teacher

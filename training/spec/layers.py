@@ -19,6 +19,7 @@ AUTOMATIC = (
     "prompt.history",
     "prompt.system",
     "actions.drop",
+    "sft.teacher",
     "train.steps",
     "train.tasks_per_step",
     "train.group_size",

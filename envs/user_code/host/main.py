@@ -1,7 +1,8 @@
 """Answers envlab's calls, until envlab closes the socket.
 
 A request is one line of JSON, with a batch of calls: `[[method, seconds, arguments], ...]`. Each call is answered with
-a line of its own, as soon as it has ended: `[index, outcome, value]`. Async calls of one batch run side by side.
+a line of its own: `[index, outcome, value]`. Async calls of one batch run side by side. Quick calls are answered
+together, and slow ones as they end, so that envlab can tell a long batch from a hang.
 """
 
 from __future__ import annotations
@@ -12,12 +13,16 @@ import json
 import signal
 import socket
 import sys
+import time
 from collections.abc import Awaitable
 from typing import Any
 
 from . import failures
 from .methods import Methods
 from .values import Refusal, plain
+
+FLUSH_SECONDS = 0.05
+BUFFER_BYTES = 2**16
 
 
 class Hang(BaseException):
@@ -30,7 +35,8 @@ def _interrupt(number: int, frame: Any) -> None:
 
 class Responder:
     def __init__(self, connection: socket.socket) -> None:
-        self.connection = connection
+        self.output = connection.makefile("wb", BUFFER_BYTES)
+        self.flushed_at = time.monotonic()
         self.methods = Methods()
         # It runs only for async calls, so that plain code may start a loop of its own.
         self.loop = asyncio.new_event_loop()
@@ -48,6 +54,7 @@ class Responder:
                 self._send_failure(index, error)
         if waiting:
             self.loop.run_until_complete(asyncio.wait(waiting))
+        self._flush()
 
     def _call(self, method: str, seconds: float, arguments: dict[str, Any]) -> Any:
         signal.setitimer(signal.ITIMER_REAL, seconds)
@@ -74,7 +81,13 @@ class Responder:
             self._send(index, "hung" if isinstance(error, Hang) else "raised", failures.describe(error))
 
     def _send(self, index: int, outcome: str, value: Any) -> None:
-        self.connection.sendall(json.dumps([index, outcome, value]).encode() + b"\n")
+        self.output.write(json.dumps([index, outcome, value]).encode() + b"\n")
+        if time.monotonic() - self.flushed_at > FLUSH_SECONDS:
+            self._flush()
+
+    def _flush(self) -> None:
+        self.output.flush()
+        self.flushed_at = time.monotonic()
 
 
 def main() -> None:

@@ -8,6 +8,8 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
+JSON_SCALARS = (str, int, float, bool, type(None))
+
 
 class Refusal(Exception):
     """A request that is wrong in itself, as an unknown action is. The user's code has no part in it."""
@@ -28,9 +30,11 @@ class Fields(dict):
 
 def plain(value: Any) -> Any:
     """The value as JSON can hold it. Anything unknown becomes its text."""
+    if type(value) in JSON_SCALARS:
+        return value
     if isinstance(value, enum.Enum):
         return plain(value.value)
-    if value is None or isinstance(value, str | int | float):
+    if isinstance(value, JSON_SCALARS):
         return value
     if isinstance(value, Mapping):
         return {str(key): plain(item) for key, item in value.items()}

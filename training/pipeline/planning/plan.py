@@ -7,6 +7,7 @@ from typing import Any
 from envs.health.report import Health
 from envs.play.environment import Environment
 from envs.play.lockstep import Watch
+from envs.schema.plain_reply import is_plain_reply
 from envs.schema.space import ActionSpace
 from training.pipeline.planning.memory import examine_memory
 from training.pipeline.planning.sample import Sample
@@ -60,6 +61,7 @@ def make_plan(environment: Environment, spec: RunSpec, health: Health, watch: Wa
         planner.choose("train.credit", "step", "`train.lead_in` is set, and only step credit has a lead-in.")
         return Plan(chosen=planner.chosen)
 
+    _teach_bare_answers(planner, environment)
     sample = Sample.play(environment, health.noise, watch)
     if not sample.groups:
         planner.choose("train.credit", "episode" if spec.prompt.history is None else "turn", "No turn could be played.")
@@ -96,6 +98,16 @@ def make_plan(environment: Environment, spec: RunSpec, health: Health, watch: Wa
 
 def with_plan(spec: RunSpec, plan: Plan) -> RunSpec:
     return changed(spec, {chosen.key: chosen.value for chosen in plan.chosen})
+
+
+def _teach_bare_answers(planner: _Planner, environment: Environment) -> None:
+    """The default model answers in sentences, so it never earns an exact match, and every group would tie."""
+    spec = planner.spec
+    has_answers = is_plain_reply(environment.actions.original) and environment.has_oracle and not spec.reward.functions
+    is_default_model = planner.is_free("model.name") and not spec.model.adapter
+    if has_answers and is_default_model and not spec.actions.think_tokens:
+        reason = "The default model answers in sentences, so SFT on some training rows first shows it bare answers."
+        planner.choose("sft.teacher", "oracle", reason)
 
 
 def _without_commentary(planner: _Planner, sample: Sample, watch: Watch) -> Sample:
