@@ -360,3 +360,22 @@ def test_play_offers_an_office_episodes_files(arrive):
     with page.expect_download() as download:
         page.get_by_role("link", name="note.txt").click()
     assert download.value.path().read_text() == "written in the sandbox"
+
+
+def test_a_class_shows_its_traceback_and_the_next_check_and_reset_play_its_edit(arrive, tmp_path):
+    sound = (Path(__file__).parents[2] / "examples" / "trl_class" / "thermostat.py").read_text()
+    file = tmp_path / "thermostat.py"
+    file.write_text(sound.replace("self.turns += 1", "self.turns += {'up': 1}[direction]  # <b>bold</b>"))
+    page = arrive()
+    paste_environment(page, f"{file}:Thermostat")
+    tab(page, "Check")
+    press(page, "Run the check")
+    expect(page.locator("#health")).to_contain_text("Your code raised KeyError: 'down'")
+    expect(page.locator("#health pre").first).to_contain_text("[direction]  # <b>bold</b>")
+
+    file.write_text(sound.replace("It is", "The dial says"))
+    press(page, "Run the check")
+    expect(page.locator("#health")).to_contain_text(ALL_PASSED)
+    tab(page, "Play")
+    press(page, "Reset")
+    expect(page.locator("#transcript")).to_contain_text("The dial says")

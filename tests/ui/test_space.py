@@ -123,6 +123,10 @@ def test_without_the_page_a_visitor_can_do_no_more(space, serve, tmp_path):
     attempts = [
         {"Environment": url},
         {"Environment": str(tmp_path)},
+        {"Environment": f"{tmp_path / 'own.py'}:Game"},
+        {"Environment": "gymnasium:Blackjack-v1"},
+        {"env.solver": f"{tmp_path / 'own.py'}:f"},
+        {"env.render": f"{tmp_path / 'own.py'}:f"},
         {"env.data": str(tmp_path / "own.py")},
         {"env.judge": url, "Environment": "review"},
         {"reward.functions": f"{tmp_path / 'own.py'}:f"},
