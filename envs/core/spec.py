@@ -12,6 +12,7 @@ TaskRow = dict[str, Any] | int | str  # reset arguments, or a task's id
 # In the order of preference, where a dataset has several.
 TABLE_ENDINGS = (".parquet", ".jsonl", ".ndjson", ".csv", ".tsv", ".json")
 HUB_DATASET = re.compile(r"(hf://datasets/)?\w[\w.-]*/[\w.-]+(/[\w./-]*)?")
+GYMNASIUM = "gymnasium:"  # before the id of a registered environment
 
 # Marks the few settings that the Train form shows without unfolding.
 BASIC: dict[str, Any] = {"basic": True}

@@ -1,9 +1,12 @@
 """Reads from an episode's record how the server failed it."""
 
+import re
+
 from envs.core.records import Episode, Turn
 from envs.play.episode import ENDS_THE_SESSION, REFUSES_EVERYTHING
 
-INTERNAL_SERVER_ERROR = "HTTP 500"
+# A class refuses an action on purpose with a ValueError. Any other exception is taken for a bug.
+SERVER_ERROR = re.compile(r"HTTP 500|(?!ValueError)\w+: .* \(.+, line \d+\)$", re.DOTALL)
 
 
 def refused_every_action(episode: Episode) -> bool:
@@ -16,5 +19,5 @@ def action_closed_session(episode: Episode) -> bool:
 
 
 def turn_with_server_error(episode: Episode) -> Turn | None:
-    """The first turn that the server answered with status 500."""
-    return next((turn for turn in episode.turns if (turn.error or "").startswith(INTERNAL_SERVER_ERROR)), None)
+    """The first turn that the server answered with status 500, or in which the user's class met a bug."""
+    return next((turn for turn in episode.turns if SERVER_ERROR.match(turn.error or "")), None)

@@ -229,3 +229,15 @@ def test_a_function_may_name_an_action_by_its_value_or_its_number(connected, tmp
 def test_the_check_keeps_to_its_budget_where_only_random_play_ends_soon(counter):
     health = training.check(training.make_spec({"env.source": counter}))
     assert [check.id for check in health.checks if "budget" in check.detail] == []
+
+
+def test_a_pole_that_is_still_up_at_the_turn_limit_scores_best(connected):
+    def balance(observation):
+        _, _, angle, spin = observation["observation"]
+        return {"action": int(angle + spin > 0)}
+
+    environment = connected("gymnasium:CartPole-v1")
+    environment.floors = environment.floors.including(
+        play_held_out(environment, RandomPolicy()), environment.spec.reward
+    )
+    assert scores(environment, Rule(balance)) == [20] * 6

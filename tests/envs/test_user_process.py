@@ -87,6 +87,9 @@ def test_an_exception_names_the_users_line_and_check_shows_its_traceback(connect
     [traceback] = health.tracebacks
     assert "return 1 / 0" in traceback
     assert "user_code" not in traceback
+    [crash] = [check for check in health.checks if check.id == "envlab.invalid_action"]
+    assert crash.status == "warn"
+    assert "game.py, line 14" in crash.detail
 
 
 @pytest.mark.parametrize(

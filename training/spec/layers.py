@@ -7,6 +7,7 @@ from typing import Any
 
 from envs import bundled
 from envs.core.errors import EnvlabError
+from envs.core.spec import GYMNASIUM
 from envs.tables.frames import is_frame, read_frame
 from training.spec.keys import SECTIONS, SETTINGS, TASK_KEYS, dotted, kinds, takes_text
 from training.spec.parsing import Typed, parse_entry, parse_setting
@@ -68,6 +69,8 @@ def _recipe_and_preset(given: dict[str, Any]) -> dict[str, Any]:
     basis = [key for key in BASIS if given.get(key)]
     values = dotted(bundled.recipe(source if isinstance(source, str) else "", basis))
     values |= preset_settings(given.get("preset", "auto"), given.get("job.flavor"))
+    if isinstance(source, str) and source.lower().startswith(GYMNASIUM):
+        values["reward.cut_short"] = "earned"  # Gymnasium's own measure. In many of its games, lasting is the aim.
     # A recipe may set what another kind of credit cannot have.
     if given.get("train.credit") == "episode":
         values.pop("prompt.history", None)

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from envs.core.errors import EnvlabError
 from envs.core.ports import LOOPBACK
-from envs.core.spec import EnvSpec, PlaySpec
+from envs.core.spec import GYMNASIUM, EnvSpec, PlaySpec
 from envs.play.environment import Environment
 from envs.sources.classes.gymnasium import open_gymnasium
 from envs.sources.classes.openenv import open_openenv
@@ -17,7 +17,6 @@ from envs.sources.servers.manifest import MANIFEST, read_manifest
 from envs.user_code.files import Shipment, code_shipment, watched_code
 from envs.user_code.reference import Reference
 
-GYMNASIUM = "gymnasium:"
 SCHEMES = ("http", "https", "ws", "wss")
 
 
