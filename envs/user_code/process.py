@@ -14,7 +14,7 @@ from typing import Any, BinaryIO, NamedTuple
 
 from envs.core.errors import Dropped, EnvlabError, TimedOut, UserCodeError
 from envs.core.payloads import clean
-from envs.core.secrets import without_secrets
+from envs.core.secrets import redact, without_secrets
 from envs.user_code.batching import Batcher
 from envs.user_code.files import code_files
 from envs.user_code.launch import host_command
@@ -136,14 +136,14 @@ class UserProcess:
     def _result(self, call: Call, outcome: str, value: Any) -> Any:
         if outcome == "ok":
             return value
-        traceback = value["traceback"]
+        traceback = redact(value["traceback"])
         frames = "".join(line for line in traceback.splitlines() if line.startswith("  File"))
         if traceback and frames not in self.tracebacks and len(self.tracebacks) < MAX_TRACEBACKS:
             self.tracebacks[frames] = traceback
             logger.info(f"Your code raised an exception:\n{traceback}")
         if outcome == "hung":
             return TimedOut(f"{_too_slow(call.seconds)}\n{traceback}".strip())
-        return Raised(value["reason"], traceback)
+        return Raised(redact(value["reason"]), traceback)
 
     def _start(self) -> None:
         if self._loads:

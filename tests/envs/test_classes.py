@@ -9,7 +9,7 @@ import training
 from envs.core.errors import EnvlabError
 from envs.play.baselines import Oracle, RandomPolicy, Script
 from envs.play.function_policy import FunctionPolicy
-from tests.policies import play_held_out, scores
+from tests.policies import Rule, play_held_out, scores
 from tests.projects import write
 from tests.servers import quiz
 from tests.servers.handwritten import socket

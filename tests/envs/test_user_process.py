@@ -196,3 +196,11 @@ def test_code_travels_with_what_it_imports_and_names_and_nothing_else(tmp_path):
     shipment = code_shipment(Reference.read(f"{write(tmp_path, files)}/envs/game.py:Game"))
     assert shipment.entry == "envs/game.py:Game"
     assert set(shipment.files) ^ set(files) == {".envlab-root", "envs/data/private.txt", "envs/.env", "kit/unused.py"}
+
+
+def test_a_function_has_the_token_and_its_error_does_not_show_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    write(tmp_path, {"pay.py": "import os\ndef pay(completions): raise OSError(os.environ['HF_TOKEN'])"})
+    report = training.check(training.make_spec({"reward.functions": f"{tmp_path}/pay.py:pay"})).model_dump_json()
+    assert "OSError: [HF_TOKEN]" in report
+    assert "hf_secret" not in report
