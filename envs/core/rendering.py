@@ -19,6 +19,7 @@ MAX_CLOSING_CHARS = 200  # of a text's last words, such as "Your move:", before 
 MIN_MESSAGE_CHARS = 8  # a shorter message may occur in another field by chance
 MIN_SIMILARITY = 0.75  # of a misspelt path to the one that is suggested for it
 AS_BEFORE = "[as before] "
+THINKING = re.compile(r"\A.*</think>", re.DOTALL)  # the part of a reply that comes before its answer
 
 
 def render(observation: Observation, fields: list[str], max_chars: int, earlier: Observation | None = None) -> str:

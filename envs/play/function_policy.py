@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from envs.core.errors import Lost, UserCodeError
+from envs.core.errors import UserCodeError
 from envs.core.records import Action, Decision
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode
 from envs.schema.nodes import variants
-from envs.user_code.process import Raised
 
 
 @dataclass(frozen=True)
@@ -29,14 +28,8 @@ class FunctionPolicy:
     def _decide(self, episode: LiveEpisode) -> Decision:
         environment = episode.environment
         observation = episode.replies[-1].unrendered or episode.observation
-        try:
-            answer = environment.process.call("apply", reference=self.reference, observation=observation)
-        except (Raised, Lost) as error:
-            raise UserCodeError(f"The {self.role} {self.reference} failed: {error}") from error
-        action = environment.actions.with_fixed(self._as_action(answer, environment))
-        decision = Decision.of(action)
-        decision.error = environment.actions.problem(action)
-        return decision
+        answer = environment.process.apply(self.reference, self.role, observation)
+        return environment.actions.decision(self._as_action(answer, environment))
 
     def _as_action(self, answer: Any, environment: Environment) -> Action:
         """An action with one field may be given as that field's value, and a named one by its number."""

@@ -38,7 +38,7 @@ def budget_limits(
     schema: Schema, budgets: Budgets, spec: ActionSpec, keys_with_choices: Collection[str], is_plain: bool
 ) -> Iterator[Assumption]:
     """Reports each token budget, with the strings that it can close early."""
-    if not spec.grammar or spec.format == "text" or (is_plain and spec.format == "json"):
+    if not spec.grammar or spec.format == "text" or is_plain:
         yield _limit("actions.max_tokens", f"A reply is cut off after {budgets.turn} tokens.", "actions.max_tokens")
         return
     keys_by_budget: dict[int, list[str]] = defaultdict(list)

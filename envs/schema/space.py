@@ -12,7 +12,7 @@ from referencing.exceptions import Unresolvable
 from envs.core.assumptions import Assumption
 from envs.core.errors import SchemaError
 from envs.core.observation import leaves, lookup, readable
-from envs.core.records import Action, Observation
+from envs.core.records import Action, Decision, Observation
 from envs.core.spec import ActionSpec
 from envs.schema.budgets import fit_budgets
 from envs.schema.guess import Guess, fields, stated_choices
@@ -97,6 +97,11 @@ class ActionSpace:
         """The top-level observation fields that hold those lists."""
         return {source.partition(".")[0] for source in self._legal_lists.values()}
 
+    @property
+    def is_written_plainly(self) -> bool:
+        """Whether a model's whole reply is the action, with no JSON around it."""
+        return self.spec.format == "json" and is_plain_reply(self.original)
+
     def is_settled(self, path: str) -> bool:
         """Whether a setting or a guess already says what the field takes."""
         return matching_name(path, [*self.spec.fix, *self.spec.choices, *self.guessed]) is not None
@@ -106,7 +111,7 @@ class ActionSpace:
         keys_with_choices = [path.rpartition(".")[2] for path in self._legal_lists]
         found = [
             *(choice_limit(path, guess) for path, guess in self.guesses.items()),
-            *budget_limits(self.schema, self.budgets, self.spec, keys_with_choices, is_plain_reply(self.original)),
+            *budget_limits(self.schema, self.budgets, self.spec, keys_with_choices, self.is_written_plainly),
             *size_limits(self.schema, uncapped=normalise(self.original, MAX_ITEMS).schema),
             *prompt_limits(self.schema),
         ]
@@ -143,6 +148,12 @@ class ActionSpace:
             if filled != action and accepts(variant, only(filled, *own_fields)):
                 return filled
         return action
+
+    def decision(self, action: Action) -> Decision:
+        """The decision for an action that code has given: with the fixed values, and an error if it is invalid."""
+        decision = Decision.of(self.with_fixed(action))
+        decision.error = self.problem(decision.action)
+        return decision
 
     def problem(self, action: Any) -> str | None:
         """Why the action breaks the environment's own schema, or None if it is valid."""

@@ -45,12 +45,12 @@ def connect(
     with ExitStack() as on_failure:
         process = user_process(connector, spec.env)
         on_failure.callback(process.close)
+        load_functions(process, spec)
         environment = connector.open(spec, ConnectOptions(holder, sessions, wait, copies, notify, process))
         on_failure.enter_context(environment)
         environment.resources.callback(process.close)
         environment.reward_functions.process = process
         environment.assumptions += table_assumptions
-        load_functions(process, spec)
         if not connector.states_all_choices:
             confirm_choices(environment)
         attach_hooks(environment)

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from envs.core.errors import Lost, UserCodeError
+from envs.core.errors import UserCodeError
 from envs.core.records import Reply
 from envs.core.spec import PlaySpec
 from envs.play.environment import Environment
-from envs.user_code.process import Raised, UserProcess
+from envs.user_code.process import UserProcess
 
 RENDERED_FIELD = "text"
 
@@ -25,18 +25,14 @@ def attach_hooks(environment: Environment) -> None:
     env = environment.spec.env
     if env.solver:
         environment.has_oracle = True
-    if env.render:
+    if reference := env.render:
         environment.shown_field = RENDERED_FIELD
-        environment.pool.convert_reply = lambda reply: _rendered(reply, environment)
+        environment.pool.convert_reply = lambda reply: _rendered(reply, reference, environment)
 
 
-def _rendered(reply: Reply, environment: Environment) -> Reply:
+def _rendered(reply: Reply, reference: str, environment: Environment) -> Reply:
     """The reply with its observation in the user's words. Lists of legal moves stay, for the grammar."""
-    reference = environment.spec.env.render
-    try:
-        text = environment.process.call("apply", reference=reference, observation=reply.observation)
-    except (Raised, Lost) as error:
-        raise UserCodeError(f"The renderer {reference} failed: {error}") from error
+    text = environment.process.apply(reference, "renderer", reply.observation)
     if not isinstance(text, str):
         raise UserCodeError(f"The renderer {reference} must return text, and returned {str(text)[:60]!r}.")
     listing_fields = environment.actions.listing_fields

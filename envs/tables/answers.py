@@ -8,7 +8,8 @@ import re
 import unicodedata
 from decimal import Decimal
 
-THINKING = re.compile(r"\A.*</think>", re.DOTALL)
+from envs.core.rendering import THINKING
+
 FINAL_ANSWER = re.compile(r"(?:\A|\s)#### *(\S.*)\Z")  # the last line of a worked solution, as in GSM8K
 NUMBER = re.compile(r"[+-]?(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
 WRAPPERS = (('"', '"'), ("'", "'"), ("“", "”"), ("`", "`"), ("**", "**"), ("\\boxed{", "}"))

@@ -45,21 +45,21 @@ def read_prompts(source: str, spec: PlaySpec) -> PromptTable:
     if graded_by:
         sheet = labelled_rows(sheet, graded_by, lambda row: bool(_answers(row, graded_by)), spec.env)
     sheet = limit_rows(sheet, spec.env.rows)
-    if unknown := [name for name in shown if name not in _with_titles(dict.fromkeys(sheet.header), sheet)]:
+    spellings = _spellings(sheet)
+    if unknown := [name for name in shown if name not in spellings]:
         raise DataError(f"The prompt names `{unknown[0]}`, but {source} has: {', '.join(sheet.titles)[:300]}.")
 
     labels = _labels(source, sheet) if graded_by == LABEL.name else {}
     typed = {name: typed_column(sheet, name, spec.env) for name in _for_functions(sheet, spec)}
     rows = []
     for index, row in enumerate(sheet.rows):
-        cells = {name: row.cells.get(name) for name in sheet.header}
-        observed = _with_titles(cells, sheet)
-        observation = {name: observed[name] for name in shown} if shown else {"prompt": _prompt(row)}
-        columns = _with_titles(cells | {name: column.values[index] for name, column in typed.items()}, sheet)
+        observation = {name: row.cells.get(spellings[name]) for name in shown} if shown else {"prompt": _prompt(row)}
+        cells = row.cells | {name: column.values[index] for name, column in typed.items()}
+        columns = {spelling: cells.get(name) for spelling, name in spellings.items()}
         answers = _answers(row, graded_by) if graded_by and not spec.reward.functions else []
-        rows.append(
-            PromptRow(observation, columns, [labels[each.casefold()] for each in answers] if labels else answers)
-        )
+        if labels:
+            answers = [labels[answer.casefold()] for answer in answers]
+        rows.append(PromptRow(observation, columns, answers))
 
     split = split_rows(source, sheet.rows, contents=[row.observation for row in rows])
     assumptions = [*sheet.assumptions, *(column.assumption for column in typed.values() if column.assumption)]
@@ -88,10 +88,10 @@ def _for_functions(sheet: Sheet, spec: PlaySpec) -> list[str]:
     return [name for name in sheet.header if has_functions and name not in ("prompt", "split")]
 
 
-def _with_titles(cells: dict[str, Any], sheet: Sheet) -> dict[str, Any]:
-    """The cells under envlab's names, the file's own titles, and those titles as identifiers."""
-    by_title = {title: cells[name] for title, name in sheet.titles.items()}
-    return {plain_name(title): cell for title, cell in by_title.items()} | by_title | cells
+def _spellings(sheet: Sheet) -> dict[str, str]:
+    """Maps each way to call a column to its name in the sheet: that name, its title, and its title in lower case."""
+    identifiers = {plain_name(title): name for title, name in sheet.titles.items()}
+    return identifiers | sheet.titles | {name: name for name in sheet.header}
 
 
 def _prompt(row: Row) -> Any:

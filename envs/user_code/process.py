@@ -12,8 +12,9 @@ import time
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
-from envs.core.errors import Dropped, EnvlabError, TimedOut, UserCodeError
+from envs.core.errors import Dropped, EnvlabError, Lost, TimedOut, UserCodeError
 from envs.core.payloads import clean
+from envs.core.records import Observation
 from envs.core.secrets import redact, without_secrets
 from envs.user_code.batching import Batcher
 from envs.user_code.files import code_files
@@ -94,6 +95,13 @@ class UserProcess:
         """Loads a function, which later calls name by the same text. `role` is what it is for."""
         if all(call.arguments.get("reference") != text for call in self._loads):
             self.load(f"the {role} {text}", "load_function", Reference.of(text, role), reference=text)
+
+    def apply(self, reference: str, role: str, observation: Observation) -> Any:
+        """What a loaded function returns for an observation. Any failure of it is a `UserCodeError`."""
+        try:
+            return self.call("apply", reference=reference, observation=observation)
+        except (Raised, Lost) as error:
+            raise UserCodeError(f"The {role} {reference} failed: {error}") from error
 
     def forget_traceback(self, message: str) -> None:
         """Takes the traceback in an error's message off the list, since the fault was not the code's."""

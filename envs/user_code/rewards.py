@@ -44,6 +44,27 @@ def reply_message(content: str, thinking: str) -> Message:
     return {"role": "assistant", "content": content} | ({"reasoning_content": thinking} if thinking else {})
 
 
+class _Batch:
+    """The episodes that are scored together. What every function gets of them is worked out once."""
+
+    def __init__(self, episodes: Sequence[Episode], exchanges: list[Exchange]) -> None:
+        self.episodes = episodes
+        self.exchanges = exchanges
+        names = dict.fromkeys(name for exchange in exchanges for name in exchange.columns)
+        self._in_any_form = {name: [exchange.columns.get(name) for exchange in exchanges] for name in names} | {
+            "completion_ids": list(map(_completion_ids, episodes)),
+            "episodes": list(map(_record, episodes)),
+        }
+
+    def arguments(self, form: Form) -> dict[str, Any]:
+        prompts: list[Any] = [exchange.prompt for exchange in self.exchanges]
+        completions: list[Any] = [exchange.completion for exchange in self.exchanges]
+        if form == "text":
+            prompts = [_text(messages, "user") for messages in prompts]
+            completions = [_text(messages, "assistant") for messages in completions]
+        return self._in_any_form | {"prompts": prompts, "completions": completions}
+
+
 @dataclass
 class RewardFunctions:
     """The functions of one connection. `exchange` lets a kind of environment say what they see of an episode."""
@@ -75,10 +96,10 @@ class RewardFunctions:
         paid: list[dict[str, float]] = [{} for _ in episodes]
         if not references or not episodes:
             return paid
-        exchanges = list(map(self.exchange, episodes))
+        batch = _Batch(episodes, list(map(self.exchange, episodes)))
         for reference, label in zip(references, labels(references), strict=True):
             weight = spec.weights.get(label, spec.weights.get(name_of(reference), 1.0))
-            rewards = self._rewards(reference, episodes, exchanges, spec)
+            rewards = self._rewards(reference, batch, spec)
             if len(rewards) != len(episodes):
                 raise UserCodeError(
                     f"The reward function {reference} gave {len(rewards)} rewards for {len(episodes)} episodes."
@@ -98,18 +119,16 @@ class RewardFunctions:
                 undo="Set `reward.completions`.",
             )
 
-    def _rewards(
-        self, reference: str, episodes: Sequence[Episode], exchanges: list[Exchange], spec: RewardSpec
-    ) -> list[float | None]:
+    def _rewards(self, reference: str, batch: _Batch, spec: RewardSpec) -> list[float | None]:
         """Tries TRL's form of completions first. A function that fails on it as on a wrong type gets the other."""
         self.process.load_function(reference, "reward function")
         settled = self._forms.get(reference) if spec.completions == "auto" else spec.completions
-        usual = exchanges[0].form
+        usual = batch.exchanges[0].form
         forms: list[Form] = [settled] if settled else [usual, "text" if usual == "messages" else "messages"]
         failures: list[str] = []
         for form in forms:
             try:
-                rewards = self._call(reference, _arguments(episodes, exchanges, form), episodes)
+                rewards = self._call(reference, batch.arguments(form), batch.episodes)
             except (Raised, Lost) as error:
                 failures.append(f"\nWith completions as {form}: {error}" if failures else str(error))
                 if str(error).startswith(WRONG_FORM_ERRORS):
@@ -126,21 +145,6 @@ class RewardFunctions:
         seconds = self.process.timeout * max(MIN_TIMEOUTS, len(episodes))
         ended = [episode.instance.key for episode in episodes if episode.instance]
         return self.process.call("reward", seconds, reference=reference, arguments=arguments, ended=ended)
-
-
-def _arguments(episodes: Sequence[Episode], exchanges: list[Exchange], form: Form) -> dict[str, Any]:
-    names = dict.fromkeys(name for exchange in exchanges for name in exchange.columns)
-    prompts: list[Any] = [exchange.prompt for exchange in exchanges]
-    completions: list[Any] = [exchange.completion for exchange in exchanges]
-    if form == "text":
-        prompts = [_text(messages, "user") for messages in prompts]
-        completions = [_text(messages, "assistant") for messages in completions]
-    return {name: [exchange.columns.get(name) for exchange in exchanges] for name in names} | {
-        "prompts": prompts,
-        "completions": completions,
-        "completion_ids": list(map(_completion_ids, episodes)),
-        "episodes": list(map(_record, episodes)),
-    }
 
 
 def _text(messages: list[Message], role: str) -> str:

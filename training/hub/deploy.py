@@ -19,7 +19,7 @@ from envs.user_code.files import visible_files
 from training.hub.distribution import PACKAGE_NAMES, PACKAGES, own_files, requirements
 from training.hub.quote import is_local
 from training.hub.shipping import Cargo, unpacked
-from training.models.hub_client import create_repository, hub
+from training.models.hub_client import REPOSITORY_ID, create_repository, hub
 from training.reports.export import export
 from training.spec.run_spec import RunSpec
 from training.spec.settings import make_spec, overrides
@@ -68,7 +68,7 @@ def deploy(
     The dashboard opens on the environment `env` and the run `run`. With `static`, the Space is only that run's report.
     No hardware is rented: `gpu` only adds what a GPU needs to the requirements.
     """
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", space):
+    if not REPOSITORY_ID.fullmatch(space):
         raise EnvlabError(f"Name the Space as owner/name, not {space}.")
     if static and not run:
         raise EnvlabError("A static Space shows one run's report. Name the run with --run.")

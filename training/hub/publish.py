@@ -1,7 +1,6 @@
 """Uploads a run's adapter to the Hub, with all that is needed to play it and to judge it."""
 
 import json
-import re
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -16,7 +15,7 @@ from envs.core.errors import EnvlabError
 from envs.schema.space import ActionSpace
 from training.hub.model_card import model_card
 from training.models.adapters import FILES
-from training.models.hub_client import create_repository, hub
+from training.models.hub_client import REPOSITORY_ID, create_repository, hub
 from training.prompts.formats import make_format
 from training.prompts.prompt import Prompter
 from training.reports.export import export
@@ -30,7 +29,7 @@ PLAY_SCRIPT = Path(__file__).with_name("play_snippet.py")
 
 def require_publishable(repo: str) -> None:
     """Raises now for what would keep a run from publishing at its end, as far as that shows without an upload."""
-    if not re.fullmatch(r"[\w.-]+/[\w.-]+", repo):
+    if not REPOSITORY_ID.fullmatch(repo):
         raise EnvlabError(f"Give `publish.repo` as owner/name, not {repo}.")
     with hub(f"publish to {repo}") as api:
         api.whoami()

@@ -25,16 +25,14 @@ class Cargo:
             self.settings["env.source"] = self._add(shipment) if shipment.project else self._put(shipment, self.folder)
         for name, path in inputs.local_tables(spec).items():
             self.add_path(f"env.{name}", path)
-        for key, references in inputs.functions(spec).items():
-            copies = list(map(self._add_function, references))
-            self.settings[key] = copies if key.startswith("reward.") else copies[0]
+        self.settings |= inputs.with_functions_renamed(spec, self._add_function)
 
     def add_path(self, key: str, path: Path) -> None:
         self.settings[key] = self._add(Shipment.of(path))
 
-    def _add_function(self, text: str) -> str:
-        shipment = code_shipment(Reference.of(text, "function"))
-        return self._add(shipment) if shipment else text
+    def _add_function(self, reference: Reference) -> str:
+        shipment = code_shipment(reference)
+        return self._add(shipment) if shipment else str(reference)
 
     def _add(self, shipment: Shipment) -> str:
         """Code of one project shares a subfolder, so that a module of it is imported once, as it is here."""

@@ -1,6 +1,7 @@
 """The Hub's client, with its failures turned into errors that tell the user what to do."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +14,7 @@ from envs.core.errors import EnvlabError
 MAX_REASON_CHARS = 300
 # These are bugs and not failures of the Hub, so they keep their traceback.
 PROGRAMMING_ERRORS = (ArithmeticError, AttributeError, LookupError, NameError, TypeError)
+REPOSITORY_ID = re.compile(r"[\w.-]+/[\w.-]+")
 
 
 class HubError(EnvlabError):

@@ -121,9 +121,7 @@ def _tool_method(name: str, tool: Tool, description: str) -> Callable[..., str]:
 
     def method(self: _Rollout, **arguments: Any) -> str:
         given = {field_of.get(key, key): value for key, value in arguments.items() if value is not None}
-        decision = Decision.of(self.environment.actions.with_fixed(tool.action(given)))
-        decision.error = self.environment.actions.problem(decision.action)
-        return self._play(decision)
+        return self._play(self.environment.actions.decision(tool.action(given)))
 
     parameters = [inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)]
     annotations = {}

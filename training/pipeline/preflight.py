@@ -11,7 +11,6 @@ from envs.sources.connect import connect, user_process
 from envs.sources.hooks import load_functions
 from envs.tables.task_rows import with_task_rows
 from envs.user_code.launch import interpreter
-from envs.user_code.reference import Reference
 from training.hub.publish import require_publishable
 from training.models import memory
 from training.models.adapters import adapter_folder, base_of
@@ -54,9 +53,7 @@ def _with_environment_resolved(spec: RunSpec) -> RunSpec:
     for name, path in inputs.local_tables(spec).items():
         changes[f"env.{name}"] = str(path)
     _require_environment(spec)
-    for key, references in inputs.functions(spec).items():
-        absolute = [str(Reference.of(reference, "function")) for reference in references]
-        changes[key] = absolute if key.startswith("reward.") else absolute[0]
+    changes |= inputs.with_functions_renamed(spec, str)
     if spec.advisors.model and spec.advisors.model != "base":
         Endpoint(spec.advisors.model)  # Raises if the URL is not usable.
     if spec.env.python:
@@ -68,11 +65,10 @@ def _require_environment(spec: RunSpec) -> None:
     env = spec.env
     source = read_source(env.source)
     source.check_files()
-    with closing(user_process(source, env)) as process:
-        if not source.is_class:  # The trial connection loads them beside the class, and imports may be slow.
-            load_functions(process, spec)
     if not (source.needs_trial_connection(env) or env.arguments or env.action_names):
         with_task_rows(env)  # Raises if a table of tasks cannot be read.
+        with closing(user_process(source, env)) as process:
+            load_functions(process, spec)
     else:
         impatient = changed(spec, {"env.patience": 0, "env.capacity": 1})
         with suppress(Asleep, Busy, Full):  # The worker will wait for a server that is only busy or waking.

@@ -1,14 +1,12 @@
 """What all action formats share: reading a model's reply as one action, or as a named fault."""
 
-import re
 from abc import ABC, abstractmethod
 
 from envs.core.records import Action, Decision, Fault
+from envs.core.rendering import THINKING
 from envs.schema.normalise import Schema
 from envs.schema.space import ActionSpace
 from training.prompts.tools import Toolbox
-
-THINKING = re.compile(r"\A.*</think>", re.DOTALL)
 
 
 class UnusableReply(Exception):

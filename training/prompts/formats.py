@@ -5,7 +5,7 @@ from typing import Any
 
 from envs.core.records import Action, Decision
 from envs.schema.normalise import Schema
-from envs.schema.plain_reply import PLAIN_REPLY_FIELD, is_plain_reply
+from envs.schema.plain_reply import PLAIN_REPLY_FIELD
 from envs.schema.space import ActionSpace
 from training.prompts.action_format import Format, UnusableReply
 from training.prompts.describe import describe_actions
@@ -85,6 +85,6 @@ FORMATS: dict[str, type[Format]] = {"json": JsonFormat, "tools": ToolFormat, "te
 
 def make_format(actions: ActionSpace) -> Format:
     """Returns the format that `actions.format` names. By default, an action that is only a reply needs no JSON."""
-    if actions.spec.format == "json" and is_plain_reply(actions.original):
+    if actions.is_written_plainly:
         return PlainFormat(actions)
     return FORMATS[actions.spec.format](actions)

@@ -6,7 +6,9 @@ A run stores a digest of each, so that a resume or a comparison can tell when on
 import hashlib
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from envs.core.errors import EnvlabError
 from envs.sources.address import read_source
@@ -53,6 +55,15 @@ def functions(spec: RunSpec) -> dict[str, list[str]]:
         "env.solver": [spec.env.solver] if spec.env.solver else [],
     }
     return {key: references for key, references in named.items() if references}
+
+
+def with_functions_renamed(spec: RunSpec, rename: Callable[[Reference], str]) -> dict[str, Any]:
+    """The settings that name functions, with each reference replaced."""
+    settings: dict[str, Any] = {}
+    for key, texts in functions(spec).items():
+        renamed = [rename(Reference.of(text, "function")) for text in texts]
+        settings[key] = renamed if key.startswith("reward.") else renamed[0]
+    return settings
 
 
 def digests(spec: RunSpec) -> dict[str, str]:

@@ -12,12 +12,11 @@ from envs.sources.classes.openenv import open_openenv
 from envs.sources.classes.tools import open_tools
 from envs.sources.connectors.base import Connector
 from envs.sources.connectors.spelling import unquoted
+from envs.sources.connectors.url import HTTP_SCHEMES
 from envs.sources.options import ConnectOptions
 from envs.sources.servers.manifest import MANIFEST, read_manifest
 from envs.user_code.files import Shipment, code_shipment, watched_code
 from envs.user_code.reference import Reference
-
-SCHEMES = ("http", "https", "ws", "wss")
 
 
 class GymnasiumConnector(Connector):
@@ -45,7 +44,7 @@ class ClassConnector(Connector):
     @classmethod
     def recognise(cls, text: str) -> Self | None:
         reference = Reference.read(unquoted(text))
-        is_mistyped_url = reference is not None and reference.location in (*LOOPBACK, *SCHEMES)
+        is_mistyped_url = reference is not None and reference.location in (*LOOPBACK, *HTTP_SCHEMES)
         return None if reference is None or is_mistyped_url else cls(str(reference))
 
     @property

@@ -59,9 +59,6 @@ class GymEnvironment:
         observation, reward, terminated, truncated, info = self.instance.step(value)
         return self._reply(observation, info) | {"reward": plain(reward), "done": bool(terminated or truncated)}
 
-    def state(self) -> None:
-        """Gymnasium has no public state."""
-
     def _reply(self, observation: Any, info: Any) -> dict[str, Any]:
         fields = _rounded(plain(observation))
         if not isinstance(fields, dict):

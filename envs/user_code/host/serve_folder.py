@@ -56,7 +56,3 @@ def main() -> None:
     extend_import_path(folder, module)
     app = getattr(import_server(folder, module), attribute)
     importlib.import_module("uvicorn").run(app, host="127.0.0.1", port=port, access_log=False)
-
-
-if __name__ == "__main__":
-    main()

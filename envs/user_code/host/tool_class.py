@@ -50,9 +50,6 @@ class ToolEnvironment:
         with self._own_generators():
             return then(tool(**arguments), self._reply)
 
-    def state(self) -> None:
-        """Such a class has no public state."""
-
     def reward(self) -> Any:
         if hasattr(self.instance, "get_reward"):
             with self._own_generators():
