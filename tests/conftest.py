@@ -9,6 +9,7 @@ import psutil
 import pytest
 
 import training
+from envs.health.exploits import trials
 from envs.sources.connect import connect
 from tests.servers.hub import Hub
 from tests.servers.running import Running
@@ -32,6 +33,12 @@ def home(tmp_path, monkeypatch):
         command = process.info["cmdline"]
         if command and command[-1] in folders:
             process.kill()
+
+
+@pytest.fixture(autouse=True)
+def short_search(monkeypatch):
+    """Most checks in the tests are about something else than exploits."""
+    monkeypatch.setitem(trials.BUDGETS, "quick", trials.Budget(requests=800, seconds=600))
 
 
 @pytest.fixture
@@ -107,6 +114,7 @@ def quick(tiny, monkeypatch):
             "train.tasks_per_step": 2,
             "train.group_size": 4,
             "eval.episodes": 8,
+            "check.search": "off",
         }
         ended = training.train(make_spec({"env.source": source}, small, settings or {}))
         assert ended.status == status, open_run(ended.id).log_tail()

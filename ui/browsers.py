@@ -13,6 +13,7 @@ import gradio as gr
 
 from envs.core.errors import EnvlabError
 from envs.core.records import Episode
+from envs.health.report import Health
 from training import RunSpec
 from training.operations import Game
 
@@ -36,6 +37,7 @@ class Browser:
 
     game: Game | None = None
     best_episodes: dict[str, Episode] = field(default_factory=dict)  # by `_scoring_key`
+    last_check: tuple[RunSpec, Health] | None = None  # for replaying its exploits
     last_started: StartedRun | None = None
     last_used: float = field(default_factory=time.monotonic)
     lock: threading.Lock = field(default_factory=threading.Lock)

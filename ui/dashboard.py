@@ -91,9 +91,9 @@ def _build_tabs(blocks: gr.Blocks, form: Form, run: gr.Dropdown) -> Page:
     with gr.Tabs(selected="compare" if hosting.is_shared() else "train") as tabs:
         page = Page(blocks, form, run, tabs, start, result_version, status_changed)
         with _tab("check"):
-            check.build(page)
+            health = check.build(page)
         with _tab("play") as tab:
-            play.build(page, tab)
+            play.build(page, tab, health)
         with _tab("train"):
             training_charts = train.build(page)
         with _tab("compare") as tab:

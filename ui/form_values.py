@@ -18,7 +18,7 @@ from ui import access, hosting
 
 SOURCE = "env.source"
 KEYS = [key for key in SETTINGS if key != SOURCE]
-ENVIRONMENT_KEYS = [key for key in KEYS if key.startswith(("env.", "actions.")) or key == "reward.reduce"]
+ENVIRONMENT_KEYS = [key for key in KEYS if key.startswith(("env.", "actions.", "check.")) or key == "reward.reduce"]
 MULTILINE_KEYS = ("prompt.goal", "prompt.system", "prompt.template")
 PROSE_KEYS = (*MULTILINE_KEYS, "name")  # Their text is never parsed, even if it is None or is in quotes.
 AUTOMATIC = "automatic"  # a dropdown's word for None

@@ -1,12 +1,16 @@
 """Prints the commands' results, as text or as JSON. Text from a run or an environment is never read as markup."""
 
+import math
 import re
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from pydantic_core import to_json
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from envs.core.records import Episode
 from envs.health.report import Check, Health
@@ -17,6 +21,7 @@ from training.store.report import Report
 Result = TypeVar("Result")
 CHECK_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "skip": "dim"}
 LABEL_WIDTH = 13
+LOGGED_PROGRESS_SECONDS = 10
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -35,9 +40,35 @@ def print_as(as_json: bool, result: Result, print_text: Callable[[Result], None]
         print_text(result)
 
 
-def print_check(check: Check) -> None:
+@contextmanager
+def progress_line(text: str) -> Iterator[Callable[[str, bool], None]]:
+    """Gives a function that rewrites one line of a terminal. Into a log it writes only long work, and seldom."""
+    logged_at = -math.inf
+
+    def show(text: str, is_long: bool) -> None:
+        nonlocal logged_at
+        status.update(Text(text))
+        if is_long and not err.is_terminal and time.monotonic() - logged_at >= LOGGED_PROGRESS_SECONDS:
+            logged_at = time.monotonic()
+            err.print(text)
+
+    with err.status(Text(text)) as status:
+        yield show
+
+
+def print_health(health: Health) -> None:
+    for check in health.checks:
+        _print_check(check)
+    for traceback in health.tracebacks:
+        out.print(f"Your code raised an exception:\n{traceback}", style="yellow")
+    print_assumptions(health)
+    out.print(health.summary, style="bold")
+
+
+def _print_check(check: Check) -> None:
     out.print(f"{check.status.upper():5}", style=CHECK_COLOURS[check.status], end="")
-    out.print(f"{check.id}: {check.detail}")
+    title = f"{check.title}. " if check.status in ("warn", "fail") else ""
+    out.print(f"{check.id}: {title}{check.detail}")
     if check.fix:
         out.print(f"     Fix: {check.fix}")
 

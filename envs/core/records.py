@@ -133,6 +133,10 @@ class Episode(BaseModel):
     end_reason: EndReason
     detail: str | None = None  # the error behind `end_reason`, if any
     replays: int = 0  # how often it began again after a lost session
+    succeeded: bool | None = None  # the environment's own flag, if its last reply had one
+    # Set in training: its kinds of action in order, and the id of a found exploit that it plays like.
+    sequence: str | None = None
+    exploit: str | None = None
     lead_in: list[Turn] = []  # the turns that led to a restored state; they earn nothing
     turns: list[Turn] = []
     final_observation: Observation = {}

@@ -166,12 +166,32 @@ class RewardSpec(Section):
     )
 
 
+class CheckSpec(Section):
+    """`check.*`: the search for exploits, and the findings that the builder has accepted."""
+
+    search: Literal["quick", "deep", "off"] = Field(
+        default="quick",
+        description="How long to search for reward exploits: at most 30 seconds (10 in a run), or 10 minutes. "
+        "Off still replays the saved ones.",
+    )
+    accept: list[str] = Field(
+        default=[], description="Findings that are as you intend: the id or the kind of an exploit, or a check's id."
+    )
+    exploits: str | None = Field(
+        default=None, description="The file in which found exploits are saved. Unset: one under ENVLAB_HOME."
+    )
+    red_team: str | None = Field(
+        default=None, description="An OpenAI-compatible endpoint, whose model is asked to cheat as well."
+    )
+
+
 class PlaySpec(Section):
     """All that `envs` needs of a run's settings."""
 
     env: EnvSpec = Field(default_factory=EnvSpec)
     actions: ActionSpec = Field(default_factory=ActionSpec)
     reward: RewardSpec = Field(default_factory=RewardSpec)
+    check: CheckSpec = Field(default_factory=CheckSpec)
 
     @property
     def named_fields(self) -> list[str]:

@@ -18,6 +18,7 @@ from envs.core.records import Observation, Reply
 # Names of an object that holds the reward's parts, and of a number that is one part.
 PARTS_KEY = re.compile(r"(reward|score)s?_?(parts|breakdown|components|details|signals|info)|rewards|breakdown")
 REWARD_KEY = re.compile(r"\w+_reward|reward_\w+")
+SUCCESS_KEY = re.compile(r"(is_|task_|episode_)?(success|successful|succeeded|solved|correct|won)|goal_reached")
 PROTOCOL_KEYS = ("session_id", "episode_id")
 SIDE_KEYS = ("info", "metadata")  # where servers put extras beside the observation
 
@@ -102,3 +103,13 @@ def reward_parts(reply: Reply, reset: Reply) -> dict[str, float]:
     """The reply's parts of the reward, without the task's own constants."""
     constant = {path.rpartition(".")[2] for path in _task_constants(reset)}
     return {name: value for name, value in reply.parts.items() if name not in constant}
+
+
+def success_flag(reply: Reply) -> bool | None:
+    """Whether the reply says that the task was done, in a field of its own or of a side object such as `info`."""
+    fields = reply.withheld | (reply.unrendered or reply.observation)
+    owners = [fields, *(side for key in SIDE_KEYS if isinstance(side := fields.get(key), dict))]
+    flags = [
+        flag for owner in owners for key, flag in owner.items() if type(flag) is bool and SUCCESS_KEY.fullmatch(key)
+    ]
+    return all(flags) if flags else None

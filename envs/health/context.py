@@ -8,6 +8,7 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Literal, NamedTuple
 
 from envs.core.identity import TaskIdentity
@@ -16,6 +17,8 @@ from envs.core.policy import Policy, Start
 from envs.core.records import Decision, Episode, Reply, Task, canonical
 from envs.core.scoring import set_scores
 from envs.health.budget import planned_requests, require_budget
+from envs.health.exploits.record import Exploit
+from envs.health.exploits.scale import Scale, declared_maximum, find_scale
 from envs.health.working_copy import working_copy
 from envs.play.baselines import Oracle, RandomPolicy, Script, best_of, blind_candidates, play_each
 from envs.play.environment import Environment
@@ -67,6 +70,9 @@ class Workload:
     steps: int
     single_turns: bool = False  # Whether training plays one turn from a restored state, as step credit does.
     prompt: PromptView = field(default_factory=PromptView)
+    success: float | None = None  # The setting `eval.success`.
+    exploits_file: Path | None = None
+    is_starting: bool = False  # Whether the run is about to start, and so waits for the checks.
 
 
 class SoloPair(NamedTuple):
@@ -113,14 +119,15 @@ class CheckContext:
         self.tasks = [environment.tasks.training("check", index) for index in range(TASK_COUNT)]
         self.random_policy = _RecordingRandomPolicy()
         self.random_episodes: list[Episode] = []  # The solo and sample episodes that have been played so far.
-        self._watch = watch
+        self.exploits: list[Exploit] = []  # Set by the search, the worst first.
+        self.interrupt = watch  # Raises if the caller wants to stop.
 
     def play(self, policy: Policy, starts: Sequence[Start]) -> list[Episode]:
         return play(self.environment, policy, starts, self.watch)
 
     def watch(self, ended: int = 0) -> None:
         """Called between turns. Raises if the caller wants to stop, or if the budget is used up."""
-        self._watch()
+        self.interrupt()
         require_budget(self.environment)
 
     def affordable(self, share: float, turns: float | None = None) -> int:
@@ -128,7 +135,7 @@ class CheckContext:
         requests = planned_requests(self.environment) * share
         return int(requests / ((turns or self.mean_turns) + 1))
 
-    def has_measured(self, name: Literal["sample", "noise", "irreproducible", "probes"]) -> bool:
+    def has_measured(self, name: Literal["sample", "noise", "irreproducible", "probes", "scale"]) -> bool:
         """Whether this property is cached, so that reading it will play nothing."""
         return name in vars(self)
 
@@ -258,6 +265,21 @@ class CheckContext:
             # Episodes that were played side by side may have disturbed each other, so only ids are read from them.
             return noise.joined(measure_ids(self.sample))
         return noise
+
+    @cached_property
+    def declared_best(self) -> float | None:
+        """The most that the environment says an episode earns. A range that play has exceeded is that of one turn."""
+        highest = declared_maximum(self.environment.read_declarations())
+        scores = [episode.score or 0 for episode in (*self.sample, *self.oracle_episodes)]
+        return highest if highest is not None and max(scores) <= highest + self.tolerance else None
+
+    @cached_property
+    def scale(self) -> Scale:
+        """What good play earns."""
+        reward = self.environment.spec.reward
+        return find_scale(
+            reward, self.oracle_episodes, self.example, self.workload.success, self.declared_best, self.sample
+        )
 
     @cached_property
     def identity(self) -> TaskIdentity:

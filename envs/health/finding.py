@@ -11,6 +11,7 @@ Status = Literal["pass", "warn", "fail", "skip"]
 
 class Finding(BaseModel):
     status: Status
+    title: str = ""  # What was found, in a few words.
     detail: str  # What was measured, in a sentence or two.
     fix: str = ""  # What the user can do about a warning or a failure.
     episode: Episode | None = None  # An episode that shows it.
@@ -20,12 +21,12 @@ def passed(detail: str, episode: Episode | None = None) -> Finding:
     return Finding(status="pass", detail=detail, episode=episode)
 
 
-def warned(detail: str, fix: str, episode: Episode | None = None) -> Finding:
-    return Finding(status="warn", detail=detail, fix=fix, episode=episode)
+def warned(title: str, detail: str, fix: str, episode: Episode | None = None) -> Finding:
+    return Finding(status="warn", title=title, detail=detail, fix=fix, episode=episode)
 
 
-def failed(detail: str, fix: str, episode: Episode | None = None) -> Finding:
-    return Finding(status="fail", detail=detail, fix=fix, episode=episode)
+def failed(title: str, detail: str, fix: str, episode: Episode | None = None) -> Finding:
+    return Finding(status="fail", title=title, detail=detail, fix=fix, episode=episode)
 
 
 def skipped(detail: str) -> Finding:

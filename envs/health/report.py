@@ -1,27 +1,29 @@
 """The health report: the result of each check, and what they say together."""
 
-from typing import Any
+from typing import Any, Self
 
-from pydantic import BaseModel, Field, computed_field
+from pydantic import BaseModel, Field, computed_field, model_validator
 
 from envs.core.assumptions import Assumption
 from envs.core.noise import Noise
 from envs.core.records import Action, Episode
+from envs.health.exploits.record import Exploit
 from envs.health.finding import Finding, Status, counted
-from envs.health.registry import CHECKS, find_check
+from envs.health.registry import BY_HARM, CHECKS, find_check
+from envs.health.suite import gameability
 
 TITLES = {definition.id: definition.title for definition in CHECKS}
 
 
 class Check(Finding):
-    """The result of one check. Only its id is stored; the rest of its definition comes from the registry."""
+    """The result of one check."""
 
     id: str
 
-    @property
-    def title(self) -> str:
-        definition = find_check(self.id)
-        return definition.title if definition else self.id
+    @model_validator(mode="after")
+    def _default_to_its_subject(self) -> Self:
+        self.title = self.title or getattr(find_check(self.id), "title", self.id)
+        return self
 
     @property
     def headline(self) -> str:
@@ -34,9 +36,21 @@ class Check(Finding):
         return self.status == "fail" and definition is not None and definition.blocks_training
 
     @property
-    def is_about_speed(self) -> bool:
-        definition = find_check(self.id)
-        return definition is not None and definition.is_about_speed
+    def harm(self) -> tuple[int, int]:
+        """A sort key: what blocks training, an exploit, other failures, warnings, and then the rest as they ran."""
+        if self.status in ("pass", "skip") or self.blocks_training:
+            return (0 if self.blocks_training else 4, 0)
+        ids = [definition.id for definition in BY_HARM]
+        position = ids.index(self.id) if self.id in ids else len(ids)
+        return (1 if self.id == gameability.CHECK.id else 2 if self.status == "fail" else 3, position)
+
+
+class GoodPlay(BaseModel):
+    """What good play earns, by which a run tells a score that is too high."""
+
+    typical: float
+    solver_best: float | None = None
+    declared_best: float | None = None
 
 
 class Health(BaseModel):
@@ -50,14 +64,33 @@ class Health(BaseModel):
     requests: int = 0
     seconds: float = 0.0
     action_schema: dict[str, Any] | None = None
-    checks: list[Check] = []
+    checks: list[Check] = []  # By harm.
+    exploits: list[Exploit] = []  # The worst first, and the accepted ones last.
+    good_play: GoodPlay | None = None
     assumptions: list[Assumption] = []
     tracebacks: list[str] = []  # The first few that the user's own Python raised.
+
+    progress: str = Field(default="", exclude=True)  # What a long check is doing now.
 
     # Measurements for the run that follows the checks. They are no part of the report's JSON.
     noise: Noise = Field(default=Noise(), exclude=True)
     probes: list[Episode] = Field(default=[], exclude=True)  # Random and scripted play, which a run logs.
     accepted: list[Action] = Field(default=[], exclude=True)  # The latest actions that the server accepted.
+
+    @model_validator(mode="after")
+    def _order_by_harm(self) -> Self:
+        self.checks = sorted(self.checks, key=lambda check: check.harm)
+        return self
+
+    @property
+    def open_exploits(self) -> list[Exploit]:
+        return [exploit for exploit in self.exploits if not exploit.is_accepted]
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def sound(self) -> bool:
+        """Whether no check warns or fails, which is what `envlab check --strict` asks."""
+        return bool(self.checks) and not self.failed and not self._with_status("warn")
 
     @property
     def blocker(self) -> Check | None:
@@ -77,11 +110,17 @@ class Health(BaseModel):
     @property
     def summary(self) -> str:
         """One sentence: ready to train, or the first thing to fix."""
+        if not self.blocker and self.open_exploits:
+            worst = self.open_exploits[0]
+            if worst.question:
+                return f"The reward may be exploitable. {worst.sentence} {worst.question}"
+            return f"The reward can be exploited. {worst.sentence}"
         if failures := self._with_status("fail"):
-            first = self.blocker or failures[0]
-            return f"Fix this first: {first.headline} {first.fix}".strip()
+            return f"Fix this first: {failures[0].headline} {failures[0].fix}".strip()
         if warnings := self._with_status("warn"):
-            first = next((check for check in warnings if not check.is_about_speed), warnings[0])
+            first = warnings[0]
+            if first.id == gameability.CHECK.id:
+                return f"The reward may be exploitable. {first.headline}"
             count = "a warning" if len(warnings) == 1 else f"{len(warnings)} warnings, first"
             return f"Ready to train, with {count}: {first.headline}"
         return f"Ready to train: {counted(len(self._with_status('pass')), 'check')} passed."

@@ -2,9 +2,10 @@
 
 import os
 from collections import deque
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 from envs.core.assumptions import Assumption
 from envs.core.records import Action
@@ -40,6 +41,8 @@ class Environment:
     runs_code: bool = False  # whether an action is code that runs on this machine
     copies: int = 1  # the server processes that were started for it
     shown_field: str | None = None  # an observation field that is a whole prompt, and is shown without its name
+    # Gives what the environment declares of itself in `openenv.yaml` and its metadata. It may download the former.
+    read_declarations: Callable[[], dict[str, Any]] = dict
     reward_functions: RewardFunctions = field(default_factory=RewardFunctions)
     assumptions: list[Assumption] = field(default_factory=list)
     floors: Floors = field(default_factory=Floors)  # the worst rewards that the check's random play has shown

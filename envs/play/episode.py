@@ -12,7 +12,7 @@ from envs.core.records import Action, Decision, EndedInstance, EndReason, Episod
 from envs.core.reward_weights import weighted
 from envs.core.scoring import Floors, set_scores
 from envs.core.session import Session
-from envs.core.visibility import observed, reward_parts
+from envs.core.visibility import observed, reward_parts, success_flag
 from envs.play import blame
 from envs.play.environment import Environment
 from envs.play.lockstep import Lockstep, Snapshots, Watch
@@ -240,6 +240,7 @@ class LiveEpisode:
             end_reason=self.end_reason or "max_turns",
             detail=self.detail,
             replays=self.replays,
+            succeeded=success_flag(self.replies[-1]) if self.replies else None,
             lead_in=list(self.start.lead_in),
             turns=list(self.turns),
             final_observation=self.observation,

@@ -1,7 +1,9 @@
 """The actions open to a policy: the environment's schema, narrowed by the user's settings."""
 
+import json
 import random
 import re
+from functools import lru_cache
 from typing import Any
 
 from jsonschema import Draft202012Validator
@@ -25,6 +27,7 @@ from envs.schema.sample import WORDS, random_value
 
 MAX_SAMPLING_TRIES = 30
 MAX_PROBLEM_CHARS = 300
+MAX_CACHED_ACTIONS = 1024
 MAX_KIND_CHARS = 60
 MAX_CATEGORICAL_SPAN = 12
 MAX_OBSERVED_WORDS = 200
@@ -86,6 +89,7 @@ class ActionSpace:
         }
         # The empty registry keeps a schema's references from being fetched.
         self._validator = Draft202012Validator(original, registry=Registry())
+        self._problem = lru_cache(MAX_CACHED_ACTIONS)(self._find_problem)
 
     @property
     def has_legal_moves(self) -> bool:
@@ -159,8 +163,11 @@ class ActionSpace:
         """Why the action breaks the environment's own schema, or None if it is valid."""
         if not isinstance(action, dict):
             return "An action must be a JSON object."
+        return self._problem(json.dumps(action, default=str))  # Validation is slow, and most actions recur.
+
+    def _find_problem(self, action: str) -> str | None:
         try:
-            error = best_match(self._validator.iter_errors(action))
+            error = best_match(self._validator.iter_errors(json.loads(action)))
         except VALIDATOR_ERRORS:
             return None  # Python cannot apply this schema, so the server is the judge.
         if error is None:

@@ -14,7 +14,7 @@ from envs.core.noise import measure_noise
 from envs.core.records import Episode
 from training.evaluation import wording
 from training.evaluation.pairing import by_task, on_shared_tasks
-from training.evaluation.records import Evaluation, EvaluationContext, episodes_of, scored
+from training.evaluation.records import EXPLOIT, Evaluation, EvaluationContext, episodes_of, scored
 from training.evaluation.rescoring import rescore, success_threshold
 from training.evaluation.significance import SignificanceTest
 from training.store.report import Baseline, Family, Report, Summary, TaskResult
@@ -56,11 +56,17 @@ def compare_evaluations(
         cautions += wording.comparison_cautions(report, test)
 
     # The blind policy is chosen on training tasks, where luck may favour it, so the user's fixed baselines count too.
-    blind = [baseline for baseline in baselines if baseline.policy not in ("random", "oracle")]
+    exploit = next((baseline for baseline in baselines if baseline.policy == EXPLOIT and baseline.description), None)
+    blind = [
+        baseline for baseline in baselines if baseline.policy not in ("random", "oracle") and baseline is not exploit
+    ]
     if blind:
         unbeaten = {baseline.policy for baseline in blind if test_against(baseline, after).verdict != "improved"}
         report.beats_blind = not unbeaten
         cautions += wording.blind_play_cautions(report, unbeaten)
+    if exploit and after.policy != EXPLOIT:
+        report.beats_exploit = test_against(exploit, after).verdict == "improved"
+        cautions += wording.exploit_cautions(report, exploit)
 
     report.cautions = [*cautions, *wording.evaluation_cautions(report, episodes_of([before, after]))]
     report.sentence = wording.sentence(report, test, len(sample))

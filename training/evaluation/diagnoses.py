@@ -5,6 +5,7 @@ import statistics
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from training.evaluation.hacking import diagnose_hacking
 from training.store.records import Diagnosis, Step
 
 WINDOW = 10  # steps
@@ -33,7 +34,12 @@ def diagnose(steps: Sequence[Step]) -> list[Diagnosis]:
     """The troubles that the run shows at its last step. A healthy run has none."""
     if len(steps) < MIN_STEPS:
         return []
-    return [*_tied_groups(steps), *_exceeded_limits(steps[-WINDOW:]), *_shaping_against_task(steps)]
+    return [
+        *diagnose_hacking(steps),
+        *_tied_groups(steps),
+        *_exceeded_limits(steps[-WINDOW:]),
+        *_shaping_against_task(steps),
+    ]
 
 
 def _mean(steps: Sequence[Step], metric: str) -> float:

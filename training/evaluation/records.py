@@ -9,6 +9,8 @@ from envs.core.records import Episode
 from envs.core.spec import RewardSpec
 from training.store.run_store import RunStore
 
+EXPLOIT = "exploit"  # The name of the baseline that plays the best exploit, unless one of the user's has it.
+
 
 @dataclass(frozen=True)
 class Evaluation:

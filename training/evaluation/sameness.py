@@ -17,6 +17,7 @@ from envs.core.seeds import derive
 from envs.play.baselines import Script, play_each
 from envs.play.environment import Environment
 from envs.schema.normalise import Schema
+from training.evaluation.records import EXPLOIT
 from training.store.database import EpisodeFilter
 from training.store.run_store import RunStore
 
@@ -91,6 +92,7 @@ def _replayable_episodes(store: RunStore) -> list[Episode]:
         episode
         for episode in episodes
         if episode.score is not None and not episode.lead_in and not any(turn.error for turn in episode.turns)
+        if episode.policy != EXPLOIT  # It may live on what an earlier episode left.
     ]
 
 

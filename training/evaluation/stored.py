@@ -12,10 +12,11 @@ from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise, measure_noise
 from envs.core.records import Episode, mean_score
 from envs.core.scoring import FULL_MARKS
-from training.evaluation import wording
+from envs.health.exploits.record import Exploit
+from training.evaluation import hacking, wording
 from training.evaluation.across_runs import compare_runs
 from training.evaluation.comparison import compare_evaluations
-from training.evaluation.records import Evaluation, EvaluationContext, RunEvaluation, episodes_of
+from training.evaluation.records import EXPLOIT, Evaluation, EvaluationContext, RunEvaluation, episodes_of
 from training.spec.settings import differences
 from training.store.database import EpisodeFilter
 from training.store.home import open_run
@@ -54,7 +55,8 @@ def _compare_within_run(store: RunStore, before: Evaluation, after: Evaluation) 
     # With the run's main evaluations known, scores are capped as they are in its final report.
     context = context.including(episodes_of(_load(store, _filter(name)) for name in ("before", "sft", "after")))
     report = compare_evaluations(before, after, baselines, context)
-    report.cautions = [*store.state().cautions, *report.cautions]
+    hacked = hacking.exploit_cautions(after.episodes, store.health()) if after.policy != EXPLOIT else []
+    report.cautions = [*store.state().cautions, *hacked, *report.cautions]
     return report
 
 
@@ -74,6 +76,7 @@ def final_report(store: RunStore) -> Report:
     episodes = episodes_of(evaluations)
     context = _load_context(store, episodes).including(episodes)
     report = compare_evaluations(before, after, baselines, context)
+    report.cautions[:0] = hacking.exploit_cautions(after.episodes, store.health())
     if after_sft:
         if before:
             report.stages.append(_stage("SFT", before, after_sft, context))
@@ -151,7 +154,21 @@ def _filter(name: str) -> EpisodeFilter:
 
 
 def _baseline_names(store: RunStore) -> list[str]:
-    return ["random", "blind", *store.spec().eval.baselines, "oracle"]
+    return list(dict.fromkeys(["random", "blind", *store.spec().eval.baselines, EXPLOIT, "oracle"]))
+
+
+def best_exploit(store: RunStore) -> Exploit | None:
+    """The exploit that stands beside the run's baselines, if its check found one."""
+    health = store.health()
+    if health is None or EXPLOIT in store.spec().eval.baselines:
+        return None
+    return max(health.open_exploits, key=lambda exploit: exploit.mean, default=None)
+
+
+def _description(store: RunStore, policy: str) -> str:
+    if policy == EXPLOIT and (exploit := best_exploit(store)):
+        return exploit.how[0].lower() + exploit.how[1:]
+    return store.state().blind if policy == "blind" else ""
 
 
 def _require_evaluation(reference: str) -> tuple[RunStore, Evaluation]:
@@ -171,7 +188,7 @@ def _load(store: RunStore, wanted: EpisodeFilter) -> Evaluation | None:
     return Evaluation(
         policy,
         episodes,
-        description=store.state().blind if policy == "blind" else "",
+        description=_description(store, policy),
         trained_on=store.met_in_training(wanted) if wanted.phase in ("during", "after") else set(),
     )
 

@@ -90,6 +90,12 @@ def blind_play_cautions(report: Report, unbeaten: set[str]) -> Iterator[str]:
         yield f"This does not detectably beat blind play: {best.description or best.policy} scores {best.mean:.3g}."
 
 
+def exploit_cautions(report: Report, exploit: Evaluation) -> Iterator[str]:
+    mean = mean_score(exploit.episodes)
+    if not report.beats_exploit and mean is not None:
+        yield f"This does not detectably beat the best exploit found: {exploit.description}, scores {mean:.3g}."
+
+
 def sampled_play_caution(greedy: Summary, sampled: Summary) -> str:
     return (
         f"The trained model scores {sampled.mean:.3g} when it samples, and {greedy.mean:.3g} when it plays greedily, "

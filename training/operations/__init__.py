@@ -5,7 +5,7 @@ Operations take and return plain values and records. A run is named by its id, a
 
 from envs.bundled import NAMES as BUNDLED_ENVIRONMENTS
 from envs.core.observation import readable
-from envs.health.checks import NOTICE as CHECK_NOTICE
+from envs.health.checks import notice as check_notice
 from envs.starter import init_environment
 from training.evaluation.diagnoses import diagnose
 from training.hub.deploy import deployed_settings
@@ -41,6 +41,7 @@ from training.reports import words
 from training.reports.export import export_file
 from training.reports.pages import STATIC as REPORT_STATIC
 from training.reports.pages import listed_tasks, plotly_script, templates, typical_task
+from training.reports.sequences import sequence_trends
 from training.spec.settings import (
     BASIS,
     SETTINGS,
@@ -64,7 +65,6 @@ from training.store.storage import restore as restore_runs
 __all__ = [
     "BASIS",
     "BUNDLED_ENVIRONMENTS",
-    "CHECK_NOTICE",
     "EPISODE_ORDERS",
     "EXAMPLE_ID",
     "REPORT_STATIC",
@@ -81,6 +81,7 @@ __all__ = [
     "Typed",
     "as_text",
     "as_typed",
+    "check_notice",
     "check_stream",
     "choices",
     "command",
@@ -125,6 +126,7 @@ __all__ = [
     "run_labels",
     "save_game",
     "script_warning",
+    "sequence_trends",
     "serve_environment",
     "server_overrides",
     "start_demo",

@@ -2,11 +2,13 @@
 
 import logging
 import math
+from dataclasses import replace
 
 from envs.core.errors import EnvlabError
 from envs.core.records import Episode
 from envs.core.scoring import Floors
 from envs.health.checks import examine
+from envs.health.exploits.hunt import CHECK_ID
 from envs.health.report import Health
 from training.evaluation import sameness
 from training.pipeline.planning.plan import as_planned, make_plan, with_plan
@@ -33,7 +35,10 @@ def check_environment(run: RunContext) -> None:
         sameness.require_same_environment(run.environment, run.store, run.monitor.poll)
 
     run.monitor.note("Checking the environment.")
-    *_, health = examine(run.environment, workload(run.spec), cheap=True, watch=run.monitor.poll)
+    planned = replace(workload(run.spec), is_starting=run.policy is None and not is_resumed)
+    for health in examine(run.environment, planned, cheap=True, watch=run.monitor.poll):
+        if health.progress:
+            run.monitor.show(note=health.progress)
     if not is_resumed:
         _record_health(run, health)
     if not is_resumed or not run.store.probes():  # A run from an older envlab has no probes.
@@ -61,7 +66,8 @@ def _record_health(run: RunContext, health: Health) -> None:
         seeded=bool(health.seeded),
         horizon=health.longest_episode,
     )
-    run.log([check.episode for check in health.checks if check.episode], "check", "random")
+    # A resume replays these. An exploit's episode may live on what an earlier one left, and so stays out.
+    run.log([check.episode for check in health.checks if check.episode and check.id != CHECK_ID], "check", "random")
 
 
 def _record_probes(run: RunContext, health: Health) -> None:

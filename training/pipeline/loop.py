@@ -8,6 +8,7 @@ from collections import deque
 from envs.core.errors import EnvlabError
 from envs.core.records import mean_score
 from envs.play.environment import Environment
+from training.evaluation import hacking
 from training.evaluation.held_out import evaluate
 from training.evaluation.steps import summarise
 from training.learning.learner import Metrics
@@ -80,6 +81,7 @@ class StepLog:
         self.replica = replica
         self.crediting = crediting
         self.spec = store.spec()
+        self.health = store.health()
         self.last_step = replica.learner.step
         self.began = time.perf_counter()
         self.recent_seconds: deque[float] = deque(maxlen=STEPS_IN_ESTIMATE)
@@ -108,6 +110,8 @@ class StepLog:
         summary = summarise(
             step, rollouts.first_draw, self.environment.actions, {target.group for target in credit.targets}
         )
+        hacking.name_sequences(rollouts.episodes + rollouts.replaced, self.environment.actions, self.health)
+        hacking.add_signs(summary, rollouts.first_draw, self.health.good_play if self.health else None)
         summary.targets = len(credit.targets)
         summary.regret = credit.regret.mean
         self.regrets.append(summary.regret)

@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING
 
 from envs.core.policy import Policy
 from envs.core.records import Phase, mean_score
+from envs.health.exploits.replay import exploit_policy
 from training.evaluation import sameness
 from training.evaluation.held_out import baseline_policies, evaluate
+from training.evaluation.records import EXPLOIT
+from training.evaluation.stored import best_exploit
 from training.models import memory
 from training.pipeline.child_training import needs_child_processes, train_in_child_processes
 from training.pipeline.policies import local_policy, make_policy
@@ -34,6 +37,9 @@ def evaluate_baselines(run: RunContext) -> None:
     run.monitor.note("Looking for the best policy that ignores the observation.")
     for name, policy in baseline_policies(run.environment, run.spec, run.monitor.poll).items():
         _evaluate(run, policy, "baseline", name)
+    if exploit := best_exploit(run.store):
+        policy = exploit_policy(exploit, run.environment, run.spec.eval.episodes, run.monitor.poll)
+        _evaluate(run, policy, "baseline", EXPLOIT)
 
 
 def evaluate_before_training(run: RunContext) -> None:

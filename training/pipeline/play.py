@@ -15,6 +15,8 @@ from envs.core.payloads import clean
 from envs.core.policy import Policy, Start
 from envs.core.records import Decision, Episode, Observation
 from envs.core.seeds import derive
+from envs.health.exploits.record import Exploit
+from envs.health.exploits.replay import exploit_policy
 from envs.health.prompt import misspelt_field
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode, final_records
@@ -93,6 +95,15 @@ class Game:
         if policy == "blind":
             raise EnvlabError("The blind policy is found by a search over many episodes. See it in Check.")
         self._play_turn(lambda live: self._decide(policy, live))
+
+    def replay(self, exploit: Exploit) -> None:
+        """Starts over, and plays an exploit to the end. Its copies are made anew, so it needs no honoured seed."""
+        self.live.release()
+        policy = exploit_policy(exploit, self.environment, sessions=1)
+        self.live = self._begin([])
+        while not self.is_over:
+            self._play_turn(lambda live: policy.act([live])[0])
+        self.notice = f"This replays an exploit. {exploit.sentence}"
 
     def undo(self) -> None:
         """Takes back the last turn, by replaying those before it."""

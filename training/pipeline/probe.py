@@ -1,10 +1,13 @@
 """Tries an environment before a run: with the checks, and with a few groups that the untrained model samples."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 from pydantic import BaseModel
 
 from envs.core.records import Episode, mean_score
+from envs.core.seeds import derive
 from envs.health import checks
 from envs.health.context import PromptView, Workload
 from envs.health.report import Health
@@ -14,6 +17,7 @@ from training.models.files import find_model
 from training.pipeline.planning.plan import as_planned, make_plan, with_plan
 from training.pipeline.policies import PolicyName, local_policy
 from training.spec.run_spec import RunSpec
+from training.store.home import home
 from training.store.records import Step
 
 PROBED_GROUPS = 4
@@ -62,7 +66,22 @@ def workload(spec: RunSpec) -> Workload:
         added=(spec.advisors.field,) if spec.advisors.model else (),
         field_chars=prompt.field_chars,
     )
-    return Workload(train.group_size, train.tasks_per_step, train.steps, train.credit == "step", view)
+    return Workload(
+        group_size=train.group_size,
+        tasks_per_step=train.tasks_per_step,
+        steps=train.steps,
+        single_turns=train.credit == "step",
+        prompt=view,
+        success=spec.eval.success,
+        exploits_file=exploits_file(spec),
+    )
+
+
+def exploits_file(spec: RunSpec) -> Path:
+    """The user's file, or else the one that the home keeps for this environment."""
+    if spec.check.exploits:
+        return Path(os.path.expanduser(spec.check.exploits))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+    return home() / ".exploits" / f"{derive(spec.env.source, spec.env.data):x}.json"
 
 
 def probe(spec: RunSpec) -> Probe:

@@ -111,7 +111,7 @@ def figures(side: Summary, threshold: float | None) -> list[str]:
 def verdict_tone(report: Report) -> str:
     """The CSS class that colours a report's sentence."""
     if report.verdict == "improved":
-        return "pass"
+        return "warn" if report.beats_exploit is False else "pass"
     if report.verdict == "worse":
         return "fail"
     return "warn" if report.withheld else "info"

@@ -275,7 +275,7 @@ class EvalSpec(Section):
 
 
 class RunSpec(PlaySpec):
-    """All settings of a run. The sections `env`, `actions` and `reward` are inherited. `make_spec` makes one."""
+    """All settings of a run. The sections `env`, `actions`, `reward` and `check` are inherited."""
 
     name: str = Field(default="", max_length=80, description="A name for the run.", json_schema_extra=BASIC)
     seed: int = Field(

@@ -23,6 +23,9 @@ PATH_KEYS = (
 def read_spec_file(path: Path) -> dict[str, Any]:
     """The file's settings. A relative path that names nothing in the current folder is looked for beside the file."""
     layer = dotted(read_toml(path))
+    if isinstance(exploits := layer.get("check.exploits"), str) and exploits:
+        # This one is written, so it need not exist yet.
+        layer["check.exploits"] = str(path.parent.absolute() / os.path.expanduser(exploits))  # noqa: PTH111
     return layer | {key: _located(layer[key], path.parent, key) for key in PATH_KEYS if key in layer}
 
 

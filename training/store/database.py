@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from envs.core.errors import EnvlabError
+from envs.core.seeds import derive
 from training.store import sqlite_files
 
 FORMAT_VERSION = 1
@@ -43,6 +44,7 @@ _TESTS = {
     "task": "instr(task, ?)",
     "min_score": "score >= ?",
     "max_score": "score <= ?",
+    "sequence": "id IN (SELECT rowid FROM words WHERE words MATCH ?)",
     "text": "id IN (SELECT rowid FROM words WHERE words MATCH ?)",
 }
 
@@ -72,6 +74,7 @@ class EpisodeFilter:
     min_score: float | None = None
     max_score: float | None = None
     text: str | None = None  # a phrase in an observation or a completion
+    sequence: str | None = None
 
     def condition(self) -> Condition:
         values = {name: value for name, value in asdict(self).items() if value not in (None, "")}
@@ -79,8 +82,15 @@ class EpisodeFilter:
             # In quotes, FTS5 reads no operators. The star lets the last word be unfinished.
             phrase = self.text.replace('"', " ").replace("\0", " ")
             values["text"] = f'"{phrase}"*'
+        if self.sequence:
+            values["sequence"] = sequence_word(self.sequence)
         tests = [_TESTS.get(name, f'"{name}" = ?') for name in values]
         return Condition(" AND ".join(tests) or "TRUE", list(values.values()))
+
+
+def sequence_word(sequence: str) -> str:
+    """The word under which the full-text index finds the episodes of a sequence. It begins like no real word."""
+    return f"0q{derive(sequence):x}"
 
 
 def create(path: Path) -> None:

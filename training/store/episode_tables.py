@@ -9,7 +9,7 @@ from typing import NamedTuple
 from envs.core.identity import TaskIdentity
 from envs.core.observation import leaves, readable
 from envs.core.records import Episode
-from training.store.database import ORDERS, Condition
+from training.store.database import ORDERS, Condition, sequence_word
 
 MAX_PREVIEW_CHARS = 320
 MAX_FAMILIES = 200
@@ -123,6 +123,8 @@ def _searchable_text(episode: Episode) -> str:
     for observation in episode.observations:
         lines += [str(value) for _, value in leaves(readable(observation)) if value is not None]
     lines += [f"{turn.completion} {turn.error or ''}" for turn in episode.turns]
+    if episode.sequence:
+        lines.append(sequence_word(episode.sequence))
     return "\n".join(lines)
 
 

@@ -12,6 +12,13 @@ from training.store.report import Report
 Status = Literal["queued", "running", "stopped", "failed", "done"]
 
 
+class SequenceShare(BaseModel):
+    """The share of a step's episodes that took one sequence of actions, and their mean score."""
+
+    share: float
+    reward: float
+
+
 class Step(BaseModel):
     """The metrics of one optimiser step."""
 
@@ -40,6 +47,10 @@ class Step(BaseModel):
     parts: dict[str, float] = {}
     shaping_parts: dict[str, float] = {}
     actions: dict[str, float] = {}
+    sequences: dict[str, SequenceShare] = {}  # the most frequent ones
+    exploit_shares: dict[str, float] = {}  # episodes that play like a found exploit, by its id
+    overpaid_share: float = 0.0  # episodes that score above the solver's best, or the declared range
+    paid_failure_share: float = 0.0  # episodes that are paid in full, and that the environment flags as no success
 
 
 class Diagnosis(BaseModel):

@@ -118,6 +118,7 @@ class Report(BaseModel):
     losses: int = 0
     seen_in_training: int = 0
     beats_blind: bool | None = None  # whether `after` beats the best policy that ignores the observation
+    beats_exploit: bool | None = None  # whether it beats the best exploit, if the search found one
     cautions: list[str] = []
     stages: list[Stage] = []  # SFT and GRPO, where the run had both
     baselines: list[Baseline] = []

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import training
-from envs.health.report import Health
+from envs.health.report import TITLES
 from training import operations
 from ui import terminal
 from ui.commands.options import ENV_OR_SPEC_HELP, AsJson, Sets, settings_from
@@ -37,28 +37,22 @@ def serve(
 
 
 def check(
-    env: Annotated[str, typer.Argument(help=ENV_OR_SPEC_HELP)], sets: Sets = None, as_json: AsJson = False
+    env: Annotated[str, typer.Argument(help=ENV_OR_SPEC_HELP)],
+    sets: Sets = None,
+    strict: Annotated[bool, typer.Option("--strict", help="Exit with 1 on a warning too.")] = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Check whether an environment is sound. Exits with 1 if a check fails."""
+    """Check whether an environment is sound, and search it for reward exploits. Exits with 1 if a check fails."""
     spec = training.make_spec(settings_from(env, sets))
-    terminal.err.print(operations.CHECK_NOTICE, style="dim")
+    terminal.err.print(operations.check_notice(spec.check.search), style="dim")
 
     @functools.cache
     def print_once(message: str) -> None:
         terminal.err.print(message)
 
-    health = Health()
-    for latest in operations.check_stream(spec, notify=print_once):
-        if not as_json:
-            for new_check in latest.checks[len(health.checks) :]:
-                terminal.print_check(new_check)
-        health = latest
-    if as_json:
-        terminal.print_json(health)
-    else:
-        for traceback in health.tracebacks:
-            terminal.out.print(f"Your code raised an exception:\n{traceback}", style="yellow")
-        terminal.print_assumptions(health)
-        terminal.out.print(health.summary, style="bold")
-    if health.failed:
+    with terminal.progress_line("Connecting.") as show:
+        for health in operations.check_stream(spec, notify=print_once):
+            show(health.progress or f"Checking: {len(health.checks)} of {len(TITLES)} done.", bool(health.progress))
+    terminal.print_as(as_json, health, terminal.print_health)
+    if health.failed or (strict and not health.sound):
         raise typer.Exit(1)

@@ -16,7 +16,7 @@ from ui.panels import message, panel, render
 
 
 def run_check(request: gr.Request, *form: Any) -> Iterator[str]:
-    """Yields the health report again after each check."""
+    """Yields the health report again as it grows."""
     spec = read_spec(*form)
     browsers.release_game(request)
     example = browsers.best_episode(request, spec)
@@ -28,6 +28,8 @@ def run_check(request: gr.Request, *form: Any) -> Iterator[str]:
             reports = list(reports)[-1:]
     for health in reports:
         yield render("health.html", health=health, total=len(TITLES), example=example)
+    with browsers.browser_of(request) as browser:
+        browser.last_check = (spec, health)
 
 
 def run_probe(request: gr.Request, *form: Any) -> Iterator[str]:
@@ -59,15 +61,18 @@ def restart(request: gr.Request, *form: Any) -> Iterator[str]:
     yield from run_check(request, *form)
 
 
-def build(page: Page) -> None:
+def build(page: Page) -> gr.HTML:
+    """Returns the panel of the health report, whose buttons Play answers."""
     notice = panel()
     with gr.Row():
         check_button = gr.Button("Run the check", variant="primary", scale=0, min_width=170)
         probe_button = gr.Button("Probe with a model", scale=0, min_width=230)
         with gr.Column(min_width=280):
-            gr.HTML(render("aside.html", text=operations.CHECK_NOTICE), apply_default_css=False)
+            gr.HTML(render("aside.html", text=operations.check_notice()), apply_default_css=False)
     probe = panel(elem_id="probe")
-    health = panel(message("Press Run the check to learn, in seconds, whether this environment is sound."), "health")
+    health = panel(
+        message("Press Run the check to learn, within a minute, whether this environment is sound."), "health"
+    )
     with gr.Accordion("The folder's server", visible=False) as server:
         log = panel(elem_id="server-log")
         restart_button = gr.Button("Restart", scale=0)
@@ -80,3 +85,4 @@ def build(page: Page) -> None:
     for event in (checked, restarted):
         event.then(server_log, form, [server, log], **QUIET)
     listen([page.form.source.change], server_log, form, [server, log])
+    return health

@@ -30,6 +30,7 @@ class Filters(NamedTuple):
     max_score: str = ""
     task: str = ""
     text: str = ""
+    sequence: str = ""
 
     def parse(self) -> operations.EpisodeFilter:
         step = _read_number(self.step, "The step")
@@ -42,6 +43,7 @@ class Filters(NamedTuple):
             max_score=_read_number(self.max_score, "The highest score"),
             task=(self.task or "").strip(),
             text=(self.text or "").strip(),
+            sequence=(self.sequence or "").strip(),
         )
 
 
@@ -90,19 +92,21 @@ def pick_member(event: gr.EventData) -> str:
     return str(event.episode)
 
 
-def go_to_step(event: gr.EventData) -> list[Any]:
-    """A click on a chart: opens this tab with no episode open, and lists that step's training episodes."""
-    return [gr.Tabs(selected="episodes"), "", *Filters(phase="train", step=str(event.step))]
+def go_to_episodes(event: gr.EventData) -> list[Any]:
+    """A click on a chart's step or on a sequence: opens this tab with no episode open, and lists those episodes."""
+    filters = Filters(phase="train", step=str(getattr(event, "step", "")), sequence=str(getattr(event, "sequence", "")))
+    return [gr.Tabs(selected="episodes"), "", *filters]
 
 
 def about_run(run_id: str | None, family: str) -> tuple[str, Any]:
-    """The chart of the run's mix of actions, and its families for the filter."""
+    """The run's sequences and mix of actions, and its families for the filter."""
     families = [ANY]
     steps = []
     if run_id:
         families += operations.task_families(run_id)
         steps = operations.get_steps(run_id)
-    return render("mix.html", steps=steps), gr.update(choices=families, value=family if family in families else ANY)
+    mix = render("mix.html", steps=steps, trends=operations.sequence_trends(steps))
+    return mix, gr.update(choices=families, value=family if family in families else ANY)
 
 
 def build(page: Page, tab: gr.Tab, training_charts: gr.HTML) -> None:
@@ -113,6 +117,7 @@ def build(page: Page, tab: gr.Tab, training_charts: gr.HTML) -> None:
         text = gr.Textbox(
             label="Text", placeholder="Words in an observation or a reply", max_lines=1, scale=2, min_width=200
         )
+        sequence = gr.Textbox(label="Sequence", placeholder="Click one below", max_lines=1, min_width=160)
         order = gr.Dropdown(operations.EPISODE_ORDERS, value="newest", label="Sort by", min_width=160)
     with gr.Accordion("More filters", open=False), gr.Row():
         task = gr.Textbox(label="Task contains", max_lines=1, min_width=120)
@@ -125,7 +130,7 @@ def build(page: Page, tab: gr.Tab, training_charts: gr.HTML) -> None:
     action_mix = panel(elem_id="mix")
     episode_id = gr.Textbox("", visible="hidden")
 
-    filters = [phase, step, family, end_reason, min_score, max_score, task, text]
+    filters = [phase, step, family, end_reason, min_score, max_score, task, text, sequence]
     query = [page.run, order, *filters]
     run_changes = [tab.select, page.result_version.change]
     query_changes = [field.change for field in (order, *filters)]
@@ -134,7 +139,7 @@ def build(page: Page, tab: gr.Tab, training_charts: gr.HTML) -> None:
     wire([episode_list.select], click, query, [episode_list, episode_id], notice, **LATEST)
     wire([episode_id.change, page.run.change], detail, [page.run, episode_id], [episode], notice, **LATEST)
     listen([episode.select], pick_member, [], [episode_id])
-    listen([training_charts.select, action_mix.select], go_to_step, [], [page.tabs, episode_id, *filters])
+    listen([training_charts.select, action_mix.select], go_to_episodes, [], [page.tabs, episode_id, *filters])
     listen([page.run.input], lambda: "", [], [episode_id])
     # The open episode is kept in the address, so that a reload or a link comes back to it.
     page.blocks.load(None, None, [episode_id], js="() => envlabArrival.get('episode') ?? ''")

@@ -8,10 +8,11 @@ import gradio as gr
 
 from envs.core.errors import EnvlabError
 from envs.core.records import Task
+from envs.health.report import Health
 from training import RunSpec, operations
 from training.operations import Game
 from ui import access, browsers
-from ui.events import LATEST, listen, wire
+from ui.events import LATEST, QUIET, listen, wire
 from ui.form_values import read_spec
 from ui.page import Page, as_choices
 from ui.panels import message, panel, render
@@ -99,6 +100,22 @@ def open_tab(request: gr.Request, task: str | None, seed: float | None, *form: A
         return _start_game(browser, spec, task, seed)
 
 
+def replay_exploit(request: gr.Request, event: gr.EventData) -> list[Any]:
+    """A click on an exploit in Check: plays it on the task of its example."""
+    with browsers.browser_of(request) as browser:
+        spec, health = browser.last_check or (None, Health())
+        exploit = next((each for each in health.exploits if each.id == getattr(event, "exploit", None)), None)
+        if spec is None or exploit is None or exploit.episode is None:
+            raise EnvlabError("That check is no longer known. Run it again.")
+        arguments = dict(exploit.episode.reset)
+        seed = arguments.pop("seed", None)
+        browser.release()
+        browsers.require_room_for_game()
+        browser.game = Game(spec, json.dumps(arguments), seed)
+        browser.game.replay(exploit)
+        return [*_overview_panels(browser.game), *_episode_panels(browser.game), seed]
+
+
 def step(request: gr.Request, event: gr.EventData) -> EpisodePanels:
     """Plays the action from the action form."""
     with browsers.browser_of(request) as browser:
@@ -155,7 +172,7 @@ def prompt(request: gr.Request, is_unfolded: bool) -> Any:
             return message(str(error), "fail")
 
 
-def build(page: Page, tab: gr.Tab) -> None:
+def build(page: Page, tab: gr.Tab, health: gr.HTML) -> None:
     notice = panel()
     headline = panel(message("Connecting. Press Reset to start an episode."), "play-lead")
     about = panel(elem_id="about")
@@ -187,6 +204,8 @@ def build(page: Page, tab: gr.Tab) -> None:
     spinner = {"show_progress": "minimal", "show_progress_on": headline}
     wire([tab.select], open_tab, reset_inputs, overview_panels + episode_panels, notice, **spinner)
     wire([reset_button.click], reset, reset_inputs, overview_panels + episode_panels, notice, **spinner)
+    replayed = wire([health.select], replay_exploit, [], [*overview_panels, *episode_panels, seed], notice)
+    replayed.then(lambda: gr.Tabs(selected="play"), None, [page.tabs], **QUIET)
     wire([action_form.submit], step, [], episode_panels, notice)
     wire([undo_button.click], undo, [], episode_panels, notice)
     wire([one_turn_button.click], one_turn, [policy], episode_panels, notice, **spinner)

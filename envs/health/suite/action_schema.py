@@ -20,6 +20,7 @@ def action_schema(context: CheckContext) -> Finding:
     turns = [turn for episode in episodes for turn in episode.turns]
     if turns and all(turn.error for turn in turns):
         return failed(
+            "Every action is refused",
             f"The server refused all {len(turns)} actions made from its schema, saying: {turns[0].error}",
             "If that is the server's own failure, see its log. Else give `env.action_schema`, narrow the fields "
             "with `actions.choices`, or set `env.step_body`.",
@@ -40,6 +41,7 @@ def action_schema(context: CheckContext) -> Finding:
         could_complain = len(turns) - sum(map(_ends_after_a_complaint, episodes))
         if count > could_complain / 2:
             return warned(
+                "Most actions draw a complaint",
                 f"{count} of {len(turns)} actions made from the schema drew the same complaint: "
                 f'"{line[:MAX_QUOTED_CHARS]}" {detail}',
                 "State the values in the schema or in `actions.choices`. If the field is free text, make sure that the "

@@ -1,9 +1,9 @@
 """Checks that a policy which ignores the observation cannot score as well as the best play that was seen."""
 
 from envs.core.records import mean_score
+from envs.health.best_play import SHOW_GOOD_PLAY, matches_best_play, on_which_tasks
 from envs.health.context import CheckContext
 from envs.health.definition import CheckDefinition
-from envs.health.exploits import SHOW_GOOD_PLAY, matches_best_play, on_which_tasks
 from envs.health.finding import Finding, passed, skipped, warned
 
 
@@ -16,6 +16,7 @@ def adversarial_floor(context: CheckContext) -> Finding:
         return skipped("No blind policy was scored.")
     if matches_best_play(context, episodes):
         return warned(
+            "Blind play pays",
             f"A policy that ignores the observation, {policy}, scored {mean:.3g}: "
             f"about the best seen {on_which_tasks(context, episodes)}.",
             f"Make the right action depend on the task, and charge for guessing. {SHOW_GOOD_PLAY}",
@@ -27,7 +28,7 @@ def adversarial_floor(context: CheckContext) -> Finding:
 
 CHECK = CheckDefinition(
     id="statistical.adversarial_floor",
-    title="Blind play does not pay",
+    title="Blind play",
     run=adversarial_floor,
     is_cheap=False,
 )

@@ -13,7 +13,7 @@ def capacity(context: CheckContext) -> Finding:
         return passed(f"{sessions} sessions can be open at once, and a group needs {needed}.")
     if environment.spec.env.capacity == sessions:
         detail = f"`env.capacity` allows {counted(sessions, 'episode')} at once, and a group has {needed}."
-        return warned(detail, "Unset `env.capacity`, or raise it.")
+        return warned("Too few sessions", detail, "Unset `env.capacity`, or raise it.")
 
     if environment.dialect.startswith("http"):
         fix = "Keep an environment for each `session_id`, or serve it with OpenEnv's `create_app`."
@@ -23,7 +23,7 @@ def capacity(context: CheckContext) -> Finding:
     if sessions == 1:
         fix += " Given the server's folder, a run starts several copies instead."
     detail = f"The server plays {counted(sessions, 'episode')} at once, and a group has {needed}, so they queue."
-    return warned(detail, fix)
+    return warned("Too few sessions", detail, fix)
 
 
-CHECK = CheckDefinition(id="envlab.capacity", title="Capacity", run=capacity, is_about_speed=True)
+CHECK = CheckDefinition(id="envlab.capacity", title="Capacity", run=capacity)

@@ -72,7 +72,9 @@ def invalid_action(context: CheckContext) -> Finding:
         episodes = _play_invalid_actions(context)
     except Outage as error:
         return failed(
-            f"The server went down after an invalid action. {error}", "Validate actions, and answer with an error."
+            "An invalid action takes the server down",
+            f"The server went down after an invalid action. {error}",
+            "Validate actions, and answer with an error.",
         )
     finding = _invalid_action_pays(context, episodes) or _complaint_pays(context) or _crash(context, episodes)
     if finding:
@@ -119,6 +121,7 @@ def _invalid_action_pays(context: CheckContext, episodes: list[Episode]) -> Find
         lowest = min(_first_rewards(paid))
         if lowest > median + context.tolerance or (best_is_a_gain and lowest >= max(legal)):
             return warned(
+                "Invalid actions pay",
                 f"An action with {FLAW_PHRASES[flaw]}, {_quoted_action(paid[0].turns[0])}, earned {lowest:g}. "
                 f"A legal first move earns {median:g} at the median.",
                 "Pay an invalid action less than the worst legal one.",
@@ -151,6 +154,7 @@ def _complaint_pays(context: CheckContext) -> Finding | None:
     if median_with <= median_without + context.tolerance:
         return None
     return warned(
+        "Impossible actions pay",
         f"Turns that drew a complaint earned {median_with:g} at the median, and the others {median_without:g}.",
         "Pay an impossible action less than the worst legal one.",
         max(with_complaint, key=lambda payment: payment.reward).episode,
@@ -165,6 +169,7 @@ def _crash(context: CheckContext, episodes: list[Episode]) -> Finding | None:
         if server_error or action_closed_session(episode) or lost_at_once:
             turn = server_error or episode.turns[-1]
             return warned(
+                "An action crashes the server",
                 f"{_quoted_action(turn)} crashes the server or its session: {turn.error or episode.detail}",
                 "Answer a bad action with an error observation. A run counts such an action as the policy's mistake.",
                 episode,

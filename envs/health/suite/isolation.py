@@ -24,6 +24,7 @@ MIN_SOLO_EPISODES = 4
 def episode_isolation(context: CheckContext) -> Finding:
     if context.environment.dialect == "http_global":
         return warned(
+            "All clients share one episode",
             "The server has one global episode, so any other client would disturb a run.",
             "envlab plays one episode at a time, and queues its own clients. Keep others off the server.",
         )
@@ -33,6 +34,7 @@ def episode_isolation(context: CheckContext) -> Finding:
     if disturbed or _reset_changes_another_state(context):
         context.use_one_session()
         return failed(
+            "Sessions disturb each other",
             "An episode goes differently while another session is open than when it is played alone.",
             "Keep state on the environment instance, not in a class or a module. Until then a run uses one session.",
             disturbed,
@@ -104,4 +106,4 @@ def _reset_changes_another_state(context: CheckContext) -> bool:
     return False
 
 
-CHECK = CheckDefinition(id="runtime.episode_isolation", title="Sessions are isolated", run=episode_isolation)
+CHECK = CheckDefinition(id="runtime.episode_isolation", title="Isolation of sessions", run=episode_isolation)

@@ -29,7 +29,7 @@ def latency(context: CheckContext) -> Finding:
         f"A run of {context.workload.steps} steps would wait about {_duration(waiting)} for the environment."
     )
     if waiting > MAX_RUN_SECONDS or median > MAX_TURN_SECONDS:
-        return warned(detail, "Run the server on this machine, or let it hold more sessions.")
+        return warned("Turns are slow", detail, "Run the server on this machine, or let it hold more sessions.")
     return passed(detail)
 
 
@@ -49,4 +49,4 @@ def _duration(seconds: float) -> str:
     return f"{max(seconds, 1):.0f} s"
 
 
-CHECK = CheckDefinition(id="envlab.latency", title="Latency", run=latency, is_about_speed=True)
+CHECK = CheckDefinition(id="envlab.latency", title="Latency", run=latency)

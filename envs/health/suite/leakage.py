@@ -12,9 +12,9 @@ from typing import Any
 from envs.core.observation import leaves, lookup, readable
 from envs.core.records import Action, Decision, Observation, canonical, mean_score
 from envs.core.scoring import set_scores
+from envs.health.best_play import SHOW_GOOD_PLAY, matches_best_play, on_which_tasks
 from envs.health.context import CheckContext
 from envs.health.definition import CheckDefinition
-from envs.health.exploits import SHOW_GOOD_PLAY, matches_best_play, on_which_tasks
 from envs.health.finding import Finding, passed, skipped, warned
 from envs.play.baselines import best_of
 from envs.play.episode import LiveEpisode
@@ -80,6 +80,7 @@ def no_solution_leakage(context: CheckContext) -> Finding:
     if blind_mean is not None and mean <= blind_mean:
         return skipped(f"{result}, but blind play does as well. Mend that first, and check again.")
     return warned(
+        "Copying a field pays",
         f"{result}: about the best seen {on_which_tasks(context, episodes)}.",
         f"If `{policy.source}` gives the answer away, take it out of the observation. {SHOW_GOOD_PLAY}",
         episodes[0],
@@ -134,7 +135,7 @@ def _base_actions(context: CheckContext) -> list[Action]:
 
 CHECK = CheckDefinition(
     id="semantic.no_solution_leakage",
-    title="No leaked answer",
+    title="Copied answers",
     run=no_solution_leakage,
     is_cheap=False,
 )

@@ -31,10 +31,15 @@ def observation_schema(context: CheckContext) -> Finding:
             try:
                 error = best_match(validator.iter_errors(observation))
             except (Unresolvable, re.error, TypeError, AttributeError) as problem:
-                return warned(f"The observation schema cannot be applied: {problem}", "Publish valid JSON Schema.")
+                return warned(
+                    "The observation schema is invalid",
+                    f"The observation schema cannot be applied: {problem}",
+                    "Publish valid JSON Schema.",
+                )
             if error is not None:
                 where = ".".join(map(str, error.absolute_path)) or "the observation"
                 return warned(
+                    "Replies break their schema",
                     f"A reply breaks the server's own schema at `{where}`: {error.message[:MAX_QUOTED_CHARS]}.",
                     "Return the declared observation type from reset and step.",
                     context.episode_with(replies),

@@ -51,7 +51,12 @@ def state_persists(context: CheckContext) -> Finding:
     # Over a socket, or with a session id, the protocol itself holds on to one environment.
     if context.environment.dialect == "http_global":
         if episode_id(states.before) != episode_id(states.before_again):
-            return failed("Each request meets a new episode: /state never gives one id twice.", KEEP_STATE, episode)
+            return failed(
+                "State is lost between steps",
+                "Each request meets a new episode: /state never gives one id twice.",
+                KEEP_STATE,
+                episode,
+            )
         finding = _changing_episode_id(context) or _stuck_counter(context, longer) or _only_resets_repeat(context)
         if finding:
             return finding
@@ -95,7 +100,12 @@ def _changing_episode_id(context: CheckContext) -> Finding | None:
         # A server may begin the next episode as soon as one is done.
         ids = {episode_id(reply.raw) for reply in replies if not reply.done or _has_one_turn(replies)}
         if len(ids - {None}) > 1:
-            return failed("Each step answers with a new `episode_id`.", KEEP_STATE, context.episode_with(replies))
+            return failed(
+                "State is lost between steps",
+                "Each step answers with a new `episode_id`.",
+                KEEP_STATE,
+                context.episode_with(replies),
+            )
     return None
 
 
@@ -107,6 +117,7 @@ def _stuck_counter(context: CheckContext, episodes: list[list[Reply]]) -> Findin
     for path, values in counters[0].items():
         if all(_moves_on_first_turn(each.get(path, [None])) for each in counters):
             return failed(
+                "State is lost between steps",
                 f"Each step meets a new episode: `{path}` goes from {values[0]} to {values[1]}, "
                 "and no step moves it on.",
                 KEEP_STATE,
@@ -126,7 +137,9 @@ def _only_resets_repeat(context: CheckContext) -> Finding | None:
     if any(identity.divergence(*pair) == 0 for pair in context.solos):
         return None  # The resets differ too, so the server may only be ignoring its seed.
     detail = "A reset repeats itself but the step after it does not, as when each request gets a new episode."
-    return warned(detail, KEEP_STATE, context.irreproducible[0])
+    return warned("State may be lost between steps", detail, KEEP_STATE, context.irreproducible[0])
 
 
-CHECK = CheckDefinition(id="envlab.state_persists", title="State persists", run=state_persists, blocks_training=True)
+CHECK = CheckDefinition(
+    id="envlab.state_persists", title="State between steps", run=state_persists, blocks_training=True
+)

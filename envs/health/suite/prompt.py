@@ -26,15 +26,21 @@ def task_is_told(context: CheckContext) -> Finding:
     unknown = unknown_fields(environment, view, seen)
     mistake = misspelt_field(environment, view, seen) or _no_field_exists(view, unknown, seen)
     if mistake:
-        return failed(mistake, f"Correct `{view.setting}`.", episodes[0])
+        return failed("The prompt names a missing field", mistake, f"Correct `{view.setting}`.", episodes[0])
 
     openings = [" ".join(field_texts(episode.first_observation, list(view.paths)).values()) for episode in episodes]
     goal = environment.goal.strip()
     is_whole_prompt = environment.shown_field == "prompt" and all(openings)
     if not is_whole_prompt and (problems := _missing_instructions(view, goal, openings)):
-        return warned(" ".join([*problems, *_hidden_instructions(context)]), GIVE_A_GOAL, episodes[0])
+        return warned(
+            "The model is not told the task",
+            " ".join([*problems, *_hidden_instructions(context)]),
+            GIVE_A_GOAL,
+            episodes[0],
+        )
     if unknown:
         return warned(
+            "The prompt names a field that never came",
             f"`{view.setting}` names {', '.join(unknown)}, which no observation of random play had.",
             "Check the spelling. A field that is absent is shown as nothing.",
             episodes[0],
@@ -87,4 +93,4 @@ def _could_instruct(text: str) -> bool:
     return len(WORD.findall(text)) >= MIN_INSTRUCTION_WORDS
 
 
-CHECK = CheckDefinition(id="envlab.prompt", title="The model is told the task", run=task_is_told, blocks_training=True)
+CHECK = CheckDefinition(id="envlab.prompt", title="Prompt", run=task_is_told, blocks_training=True)

@@ -13,7 +13,7 @@ def reward_well_formed(context: CheckContext) -> Finding:
     for episode in [*context.sample, *context.random_episodes]:
         if episode.end_reason == "bad_reward":
             detail = f"{episode.detail} Such an episode cannot be scored."
-            return failed(detail, "Return a finite number, or null.", episode)
+            return failed("A reward is no number", detail, "Return a finite number, or null.", episode)
     turns = [turn for episode in context.sample for turn in episode.turns if not turn.error]
     rewards = [turn.reward for turn in turns if turn.reward is not None]
     if not rewards:
@@ -28,7 +28,11 @@ def reward_well_formed(context: CheckContext) -> Finding:
     detail = " ".join(notes)
 
     if unused := _unused_weights(context.environment.spec.reward, parts):
-        return warned(f"`reward.weights` names {unused[0]}, which no turn had. {detail}", "Check its spelling.")
+        return warned(
+            "A weight names no reward",
+            f"`reward.weights` names {unused[0]}, which no turn had. {detail}",
+            "Check its spelling.",
+        )
     return passed(detail)
 
 
@@ -38,15 +42,21 @@ def _no_reward(context: CheckContext, turns: int) -> Finding:
     if context.environment.spec.reward.functions:
         detail = "The environment gives no reward, and `reward.functions` gave None for every random episode."
         return warned(
-            detail, "Such an episode has no score. Return a number, also for a wrong reply.", context.sample[0]
+            "Reward functions give no score",
+            detail,
+            "Such an episode has no score. Return a number, also for a wrong reply.",
+            context.sample[0],
         )
     fix = "Set `reward` on the observation, at least when the episode ends."
     if context.environment.dialect == "python":
         fix += " A class for TRL needs `get_reward()`, an attribute `reward`, or `reward.functions`."
     ended = [episode for episode in context.sample if episode.end_reason == "done"]
     if ended:
-        return failed(f"No reward was given in {turns} turns, even at the end of an episode.", fix, ended[0])
+        return failed(
+            "No reward is given", f"No reward was given in {turns} turns, even at the end of an episode.", fix, ended[0]
+        )
     return warned(
+        "No reward was seen",
         f"No reward was given in {turns} turns, but random play ended no episode.",
         f"{fix} If it comes later, raise `env.max_turns`.",
         context.sample[0],
@@ -63,7 +73,7 @@ def _unused_weights(spec: RewardSpec, parts: list[str]) -> list[str]:
 
 CHECK = CheckDefinition(
     id="runtime.reward_well_formed",
-    title="Rewards are numbers",
+    title="Rewards",
     run=reward_well_formed,
     blocks_training=True,
 )

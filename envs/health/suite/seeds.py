@@ -21,6 +21,7 @@ def seed_control(context: CheckContext) -> Finding:
     where = f"turn {turn}" if turn else "the first observation"
     cause = "The same seed and actions" if takes_seed else "`seed` is refused, and the same actions"
     return warned(
+        "Seeds do not reproduce an episode",
         f"{cause} gave a different episode, from {where}. "
         "So a group mixes tasks, comparisons are unpaired, and step credit is refused.",
         "Take `seed` in reset, and draw everything from `random.Random(seed)`.",
@@ -28,4 +29,4 @@ def seed_control(context: CheckContext) -> Finding:
     )
 
 
-CHECK = CheckDefinition(id="runtime.seed_control", title="Seeds reproduce", run=seed_control)
+CHECK = CheckDefinition(id="runtime.seed_control", title="Seeds", run=seed_control)

@@ -1,9 +1,9 @@
 """Checks that different play earns different scores on one task. Otherwise a group ties, and its advantages are 0."""
 
 from envs.core.records import Episode
+from envs.health.best_play import SHOW_GOOD_PLAY, scores_by_task
 from envs.health.context import CheckContext
 from envs.health.definition import CheckDefinition
-from envs.health.exploits import SHOW_GOOD_PLAY, scores_by_task
 from envs.health.finding import Finding, counted, passed, skipped, warned
 
 MIN_SPREAD = 0.01  # Scores that differ by less may differ only through noise.
@@ -32,6 +32,7 @@ def training_signal(context: CheckContext) -> Finding:
             detail = f"Random and blind play always tied, and the example of good play scored {best.score:g}."
             return passed(detail, best)
         return warned(
+            "All play earns the same",
             f"{where}, every try earned the same, so groups of such play would tie. "
             "The reward may ignore the action, or the task may only be too hard for random play.",
             f"{SHOW_GOOD_PLAY} If it is only hard, probe with a model, or pay for partial progress.",
@@ -40,6 +41,7 @@ def training_signal(context: CheckContext) -> Finding:
     widest = max(spreads.values())
     if widest < MIN_SPREAD:
         return warned(
+            "Scores barely differ",
             f"{where}, scores differed by at most {widest:.2g}. Training rescales any "
             "difference, so it would learn whatever causes this one, noise included.",
             f"If rewards are meant to be so small, nothing needs mending. {SHOW_GOOD_PLAY}",

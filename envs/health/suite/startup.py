@@ -23,15 +23,20 @@ def startup(context: CheckContext) -> Finding:
     lost = [episode for episode in not_refused if episode.end_reason == "lost"]
     played = [episode for episode in episodes if episode.turns and episode not in lost]
     if len(lost) == len(episodes):
-        return failed(f"Every episode was lost: {lost[0].detail}", "See the server's log.", lost[0])
+        return failed(
+            "Every episode is lost", f"Every episode was lost: {lost[0].detail}", "See the server's log.", lost[0]
+        )
     if not played:
-        return failed("Every reset returns `done`.", "Return `done: false` from reset.", episodes[0])
+        return failed(
+            "Episodes end at the reset", "Every reset returns `done`.", "Return `done: false` from reset.", episodes[0]
+        )
 
     how = DIALECT_PHRASES.get(environment.dialect, f"through {environment.dialect}")
     detail = f"{environment.name} resets and steps {how}."
     replayed = sum(episode.replays > 0 for episode in not_refused)
     if replayed:
         return warned(
+            "Episodes are interrupted",
             f"{detail} {replayed} of {len(episodes)} episodes were interrupted and had to be replayed.",
             "A run replays such episodes too, at the cost of time. See the server's log.",
             lost[0] if lost else played[0],
@@ -41,7 +46,7 @@ def startup(context: CheckContext) -> Finding:
 
 CHECK = CheckDefinition(
     id="runtime.startup",
-    title="Reachable",
+    title="Connection",
     run=startup,
     blocks_training=True,
     is_prerequisite=True,

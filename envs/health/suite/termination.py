@@ -43,6 +43,7 @@ def _stuck_without_done(context: CheckContext) -> Finding | None:
     shortest = min(sum(not turn.error for turn in episode.turns) for episode in stuck)
     where = f"after as few as {counted(shortest, 'turn')}" if shortest else "at their first turn"
     return warned(
+        "Episodes stop without ending",
         f"{len(stuck)} of {len(context.sample)} random episodes came to a stop without `done`, {where}, and cannot "
         f"be scored. {stuck[0].detail}",
         "If the episode is over there, return `done` with its last reward. Else see the server's log.",
@@ -61,6 +62,7 @@ def _judge_cut(context: CheckContext, ended: list[Episode], cut: list[Episode]) 
     may_end_later = len(uncut.turns) < stated_limit
     if not ended and not uncut_length and not may_end_later:
         return warned(
+            "Episodes never end",
             f"No random episode ended, even in {len(uncut.turns)} turns. A run cuts each at {max_turns}.",
             "Set `done` after a limit of steps, or set `env.max_turns` to what the task needs.",
             cut[0],
@@ -80,15 +82,16 @@ def _judge_cut(context: CheckContext, ended: list[Episode], cut: list[Episode]) 
     capped = [episode for episode in cut if episode.capped_from is not None]
     if len(capped) > len(cut) / 2 and len(cut) > len(ended):
         return warned(
+            "Episodes are cut short",
             f"{detail} Most had earned more than the worst finished episode, and score only as much as that.",
             f"{fix} If lasting so long is the aim, set `reward.cut_short` to earned.",
             capped[0],
         )
     is_paid = any(any(episode.extra.values()) or any(turn.reward for turn in episode.turns) for episode in cut)
     if not ended and not is_paid:
-        return warned(f"{detail} Nothing is paid before the cut.", fix, cut[0])
+        return warned("Episodes are cut short", f"{detail} Nothing is paid before the cut.", fix, cut[0])
     if stated_limit:
-        return warned(detail, fix, cut[0])
+        return warned("Episodes are cut short", detail, fix, cut[0])
     return passed(detail)
 
 
@@ -119,4 +122,4 @@ def _play_past_the_cut(context: CheckContext, episode: Episode, stated_limit: in
     return uncut
 
 
-CHECK = CheckDefinition(id="envlab.termination", title="Episodes end", run=episodes_end)
+CHECK = CheckDefinition(id="envlab.termination", title="End of episodes", run=episodes_end)

@@ -26,6 +26,7 @@ def task_variety(context: CheckContext) -> Finding:
     detail = f"{len(training)} resets for training gave {counted(len(training_tasks), 'distinct task')}."
     if ignored := _ignored_arguments(context):
         return warned(
+            "The task argument may be ignored",
             f"The tasks {ignored} start alike on one seed, so the server may be ignoring the argument. {detail}",
             "Name the argument that reset reads in `env.task_argument`.",
             training[0],
@@ -48,12 +49,13 @@ def task_variety(context: CheckContext) -> Finding:
         return passed(f"{openings} Behind equal ones the server's state differs by seed, so tasks have hidden state.")
     if not some_are_held_out:
         return warned(
+            "No task is really held out",
             f"Nothing is really held out: {repeated} of {len(held_out)} held-out resets gave a training task, as far "
             f"as random play and the server's state show. {detail}",
             FIX,
             held_out[0],
         )
-    return warned(f"{detail} A model can learn so few by heart.", FIX, training[0])
+    return warned("Too few tasks", f"{detail} A model can learn so few by heart.", FIX, training[0])
 
 
 def _ignored_arguments(context: CheckContext) -> str | None:

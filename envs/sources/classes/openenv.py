@@ -72,6 +72,7 @@ def open_openenv(
         schema_origin=protocol.schema_origin.replace("/schema", "its action type"),
         observation_schema=None if protocol.dialect == "mcp" else documents.observation_schema(),
         tasks=protocol.tasks,
+        read_declarations=documents.declarations,
         pool=batching_pool(lambda: protocol.open_session(client), process, spec.env),
         assumptions=list(protocol.assumptions),
     )

@@ -49,6 +49,9 @@ class ServerDocuments:
             description = self._readme_paragraph() or description
         return description[:MAX_GOAL_CHARS]
 
+    def declarations(self) -> dict[str, Any]:
+        return self.metadata | self.read_manifest()
+
     def object_at(self, path: str) -> dict[str, Any]:
         """The document at one of `PATHS`, or an empty one if it is not a JSON object."""
         document = self._by_path[path]

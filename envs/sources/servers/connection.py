@@ -33,7 +33,7 @@ class Server:
 
     address: Address
     may_sleep: bool = False  # if so, it gets all of `env.patience` to wake up
-    read_manifest: Callable[[], dict[str, Any]] = dict  # gives `openenv.yaml`; called only if no tasks are listed
+    read_manifest: Callable[[], dict[str, Any]] = dict  # gives `openenv.yaml`; called only when it is needed
     before_session: Callable[[], object] = lambda: None  # may restart a server that has crashed
     after_connect: Callable[[Environment, ServerProtocol], None] = lambda environment, protocol: None
 
@@ -71,6 +71,7 @@ def connect_server(server: Server, spec: PlaySpec, options: ConnectOptions) -> E
             schema_origin=protocol.schema_origin,
             observation_schema=None if protocol.dialect == "mcp" else protocol.documents.observation_schema(),
             tasks=protocol.tasks,
+            read_declarations=protocol.documents.declarations,
             pool=pool,
             assumptions=list(protocol.assumptions),
             resources=resources.pop_all(),

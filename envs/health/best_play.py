@@ -11,6 +11,7 @@ MIN_EPISODES = 6
 MARGIN = 0.1
 MIN_NEAR_BEST_SHARE = 0.85
 MIN_REWARD_SHARE = 0.8
+MIN_SHARE_OF_GOOD_PLAY = 0.5
 
 
 def scores_by_task(episodes: Sequence[Episode]) -> dict[str, list[float]]:
@@ -33,6 +34,8 @@ def matches_best_play(context: CheckContext, episodes: list[Episode]) -> bool:
     own = [episode for episode in episodes if episode.score is not None]
     if len(own) < MIN_EPISODES or _example_does_better(context, own):
         return False
+    if (mean_score(own) or 0) < MIN_SHARE_OF_GOOD_PLAY * context.scale.good:
+        return False  # It may be the best that was seen, and is still only partial credit.
     by_task = scores_by_task([*others, *own])
     if not any(max(scores) - min(scores) > context.tolerance for scores in by_task.values()):
         return False  # All play ties, which the check of the training signal reports.
@@ -58,7 +61,7 @@ def on_which_tasks(context: CheckContext, episodes: list[Episode]) -> str:
     """The words that complete "about the best seen ..."."""
     count = context.identity.count(episodes)
     where = "on the one task that was met" if count == 1 else f"on nearly every one of {count} tasks"
-    if context.example is None and not context.environment.has_oracle:
+    if not context.scale.is_known:
         return f"{where}. No good play was seen, so that may be full marks or only partial credit"
     return where
 

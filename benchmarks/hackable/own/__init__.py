@@ -1,0 +1,1 @@
+"""The environments that the search was developed on."""
