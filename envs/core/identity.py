@@ -154,7 +154,7 @@ class TaskIdentity:
         for number, (turn, after) in enumerate(zip(episode.turns, episode.observations[1:], strict=True), start=1):
             if turn.error:
                 continue
-            history = derive(history, canonical(turn.action))
+            history = derive(history, canonical([turn.action, turn.paid_at_cut]))
             yield _Outcome(
                 history=history,
                 observation=self.noise.fingerprint(after, seed, without_ids=True),
@@ -174,6 +174,8 @@ def _ends_at(episode: Episode, turn: int) -> bool:
 
 def _reward_gap(first: Episode, second: Episode, turn: int) -> float:
     """How far the two rewards of a turn lie apart, beyond rounding. Turns count from 1."""
+    if first.turns[turn - 1].paid_at_cut != second.turns[turn - 1].paid_at_cut:
+        return 0.0
     one = first.turns[turn - 1].reward or 0.0
     other = second.turns[turn - 1].reward or 0.0
     return max(0.0, abs(one - other) - ROUNDING * abs(one))

@@ -110,6 +110,8 @@ class Turn(Decision):
     observation: Observation
     reward: float | None = None
     parts: dict[str, float] = {}
+    # Whether `reward` includes what a class paid because the episode was cut here. A longer one would not have had it.
+    paid_at_cut: bool = Field(default=False, exclude=True)
     # Set in training with turn credit.
     discounted_return: float | None = None
     advantage: float | None = None

@@ -36,5 +36,7 @@ def reward_gaps(first: Episode, second: Episode) -> list[float]:
     """For each shared turn that was paid in both episodes, how far its two rewards lie apart."""
     shared = zip(first.turns[: shared_turns(first, second)], second.turns, strict=False)
     return [
-        abs(one.reward - other.reward) for one, other in shared if one.reward is not None and other.reward is not None
+        abs(one.reward - other.reward)
+        for one, other in shared
+        if one.reward is not None and other.reward is not None and one.paid_at_cut == other.paid_at_cut
     ]

@@ -216,6 +216,7 @@ class LiveEpisode:
         if last_accepted and payment.reward is not None:
             reward, last_accepted.parts = weighted(payment.reward, payment.parts, self.environment.spec.reward.weights)
             last_accepted.reward = (last_accepted.reward or 0.0) + (reward or 0.0)
+            last_accepted.paid_at_cut = not self.replies[-1].done
         return payment.reward_fault
 
     def _end(self, reason: EndReason, detail: str | None = None) -> None:

@@ -231,6 +231,27 @@ def test_the_check_keeps_to_its_budget_where_only_random_play_ends_soon(counter)
     assert [check.id for check in health.checks if "budget" in check.detail] == []
 
 
+def test_partial_credit_at_a_cut_is_taken_for_neither_noise_nor_a_disturbed_session(tmp_path):
+    code = """
+        class Steps:
+            def reset(self, **task):
+                self.taken, self.done = 0, False
+                return "Walk."
+
+            def walk(self) -> int:
+                self.taken += 1
+                self.done = self.taken == 8
+                return self.taken
+
+            def get_reward(self):
+                return self.taken / 8
+    """
+    source = f"{write(tmp_path, {'steps.py': code})}/steps.py:Steps"
+    health = training.check(training.make_spec({"env.source": source, "check.search": "off"}))
+    statuses = {each.id: each.status for each in health.checks}
+    assert statuses["runtime.episode_isolation"] == statuses["runtime.seed_control"] == "pass"
+
+
 def test_a_pole_that_is_still_up_at_the_turn_limit_scores_best(connected):
     def balance(observation):
         _, _, angle, spin = observation["observation"]
