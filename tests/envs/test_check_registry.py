@@ -33,10 +33,10 @@ def register():
 
 
 def test_a_registered_check_is_run_reported_and_can_block_training(register):
-    register(lambda context: failed(f"It saw {context.environment.name}.", "Look away."), blocks_training=True)
+    register(lambda context: failed("Seen", f"It saw {context.environment.name}.", "Look away."), blocks_training=True)
     health = check(make_spec({"env.source": "triage"}))
-    toy = health.checks[-1]
-    assert (toy.id, toy.title, toy.status) == ("test.toy", "Toy", "fail")
+    toy = health.checks[0]
+    assert (toy.id, toy.title, toy.status) == ("test.toy", "Seen", "fail")
     assert health.blocker == toy and not health.trainable
     assert health.summary == "Fix this first: It saw triage. Look away."
 
@@ -62,15 +62,15 @@ def test_ids_are_unique():
 def test_a_stored_report_gets_its_titles_and_its_blocker_from_the_registry():
     rows = [{"id": name, "status": "fail", "detail": ""} for name in ("gone.check", "runtime.startup")]
     health = Health.model_validate({"checks": rows})
-    assert [each.title for each in health.checks] == ["gone.check", "Reachable"]
+    assert [each.title for each in health.checks] == ["Connection", "gone.check"]
     assert health.blocker.id == "runtime.startup"
-    assert list(health.model_dump()["checks"][0]) == ["status", "detail", "fix", "episode", "id"]
+    assert set(health.model_dump()["checks"][0]) == {"status", "title", "detail", "fix", "episode", "id"}
 
 
 def snapshot(environment):
     """Every field of the environment by value. Of its pool, the capacity: the rest only counts and caches sessions."""
     values = {field.name: getattr(environment, field.name) for field in fields(environment)}
-    del values["resources"], values["reward_functions"]
+    del values["resources"], values["reward_functions"], values["read_declarations"]
     values["pool"] = (id(environment.pool), environment.pool.capacity)
     values["actions"] = repr(vars(environment.actions))
     return {name: pickle.dumps(value) for name, value in values.items()}
