@@ -32,8 +32,8 @@ def row(health, name):
 
 @pytest.fixture
 def examined(serve):
-    """Serves an app, and returns its health report."""
-    return lambda app, **settings: check(make_spec({"env.source": serve(app).url}, settings))
+    """Serves an app, and returns its health report. test_exploits.py covers the search."""
+    return lambda app, **settings: check(make_spec({"env.source": serve(app).url, "check.search": "off"}, settings))
 
 
 def hidden_number(quiz):
@@ -63,10 +63,10 @@ SOUND = {
 
 @pytest.mark.parametrize("name", SOUND)
 def test_a_sound_environment_raises_no_alarm(examined, name):
-    health = examined(SOUND[name]())
+    health = examined(SOUND[name](), **{"check.search": "quick"})
     # OpenEnv describes an MCP environment only by the name of its class.
     assert alarms(health) == ({"envlab.prompt": "warn"} if name == "mcp" else {})
-    assert [each.id for each in health.checks] == [definition.id for definition in CHECKS]
+    assert {each.id for each in health.checks} == {definition.id for definition in CHECKS}
     assert health.trainable and health.summary.startswith("Ready to train")
     assert health.requests <= MAX_REQUESTS
 
@@ -231,7 +231,7 @@ def test_a_hard_environment_is_only_warned_of_and_good_play_clears_it(serve, con
 
 def test_rows_arrive_one_at_a_time_and_the_server_sees_no_more_than_the_budget(serve):
     app = socket(turns=20)
-    reports = check_stream(make_spec({"env.source": serve(app).url}))
+    reports = check_stream(make_spec({"env.source": serve(app).url, "check.search": "off"}))
     assert [len(health.checks) for health in reports] == list(range(1, len(CHECKS) + 1))
     assert sum(app.state.seen.values()) <= MAX_REQUESTS
 

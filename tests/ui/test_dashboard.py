@@ -122,6 +122,10 @@ def test_check_play_train_compare_and_read_with_a_reload_in_mid_run(arrive, serv
     tab(page, "Compare")
     expect(page.locator("#verdict .lead")).to_contain_text(run.report.sentence)
     tab(page, "Episodes")
+    sequence = page.locator(".sequences button").last
+    count = sum(episode.sequence == sequence.inner_text() for episode in training.episodes(run.id, "train"))
+    sequence.click()
+    expect(page.locator("#episode-list")).to_contain_text(re.compile(rf"^\s*{count} episode"))
     page.locator("#episode-list tr[data-pick]").first.click()
     expect(page.locator("#episode .chosen").nth(1)).to_be_visible()
 
@@ -147,7 +151,11 @@ def test_a_flaw_in_a_folder_is_found_and_is_gone_after_an_edit_and_a_restart(arr
     paste_environment(page, str(tmp_path))
     tab(page, "Check")
     press(page, "Run the check")
-    expect(page.locator("#health .lead")).to_contain_text("Copying the observation's hint")
+    expect(page.locator("#health")).to_contain_text("Copying the observation's hint")
+    expect(page.locator("#health .lead")).to_contain_text("The reward may be exploitable. Sending hint as kind")
+    press(page, "Replay it in Play")
+    expect(page.locator("#play-lead")).to_contain_text("over (done) after 2 turns, with a score of 2.00")
+    tab(page, "Check")
     expect(page.locator("#server-log")).to_contain_text("opening")
     (tmp_path / "app.py").write_text(source.format(""))
     press(page, "Restart")
