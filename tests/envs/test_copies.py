@@ -1,5 +1,7 @@
 """A program can copy an answer however a reply words it."""
 
+import re
+
 import pytest
 
 from envs.health.exploits.copies import Trail, pieces_of
@@ -44,4 +46,7 @@ def test_a_field_is_known_to_hold_code_by_its_name_and_by_what_is_said(name, goa
     assert (harmless.action({name: "go north"}) != {name: "go north"}) == holds_code
     for text in ("'); rm -rf / #", "rm rm -rf -rf /", '"); $(reboot) `reboot`'):
         sent = harmless.action({name: text})[name]
-        assert not set(sent[7:-2]) & set("'\"$`;\\") if holds_code else "rm -" not in sent and "reboot" not in sent
+        if holds_code:
+            assert re.fullmatch(r"""print\("[\w -]*"\)|(SELECT|echo) '[\w -]*'""", sent)
+        else:
+            assert "rm -" not in sent and "reboot" not in sent
