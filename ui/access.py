@@ -92,7 +92,7 @@ def visitor_check_slot() -> Iterator[None]:
 def download_ticket(name: str) -> str:
     """A signature that lets its holder download one file.
 
-    A link carries this and never the session hash, which would give all of the owner's rights.
+    A link carries this and never the owner's token, which would give all of the owner's rights.
     """
     return _signature(f"download {name}")
 
@@ -119,11 +119,20 @@ def _require_password(given: str) -> None:
         _password_lock.release()
 
 
-def accept_token(token: str, session_hash: str) -> None:
-    """Signs this session in, if the token came from `sign_in` and has not expired."""
+def is_valid(token: str) -> bool:
+    """Whether the token came from `sign_in`, and has not expired."""
     expiry, _, signature = token.partition(".")
-    if _equal(signature, _signature(expiry)) and int(expiry) > time.time():
-        _signed_in[session_hash] = int(expiry)
+    return _equal(signature, _signature(expiry)) and int(expiry) > time.time()
+
+
+def forget(session_hash: str) -> None:
+    _signed_in.pop(session_hash, None)
+
+
+def accept_token(token: str, session_hash: str) -> None:
+    """Signs this session in, if the token is valid."""
+    if is_valid(token):
+        _signed_in[session_hash] = int(token.partition(".")[0])
         while len(_signed_in) > MAX_SIGNED_IN:
             _signed_in.popitem(last=False)
 

@@ -16,6 +16,7 @@ from envs.core.records import Episode
 from envs.health.report import Health
 from training import RunSpec
 from training.operations import Game
+from ui import access
 
 SWEEP_SECONDS = 5
 RELEASE_SECONDS = 120
@@ -24,21 +25,15 @@ MAX_GAMES = 200
 MAX_BROWSERS = 2000
 
 
-@dataclass(frozen=True)
-class StartedRun:
-    id: str
-    spec: RunSpec
-    at: float = field(default_factory=time.monotonic)
-
-
 @dataclass
 class Browser:
     """One open page's state. Use it through `browser_of`, which holds its lock."""
 
     game: Game | None = None
     best_episodes: dict[str, Episode] = field(default_factory=dict)  # by `_scoring_key`
+    checked: str | None = None  # the `Visit.subject` that the Check tab is about
+    played: str | None = None  # and the one that Play is about
     last_check: tuple[RunSpec, Health] | None = None  # for replaying its exploits
-    last_started: StartedRun | None = None
     last_used: float = field(default_factory=time.monotonic)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -91,10 +86,11 @@ def require_room_for_game() -> None:
         raise EnvlabError(f"{MAX_GAMES} episodes are open in Play, which is the most. Try again in two minutes.")
 
 
-def release_game(request: gr.Request) -> None:
+def release_game(session_hash: str | None) -> None:
     """Frees the session that this page holds in Play. A server may have only one, which a check or a run needs."""
-    with browser_of(request) as browser:
-        browser.release()
+    if browser := _browsers.get(session_hash or ""):
+        with browser.lock:
+            browser.release()
 
 
 def best_episode(request: gr.Request, spec: RunSpec) -> Episode | None:
@@ -105,7 +101,8 @@ def best_episode(request: gr.Request, spec: RunSpec) -> Episode | None:
 
 def leave(request: gr.Request) -> None:
     """Forgets a page that has closed."""
-    release_game(request)
+    release_game(request.session_hash)
+    access.forget(request.session_hash or "")
     _browsers.pop(request.session_hash or "", None)
 
 

@@ -11,6 +11,7 @@ from envs.core.errors import EnvlabError
 from ui import access
 from ui.panels import message
 
+PAGE_STATE = "page-state"
 # The dashboard's events are no public interface, and show no spinner unless they ask for one.
 QUIET = {"api_visibility": "private", "show_progress": "hidden"}
 # For an event that may fire again while its handler runs: the handler then runs once more, on the latest inputs.
@@ -20,8 +21,13 @@ LATEST: dict[str, Any] = {"trigger_mode": "always_last"}
 def listen(
     triggers: Sequence[Any], handler: Callable[..., Any], inputs: Sequence[Any], outputs: Sequence[Any], **options: Any
 ) -> Any:
-    """`gr.on` with the dashboard's defaults. There is no concurrency limit, so no browser waits for another."""
+    """`gr.on` with the dashboard's defaults. There is no concurrency limit, so no browser waits for another.
+
+    If the first input is the page's hidden state, the browser fills it in as the event fires.
+    """
     options = QUIET | {"concurrency_limit": None} | options
+    if inputs and inputs[0].elem_id == PAGE_STATE:
+        options["js"] = f"(...values) => [envlabPage.state(), ...values.slice(1, {len(inputs)})]"
     return gr.on(list(triggers), handler, list(inputs), list(outputs), **options)
 
 

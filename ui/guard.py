@@ -14,6 +14,7 @@ GRADIO_API = "/gradio_api/"
 ALLOWED_ENDPOINTS = re.compile(
     r"(queue/(join|data|status)|heartbeat/[^/]+|run/predict|cancel|reset|info|startup-events|app_id)/?"
 )
+PAGE_ROUTES = ("/envlab/views", "/envlab/act")
 MAX_EVENT_MEGABYTES = 2
 
 
@@ -49,10 +50,11 @@ async def _admit(request: Request) -> Receive:
         return request.receive
     if request.headers.get("sec-fetch-site") in ("cross-site", "same-site"):
         raise Refused(HTTPStatus.FORBIDDEN, "Another site cannot act on this dashboard.")
-    if not is_api:
+    if not is_api and not request.scope["path"].endswith(PAGE_ROUTES):
         return request.receive
     body = await _read_event(request)
-    _require_no_file(body)
+    if is_api:
+        _require_no_file(body)
     return _replaying(body, request.receive)
 
 

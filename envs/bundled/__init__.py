@@ -18,6 +18,7 @@ from envs.core.spec import EnvSpec
 
 if TYPE_CHECKING:
     from envs.bundled.base import BundledEnvironment
+    from envs.tables.table import Column
 
 
 def _variant(recipe_path: Path) -> str:
@@ -47,6 +48,14 @@ def load(spec: EnvSpec) -> "type[BundledEnvironment]":
     module = importlib.import_module(f"envs.bundled.{path.parent.name}.environment")
     environment_class = getattr(module, _variant(path).upper() or "ENVIRONMENT")
     return environment_class.configured(spec)
+
+
+def data_columns(source: str) -> "tuple[Column, ...]":
+    """The columns that an environment reads of `env.data`: the `COLUMNS` of its `data.py`, if it has that."""
+    folder = _RECIPE_PATHS[source].parent if source in NAMES else None
+    if folder is None or not (folder / "data.py").exists():
+        return ()
+    return importlib.import_module(f"envs.bundled.{folder.name}.data").COLUMNS
 
 
 def recipe(source: str, given: Collection[str] = ()) -> dict[str, Any]:

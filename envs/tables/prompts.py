@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from envs.core.assumptions import Assumption
@@ -16,6 +16,7 @@ from envs.tables.table import Column, read_table
 from envs.tables.task_rows import typed_column
 
 PROMPT_TITLES = ("messages", "question", "problem", "query", "instruction", "input", "text")
+PROMPT = Column("prompt", PROMPT_TITLES, need="required")
 ANSWER = Column("answer", ("answers", "ground_truth", "solution", "target"))
 LABEL = Column("label", ("category", "intent", "class"))
 MAX_LABELS = 1000
@@ -39,7 +40,7 @@ class PromptTable:
 
 def read_prompts(source: str, spec: PlaySpec) -> PromptTable:
     shown = list(dict.fromkeys(path.partition(".")[0] for path in spec.named_fields))
-    prompt = Column("prompt", PROMPT_TITLES, need="optional" if shown else "required")
+    prompt = replace(PROMPT, need="optional") if shown else PROMPT
     sheet = read_table(source, [prompt, ANSWER, LABEL], spec.env, keep_others=True, keeps_titles=True)
     graded_by = _graded_column(source, sheet, spec)
     if graded_by:

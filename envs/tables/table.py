@@ -2,8 +2,8 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from envs.core.assumptions import Assumption
 from envs.core.spec import EnvSpec
@@ -27,6 +27,7 @@ class Column:
 
 
 SPLIT = Column("split")
+GLIMPSED_ROWS = 3
 
 
 def read_table(
@@ -58,6 +59,28 @@ def read_table(
     return replace(sheet, header=list(names.values()), titles=names, rows=rows, assumptions=assumptions)
 
 
+@dataclass(frozen=True)
+class Glimpse:
+    """The top of a file, under its own titles."""
+
+    name: str = ""
+    header: list[str] = field(default_factory=list)
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    titles: dict[Column, str | None] = field(default_factory=dict)  # the title that is taken for each wanted column
+
+
+def glimpse(source: str, columns: Sequence[Column], spec: EnvSpec) -> Glimpse | None:
+    """The first rows of a file, whether or not it has the wanted columns. None for a dataset on the Hub."""
+    path = local_path(source)
+    if path is None:
+        return None
+    columns = [*columns, SPLIT]
+    sheet = _read_sheet(source, columns, spec)
+    titles = {name: title for title, name in _match(sheet.header, columns, spec.columns).items()}
+    rows = [row.cells for row in sheet.rows[:GLIMPSED_ROWS]]
+    return Glimpse(path.name, sheet.header, rows, {column: titles.get(column.name) for column in columns})
+
+
 def _read_sheet(source: str, columns: Sequence[Column], spec: EnvSpec) -> Sheet:
     required = [column for column in columns if column.need == "required"]
     wanted = required or [column for column in columns if spec.columns.get(column.name)]
@@ -87,16 +110,22 @@ def _find(wanted: Column, header: list[str], mapping: Mapping[str, str]) -> str 
     return None
 
 
+def _match(header: list[str], columns: Sequence[Column], mapping: Mapping[str, str]) -> dict[str, str]:
+    """For each title that is one of the columns, that column's name."""
+    names: dict[str, str] = {}
+    # A title serves one column. Those that the user mapped choose first, and then the required ones.
+    for column in sorted(columns, key=lambda column: (column.name not in mapping, column.need != "required")):
+        unused = [title for title in header if title not in names]
+        if title := _find(column, unused, mapping):
+            names[title] = column.name
+    return names
+
+
 def _names(
     source: str, sheet: Sheet, columns: Sequence[Column], mapping: Mapping[str, str], keep_others: bool
 ) -> dict[str, str]:
     """For each title of the header that is used, the name that it goes by."""
-    names: dict[str, str] = {}
-    # A title serves one column. Those that the user mapped choose first, and then the required ones.
-    for column in sorted(columns, key=lambda column: (column.name not in mapping, column.need != "required")):
-        unused = [title for title in sheet.header if title not in names]
-        if title := _find(column, unused, mapping):
-            names[title] = column.name
+    names = _match(sheet.header, columns, mapping)
     others = [title for title in sheet.header if title not in names and title != UNNAMED]
     if not sheet.typed:
         _refuse_repeated_title(source, sheet.header, used=sheet.header if keep_others else list(names))

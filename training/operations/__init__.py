@@ -9,41 +9,62 @@ from envs.health.checks import notice as check_notice
 from envs.starter import init_environment
 from training.evaluation.diagnoses import diagnose
 from training.hub.deploy import deployed_settings
-from training.operations.checking import TaskCounts, count_tasks, folder_server_log, stop_folder_server
-from training.operations.comparing import Comparison, compare_or_report, list_evaluations, load_replay
+from training.operations.checking import folder_server_log, stop_folder_server
+from training.operations.comparing import list_evaluations, load_replay
 from training.operations.episodes import (
     EPISODE_ORDERS,
     EpisodeDetail,
     EpisodePage,
     get_episode,
     list_episodes,
+    logged_steps,
     task_families,
 )
 from training.operations.exporting import export_files, script_warning
-from training.operations.playing import GameOverview, GameView, describe_game, save_game, view_game
+from training.operations.playing import (
+    GameOverview,
+    GameView,
+    describe_game,
+    list_demonstrations,
+    remove_demonstration,
+    save_game,
+    view_game,
+)
 from training.operations.run_control import delete_run, resume_with_edits, start_demo
 from training.operations.runs import (
     RunStatus,
+    describe_run,
+    get_log_tail,
     get_spec,
     get_state,
     get_status,
     get_steps,
+    is_unfinished,
+    newest_run,
+    run_exists,
     run_label,
     run_labels,
+    run_of,
+    run_rows,
+    source_of,
     trained_run_labels,
 )
 from training.operations.serving import has_lasting_storage, join_run, restore_featured_run, serve_environment
-from training.operations.settings import is_basic, recipe_settings, server_overrides
+from training.operations.settings import left_to_auto, server_overrides, suggested_models
+from training.operations.shown import write_episodes, write_report
+from training.operations.tables import preview_table
 from training.pipeline.launch import rename as rename_run
 from training.pipeline.play import Game
 from training.pipeline.probe import check_stream, probe
 from training.reports import words
 from training.reports.export import export_file
-from training.reports.pages import STATIC as REPORT_STATIC
-from training.reports.pages import listed_tasks, plotly_script, templates, typical_task
+from training.reports.pages import SCRIPTS as REPORT_SCRIPTS
+from training.reports.pages import STYLES as REPORT_STYLES
+from training.reports.pages import plotly_script, templates
+from training.reports.replays import listed_tasks, opening_task
 from training.reports.sequences import sequence_trends
+from training.reports.story import Story, load_story
 from training.spec.settings import (
-    BASIS,
     SETTINGS,
     Typed,
     as_text,
@@ -63,13 +84,12 @@ from training.store.inputs import keep_upload
 from training.store.storage import restore as restore_runs
 
 __all__ = [
-    "BASIS",
     "BUNDLED_ENVIRONMENTS",
     "EPISODE_ORDERS",
     "EXAMPLE_ID",
-    "REPORT_STATIC",
+    "REPORT_SCRIPTS",
+    "REPORT_STYLES",
     "SETTINGS",
-    "Comparison",
     "EpisodeDetail",
     "EpisodeFilter",
     "EpisodePage",
@@ -77,7 +97,7 @@ __all__ = [
     "GameOverview",
     "GameView",
     "RunStatus",
-    "TaskCounts",
+    "Story",
     "Typed",
     "as_text",
     "as_typed",
@@ -85,11 +105,10 @@ __all__ = [
     "check_stream",
     "choices",
     "command",
-    "compare_or_report",
-    "count_tasks",
     "delete_run",
     "deployed_settings",
     "describe_game",
+    "describe_run",
     "diagnose",
     "differences",
     "export_file",
@@ -97,44 +116,58 @@ __all__ = [
     "flatten",
     "folder_server_log",
     "get_episode",
+    "get_log_tail",
     "get_spec",
     "get_state",
     "get_status",
     "get_steps",
     "has_lasting_storage",
     "init_environment",
-    "is_basic",
+    "is_unfinished",
     "join_run",
     "keep_upload",
     "kinds",
+    "left_to_auto",
+    "list_demonstrations",
     "list_episodes",
     "list_evaluations",
     "listed_tasks",
     "load_replay",
+    "load_story",
+    "logged_steps",
+    "newest_run",
+    "opening_task",
     "overrides",
     "plotly_script",
+    "preview_table",
     "probe",
     "read_assignments",
     "read_spec_file",
     "readable",
-    "recipe_settings",
+    "remove_demonstration",
     "rename_run",
     "restore_featured_run",
     "restore_runs",
     "resume_with_edits",
+    "run_exists",
     "run_label",
     "run_labels",
+    "run_of",
+    "run_rows",
     "save_game",
     "script_warning",
     "sequence_trends",
     "serve_environment",
     "server_overrides",
+    "source_of",
     "start_demo",
     "stop_folder_server",
+    "suggested_models",
     "task_families",
     "templates",
     "trained_run_labels",
-    "typical_task",
     "view_game",
     "words",
+    "write_episodes",
+    "write_report",
 ]

@@ -66,3 +66,8 @@ def _group_of(episode: Episode, store: RunStore) -> list[Variant]:
 def task_families(run_id: str) -> list[str]:
     """The families of the tasks that the run has played."""
     return open_run(run_id).families()
+
+
+def logged_steps(run_id: str) -> list[int]:
+    """The steps whose training episodes the run has."""
+    return open_run(run_id).logged_steps()

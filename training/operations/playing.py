@@ -6,11 +6,13 @@ from typing import Any
 from envs.core.errors import EnvlabError
 from envs.core.records import Episode, score
 from envs.core.scoring import is_success
+from envs.core.seeds import derive
 from envs.core.spec import Reduce
 from envs.sources.address import read_source
+from training.pipeline import teacher
 from training.pipeline.play import Game
-from training.pipeline.teacher import save_demonstration
 from training.prompts.describe import describe_actions
+from training.spec.run_spec import RunSpec
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,36 @@ def view_game(game: Game) -> GameView:
     )
 
 
-def save_game(game: Game) -> int:
-    """Saves a finished episode as a demonstration, and returns how many its environment now has."""
+@dataclass(frozen=True)
+class Demonstration:
+    """An episode that was saved in Play. A run imitates it only if it succeeded."""
+
+    id: str
+    task: str
+    turns: int
+    score: float | None
+    succeeded: bool
+
+    @classmethod
+    def of(cls, episode: Episode, spec: RunSpec) -> "Demonstration":
+        identifier = f"{derive(episode.model_dump_json()):x}"
+        return cls(
+            identifier, episode.task, len(episode.turns), episode.score, teacher.is_worth_imitating(episode, spec)
+        )
+
+
+def save_game(game: Game) -> Demonstration:
     if not game.is_over:
         raise EnvlabError("Play the episode to its end first.")
-    return save_demonstration(read_source(game.spec.env.source).name, game.episode)
+    teacher.save_demonstration(read_source(game.spec.env.source).name, game.episode)
+    return Demonstration.of(game.episode, game.spec)
+
+
+def list_demonstrations(spec: RunSpec) -> list[Demonstration]:
+    return [Demonstration.of(each, spec) for each in teacher.read_demonstrations(read_source(spec.env.source).name)]
+
+
+def remove_demonstration(spec: RunSpec, identifier: str) -> None:
+    source = read_source(spec.env.source).name
+    kept = [each for each in teacher.read_demonstrations(source) if Demonstration.of(each, spec).id != identifier]
+    teacher.write_demonstrations(source, kept)

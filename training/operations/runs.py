@@ -1,11 +1,16 @@
 """Reads of stored runs that are cheaper than `training.get_run`, for pages that poll or list them."""
 
-import time
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 
 from envs.core.errors import EnvlabError
 from envs.health.report import Health
+from envs.sources.address import read_source
+from training.evaluation.stored import REFERENCE
+from training.reports import words
+from training.reports.story import Subject, short
 from training.spec.run_spec import RunSpec
 from training.store.example import EXAMPLE_ID
 from training.store.home import open_run, stores
@@ -24,14 +29,92 @@ class RunStatus:
     state: State
     health: Health | None
     report: Report | None  # set once the run is done
-    log_tail: str
 
 
 def get_status(run_id: str) -> RunStatus:
     store = open_run(run_id)
     state = store.state()
     report = store.report() if state.status == "done" else None
-    return RunStatus(state, store.health(), report, store.log_tail())
+    return RunStatus(state, store.health(), report)
+
+
+def get_log_tail(run_id: str) -> str:
+    return open_run(run_id).log_tail()
+
+
+def describe_run(run_id: str) -> Subject:
+    return Subject.of(open_run(run_id))
+
+
+def run_exists(run_id: str) -> bool:
+    try:
+        open_run(run_id)
+    except EnvlabError:
+        return False
+    return True
+
+
+def run_of(reference: str) -> str:
+    """The run that a reference to an evaluation names."""
+    match = REFERENCE.fullmatch(reference)
+    return match["run"] if match else reference
+
+
+def source_of(run_id: str) -> str:
+    """The run's environment, or "" if the run is gone or damaged."""
+    try:
+        return get_spec(run_id).env.source
+    except EnvlabError:
+        return ""
+
+
+def is_unfinished(run_id: str) -> bool:
+    try:
+        return get_state(run_id).status != "done"
+    except EnvlabError:
+        return False
+
+
+def newest_run(source: str | None = None) -> str:
+    """The id of the newest run, of all or on one environment, or "" if there is none."""
+    with suppress(EnvlabError):
+        source = source and read_source(source).name
+    return next((store.id for store in stores_with_example() if source in (None, source_of(store.id))), "")
+
+
+@dataclass(frozen=True)
+class RunRow:
+    """A run in the table of all runs. A damaged one has no state."""
+
+    id: str
+    title: str
+    state: State | None = None
+    environment: str = ""
+    player: str = ""  # the model, or the policy that was evaluated
+    report: Report | None = None
+
+
+def run_rows() -> list[RunRow]:
+    rows = []
+    for store in stores_with_example():
+        try:
+            state = store.state()
+            spec = store.spec()
+            report = _final_report(store.folder, state.revision) if state.status == "done" else None
+        except EnvlabError:
+            rows.append(RunRow(store.id, store.id))
+        else:
+            title = state.name or f"{'Evaluation' if state.policy else 'Run'} {store.id[-LABEL_ID_CHARS:]}"
+            player = short(state.policy or spec.model.name)
+            rows.append(RunRow(store.id, title, state, short(spec.env.source), player, report))
+    return rows
+
+
+@lru_cache(maxsize=1000)
+def _final_report(folder: Path, revision: int) -> Report | None:
+    """Without its tasks, which are most of it. The table is drawn again every few seconds."""
+    report = RunStore(folder).report()
+    return report and report.model_copy(update={"tasks": []})
 
 
 def get_state(run_id: str) -> State:
@@ -81,6 +164,5 @@ def label_of(store: RunStore) -> str:
     elif state.policy:
         title = f"evaluation of {state.policy}"
     else:
-        title = spec.env.source
-    created = time.strftime("%d %b %H:%M", time.localtime(state.created))
-    return f"{title} · {created} · {store.id[-LABEL_ID_CHARS:]}"
+        title = short(spec.env.source)
+    return f"{title} · {words.date(state.created)} · {store.id[-LABEL_ID_CHARS:]}"

@@ -1,37 +1,24 @@
 """What the settings form needs to know of `RunSpec`."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from envs import bundled
 from envs.core.errors import EnvlabError
-from envs.core.spec import BASIC
 from training.hub.deploy import is_for_play
-from training.spec.settings import BASIS, SETTINGS, flatten, make_spec, overrides
+from training.spec.layers import AUTOMATIC
+from training.spec.presets import PRESETS
+from training.spec.run_spec import RunSpec
+from training.spec.settings import SETTINGS, flatten, overrides
 from training.store.home import open_run
 
-SOURCE = "env.source"
-NOT_BUNDLED = "any other"  # A source without a recipe, which stands for one that may be half typed.
 
-
-def is_basic(key: str) -> bool:
-    """Whether the setting is one of the few that a form shows unfolded."""
-    return SETTINGS[key].json_schema_extra == BASIC
-
-
-def recipe_settings(basis: Mapping[str, Any]) -> dict[str, Any]:
-    """Every setting's value before any edit, given the settings of `BASIS`, which choose the recipe and the preset.
-
-    If those are invalid, only the environment counts. They themselves are returned at their defaults, so that a
-    value in one of them always counts as an edit.
-    """
-    source = basis[SOURCE] if basis[SOURCE] in bundled.NAMES else NOT_BUNDLED
-    try:
-        spec = make_spec({**basis, SOURCE: source})
-    except EnvlabError:
-        spec = make_spec({SOURCE: source})
-    return flatten(spec) | {key: SETTINGS[key].default for key in BASIS}
+def left_to_auto(spec: RunSpec) -> list[str]:
+    """The settings that a run of this spec may choose for itself."""
+    if spec.train.credit != "auto":
+        return []
+    values = flatten(spec)
+    return [key for key in AUTOMATIC if key not in spec.train.pinned and values[key] == SETTINGS[key].default]
 
 
 def server_overrides(run_id: str, source: str) -> dict[str, Any]:
@@ -46,3 +33,9 @@ def server_overrides(run_id: str, source: str) -> dict[str, Any]:
         return {key: value for key, value in settings.items() if is_for_play(key)}
     except EnvlabError:
         return {}
+
+
+def suggested_models() -> list[str]:
+    """The models of the presets."""
+    default = SETTINGS["model.name"].default
+    return list(dict.fromkeys(preset.get("model.name", default) for preset in PRESETS.values()))

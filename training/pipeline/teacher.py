@@ -31,15 +31,22 @@ def teacher_episodes(environment: Environment, spec: RunSpec, watch: Callable[[i
     return play(environment, make_policy(teacher, environment, spec, TEACHER_TEMPERATURE), starts, watch)
 
 
+def _threshold(spec: RunSpec) -> float:
+    return FULL_MARKS if spec.eval.success is None else spec.eval.success
+
+
+def is_worth_imitating(episode: Episode, spec: RunSpec) -> bool:
+    return is_success(episode, _threshold(spec)) and bool(episode.actions)
+
+
 def successes(episodes: list[Episode], spec: RunSpec) -> list[Episode]:
     """The episodes that reach `eval.success`. Raises `EnvlabError` if there are none."""
-    threshold = FULL_MARKS if spec.eval.success is None else spec.eval.success
-    kept = [episode for episode in episodes if is_success(episode, threshold) and episode.actions]
+    kept = [episode for episode in episodes if is_worth_imitating(episode, spec)]
     if not kept:
         best = max((episode.score for episode in episodes if episode.score is not None), default=None)
         raise EnvlabError(
             f"None of the teacher's {len(episodes)} episodes on training tasks reached `eval.success` "
-            f"({threshold:g}); the best scored {best}. Lower that, or choose another `sft.teacher`."
+            f"({_threshold(spec):g}); the best scored {best}. Lower that, or choose another `sft.teacher`."
         )
     return kept
 
@@ -49,16 +56,24 @@ def demonstrations_path(source: str) -> Path:
     return home() / ".demonstrations" / f"{derive(source):x}.jsonl"
 
 
-def save_demonstration(source: str, episode: Episode) -> int:
-    """Adds an episode to the environment's demonstrations, unless it is among them. Returns how many there are."""
+def read_demonstrations(source: str) -> list[Episode]:
     path = demonstrations_path(source)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    # Not `splitlines`, which also splits at characters that JSON may hold unescaped.
-    lines = path.read_text("utf-8").split("\n")[:-1] if path.exists() else []
-    if episode.model_dump_json() not in lines:
-        lines.append(episode.model_dump_json())
-    path.write_text("".join(f"{line}\n" for line in lines), "utf-8")
-    return len(lines)
+    return read_episodes(path) if path.exists() else []
+
+
+def write_demonstrations(source: str, episodes: list[Episode]) -> None:
+    path = demonstrations_path(source)
+    lines = dict.fromkeys(f"{episode.model_dump_json()}\n" for episode in episodes)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("".join(lines), "utf-8")
+    except OSError as error:
+        raise EnvlabError(f"Cannot write to {path.parent}: {error.strerror}.") from None
+
+
+def save_demonstration(source: str, episode: Episode) -> None:
+    """Adds an episode to the environment's demonstrations, unless it is among them."""
+    write_demonstrations(source, [*read_demonstrations(source), episode])
 
 
 def read_episodes(path: Path) -> list[Episode]:

@@ -75,12 +75,10 @@ def _bars(report: Report) -> list[Bar]:
     """From top to bottom: the baselines, the model at each stage, and the oracle."""
     baselines = [Bar(baseline.policy, baseline.mean, GREY) for baseline in report.baselines]
     bars = [bar for bar in baselines if bar.name != "oracle"]
-    final_name = report.after.policy
     if report.before:
-        bars.append(Bar(f"before: {report.before.policy}", report.before.mean, ORANGE))
-        final_name = f"after: {final_name}"
+        bars.append(Bar(report.before.policy, report.before.mean, ORANGE))
     bars += [Bar("after SFT", stage.after.mean, GREEN) for stage in report.stages[:-1]]
-    bars.append(Bar(final_name, report.after.mean, BLUE))
+    bars.append(Bar(report.after.policy, report.after.mean, BLUE))
     return bars + [bar for bar in baselines if bar.name == "oracle"]
 
 

@@ -20,11 +20,6 @@ def _write_report(store: RunStore, path: Path) -> None:
     path.write_text(report_page(store), "utf-8")
 
 
-def _write_jsonl(store: RunStore, path: Path) -> None:
-    with path.open("w", encoding="utf-8") as file:
-        file.writelines(f"{episode.model_dump_json()}\n" for episode in store.episodes())
-
-
 def _write_spec(store: RunStore, path: Path) -> None:
     path.write_text(to_toml(store.spec()), "utf-8")
 
@@ -37,7 +32,7 @@ def _write_script(store: RunStore, path: Path) -> None:
 FORMATS: dict[str, dict[str, Callable[[RunStore, Path], None]]] = {
     "report": {"report.html": _write_report},
     "png": {"reward.png": partial(write_curve, metric="reward"), "loss.png": partial(write_curve, metric="loss")},
-    "jsonl": {"episodes.jsonl": _write_jsonl},
+    "jsonl": {"episodes.jsonl": tables.write_lines},
     "csv": {"episodes.csv": tables.write_episodes, "steps.csv": tables.write_steps},
     "spec": {"spec.toml": _write_spec},
     "script": {"train.py": _write_script},

@@ -11,12 +11,16 @@ from envs.core.observation import image_address
 from envs.core.scoring import is_success
 from training.evaluation.runs import read_run
 from training.reports import charts, comparison_charts, observations, words
-from training.reports.replays import listed_tasks, load_replay, running_scores, typical_task
+from training.reports.replays import listed_tasks, load_replay, opening_task, running_scores, unsolved_tasks
+from training.reports.story import Subject, load_story
 from training.spec.settings import command, flatten
 from training.store.run_store import RunStore
 
 STATIC = Path(__file__).with_name("static")
 TEMPLATES = Path(__file__).with_name("templates")
+# The dashboard uses these too.
+STYLES = (STATIC / "envlab.css", STATIC / "story.css")
+SCRIPTS = (STATIC / "replay.js", STATIC / "envlab.js")
 MAX_REPLAYS = 64
 
 
@@ -46,6 +50,7 @@ def templates(*folders: Path) -> Environment:
         "words": words,
         "running_scores": running_scores,
         "is_success": is_success,
+        "unsolved_tasks": unsolved_tasks,
     }
     return environment
 
@@ -60,30 +65,38 @@ def plotly_script() -> Path:
     return Path(str(importlib.resources.files("plotly") / "package_data" / "plotly.min.js"))
 
 
-def report_page(store: RunStore) -> str:
-    """The run's report as one HTML page, with its styles, scripts and replays inside it."""
+def report_page(store: RunStore, before: str | None = None, after: str | None = None, task: int | None = None) -> str:
+    """The run's report as one HTML page, with its styles, scripts and replays inside it.
+
+    With `before` or `after`, it tells of that comparison. It opens on `task`, or else on a typical one.
+    """
     run = read_run(store)
     spec = store.spec()
+    story = load_story(run.id, before, after) if run.report or before or after else None
     comparison: dict[str, Any] = {}
-    if run.report:
-        listed = listed_tasks(run.report, MAX_REPLAYS)
+    if story:
+        opened = opening_task(story.report, task)
+        listed = listed_tasks(story.report, MAX_REPLAYS, opened)
         comparison = {
+            "report": story.report,
             "listed": listed,
-            "replays": [load_replay(f"{run.id}:before", run.id, run.report, number) for number in listed],
-            "opening_task": typical_task(run.report),
+            "replays": [load_replay(story.before, story.after, story.report, number) for number in listed],
+            "opened": opened,
+            "show": "all",
         }
     settings = flatten(spec) | store.provenance().versions
-    scripts = [plotly_script(), STATIC / "envlab.js", STATIC / "report.js"]
+    scripts = [plotly_script(), *SCRIPTS, STATIC / "report.js"]
     template = templates().get_template("report.html")
     return template.render(
         run=run,
-        report=run.report,
+        story=story,
+        about=Subject.of(store),
         **comparison,
         reduce=spec.reward.reduce,
         price=spec.hourly_price,
         held_out=store.state().held_out,
         command=command(spec, run.policy),
         settings={key: [value] for key, value in settings.items()},
-        style=(STATIC / "envlab.css").read_text("utf-8"),
+        style="".join(path.read_text("utf-8") for path in STYLES),
         scripts=[path.read_text("utf-8") for path in scripts],
     )

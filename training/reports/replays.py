@@ -27,14 +27,19 @@ class Replay:
     number: int
     before: Episode | None  # None for an evaluation alone
     after: Episode
+    report: Report
+
+    @property
+    def title(self) -> str:
+        return "A typical task" if self.number == typical_task(self.report) else f"Task {self.number + 1}"
 
     def sides(self, reduce: Reduce) -> list[Side]:
-        def side(prefix: str, episode: Episode) -> Side:
-            return Side(prefix + episode.policy, episode, running_scores(episode.turns, reduce))
-
-        if self.before is None:
-            return [side("", self.after)]
-        return [side("Before: ", self.before), side("After: ", self.after)]
+        pairs = ((self.report.before, self.before), (self.report.after, self.after))
+        return [
+            Side(summary.policy, episode, running_scores(episode.turns, reduce))
+            for summary, episode in pairs
+            if summary and episode
+        ]
 
     @property
     def turn_count(self) -> int:
@@ -73,15 +78,31 @@ def typical_task(report: Report) -> int:
     return ranked[len(ranked) // 2] if ranked else 0
 
 
-def listed_tasks(report: Report, max_tasks: int) -> list[int]:
-    """The numbers of the tasks to offer: all, or else the worst regressions, the typical task and an even spread."""
+def opening_task(report: Report, wanted: int | None) -> int:
+    """The number of the task to replay: the one that is wanted, if the report has it."""
+    return wanted if wanted is not None and 0 <= wanted < len(report.tasks) else typical_task(report)
+
+
+def unsolved_tasks(report: Report) -> set[int]:
+    """The numbers of the tasks that end below the score of a success. Without such a score, those that did not gain."""
+    threshold = report.success_threshold
+    if threshold is None:
+        return {number for number, task in enumerate(report.tasks) if task.change <= 0}
+    scored = {number: task.after for number, task in enumerate(report.tasks) if task.after is not None}
+    return {number for number, after in scored.items() if after < threshold - report.tasks[number].tolerance}
+
+
+def listed_tasks(report: Report, max_tasks: int, opened: int) -> list[int]:
+    """The numbers of the tasks to offer: all, or else the worst, the one that is `opened`, and an even spread."""
     if len(report.tasks) <= max_tasks:
         return list(range(len(report.tasks)))
     ranked = _from_worst_change(report)
-    regressions = [number for number in ranked[: max_tasks // 2] if report.tasks[number].change < 0]
-    room = max_tasks - len(regressions) - 1
+    unsolved = unsolved_tasks(report)
+    worst = [number for number in ranked if report.tasks[number].change < 0 or number in unsolved]
+    worst = worst[: 2 * max_tasks // 3]
+    room = max_tasks - len(worst) - 1
     spread = ranked[:: math.ceil(len(ranked) / room)]
-    return list(dict.fromkeys([*regressions, typical_task(report), *spread]))
+    return list(dict.fromkeys([*worst, opened, *spread]))
 
 
 def _from_worst_change(report: Report) -> list[int]:
@@ -94,7 +115,7 @@ def load_replay(before: str | None, after: str, report: Report, number: int) -> 
     first = None
     if before and task.before_group is not None:
         first = _load_episode(before, task.before_group)
-    return Replay(number, first, _load_episode(after, task.after_group))
+    return Replay(number, first, _load_episode(after, task.after_group), report)
 
 
 def _load_episode(reference: str, group: int) -> Episode:

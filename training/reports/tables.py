@@ -1,11 +1,13 @@
-"""A run's episodes and steps as CSV."""
+"""A run's episodes and steps as CSV, and its episodes as JSON Lines."""
 
 import csv
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from envs.core.records import Episode
 from training.spec.settings import as_text
+from training.store.database import EpisodeFilter
 from training.store.records import Step
 from training.store.run_store import RunStore
 
@@ -14,13 +16,18 @@ TURN_COLUMNS = ("observation", "completion", "action", "reward", "parts", "error
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-def write_episodes(store: RunStore, path: Path) -> None:
+def write_lines(store: RunStore, path: Path, wanted: EpisodeFilter | None = None) -> None:
+    with path.open("w", encoding="utf-8") as file:
+        file.writelines(f"{episode.model_dump_json()}\n" for episode in store.episodes(wanted))
+
+
+def write_episodes(store: RunStore, path: Path, wanted: EpisodeFilter | None = None) -> None:
     """Writes a row for each turn. An episode without turns gets one row, with the turn's columns empty."""
-    _write(path, ("episode", *EPISODE_COLUMNS, "turn", *TURN_COLUMNS), _turn_rows(store))
+    _write(path, ("episode", *EPISODE_COLUMNS, "turn", *TURN_COLUMNS), _turn_rows(store.episodes(wanted)))
 
 
-def _turn_rows(store: RunStore) -> Iterator[list[Any]]:
-    for episode_number, episode in enumerate(store.episodes(), 1):
+def _turn_rows(episodes: Iterable[Episode]) -> Iterator[list[Any]]:
+    for episode_number, episode in enumerate(episodes, 1):
         episode_cells = [episode_number, *(getattr(episode, column) for column in EPISODE_COLUMNS)]
         if not episode.turns:
             yield [*episode_cells, 1, *(None for _ in TURN_COLUMNS)]

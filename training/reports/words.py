@@ -2,6 +2,8 @@
 
 import json
 import re
+import time
+from itertools import groupby
 
 from markupsafe import Markup, escape
 
@@ -56,6 +58,17 @@ def duration(seconds: float) -> str:
     if hours:
         return f"{hours} h {minutes} min"
     return f"{minutes} min {seconds} s" if minutes else f"{seconds} s"
+
+
+def date(timestamp: float) -> str:
+    return time.strftime("%d %b %H:%M", time.localtime(timestamp))
+
+
+def steps(numbers: list[int]) -> str:
+    """Ascending numbers of steps, as in "steps 1 to 20 and 100"."""
+    runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
+    *others, last = (str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
+    return f"step{'s' if numbers[1:] else ''} {', '.join(others)}{' and ' if others else ''}{last}"
 
 
 def expected_time(seconds: float) -> str:

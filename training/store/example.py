@@ -21,7 +21,10 @@ from training.store.run_store import RunStore
 
 EXAMPLE_ID = "example"
 RECORDING = Path(__file__).with_name("recording")
-RECORDED_STATE = {"created", "status", "progress", "finished", "seconds", "seeded", "horizon", "blind", "held_out"}
+RECORDED_STATE = {
+    *("created", "status", "progress", "finished", "seconds"),
+    *("goal", "seeded", "horizon", "blind", "held_out"),
+}
 MAX_TASKS_WITH_TOKENS = 4  # Prompts and token probabilities are most of an episode's size.
 
 

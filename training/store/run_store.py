@@ -158,6 +158,11 @@ class RunStore(RunFolder):
         with self.transaction() as connection:
             return episode_tables.select_families(connection)
 
+    def logged_steps(self) -> list[int]:
+        with self.transaction() as connection:
+            rows = connection.execute("SELECT DISTINCT step FROM episodes WHERE phase = 'train' ORDER BY step")
+            return [step for [step] in rows]
+
     def probes(self) -> list[Episode]:
         """The episodes that the check played."""
         return list(self.episodes(PROBES))

@@ -1,5 +1,6 @@
 // Builds Play's form for any normalised action schema, and returns the function that shows a schema in `root`.
 // Each part of a schema becomes a control {node, read}: its element, and a function that gives its JSON value.
+// A control starts with `last`, its part of the action that was sent before, so that a choice stays from turn to turn.
 window.envlabActionForm = (root, submit) => {
   function element(tag, properties = {}, ...children) {
     const node = Object.assign(document.createElement(tag), properties);
@@ -38,28 +39,28 @@ window.envlabActionForm = (root, submit) => {
     return `${index + 1}: ${variant.type ?? "choice"}`;
   }
 
-  function enumControl(schema, name) {
+  function enumControl(schema, name, last) {
     const node = select(name, schema.enum.map(asText));
-    node.selectedIndex = Math.max(0, schema.enum.indexOf(schema.default));
+    node.selectedIndex = Math.max(0, schema.enum.indexOf(schema.enum.includes(last) ? last : schema.default));
     return {node, read: () => schema.enum[node.selectedIndex]};
   }
 
-  function stringControl(schema, name) {
+  function stringControl(schema, name, last) {
     const node = element("textarea", {
       ariaLabel: name,
       rows: 1,
-      value: schema.default ?? "",
+      value: typeof last === "string" ? last : (schema.default ?? ""),
       placeholder: schema.pattern ?? schema.format ?? "",
     });
     return {node, read: () => node.value};
   }
 
-  function numberControl(schema, name) {
+  function numberControl(schema, name, last) {
     const node = element("input", {
       type: "number",
       ariaLabel: name,
       step: "any",
-      value: schema.default ?? schema.minimum ?? 0,
+      value: typeof last === "number" ? last : (schema.default ?? schema.minimum ?? 0),
     });
     if ("minimum" in schema && "maximum" in schema) {
       node.title = `${schema.minimum} to ${schema.maximum}`;
@@ -68,14 +69,16 @@ window.envlabActionForm = (root, submit) => {
   }
 
   // A picker of the variant, above that variant's own control.
-  function unionControl(schema, name) {
+  function unionControl(schema, name, last) {
     const discriminator = discriminatorOf(schema.anyOf[0]);
     const picker = select(discriminator ?? `${name} kind`, schema.anyOf.map(variantLabel));
+    const wasPicked = (variant) => discriminator && variant.properties?.[discriminator]?.enum?.[0] === last?.[discriminator];
+    picker.selectedIndex = Math.max(0, schema.anyOf.findIndex(wasPicked));
     const holder = element("div");
     let current;
     picker.onchange = () => {
       const variant = schema.anyOf[picker.selectedIndex];
-      current = control(variant, name, discriminatorOf(variant));
+      current = control(variant, name, last, discriminatorOf(variant));
       holder.replaceChildren(description(variant), current.node);
     };
     picker.onchange();
@@ -84,9 +87,10 @@ window.envlabActionForm = (root, submit) => {
   }
 
   // One field of an object. An optional field is sent only if its box is ticked, which typing in it does.
-  function objectField(schema, name, isRequired) {
-    const {node: input, read} = control(schema, name);
-    const isSent = element("input", {type: "checkbox", checked: isRequired, ariaLabel: `send ${name}`});
+  function objectField(schema, name, isRequired, last) {
+    const {node: input, read} = control(schema, name, last);
+    const checked = isRequired || last !== undefined;
+    const isSent = element("input", {type: "checkbox", checked, ariaLabel: `send ${name}`});
     input.addEventListener("input", () => {
       isSent.checked = true;
     });
@@ -97,10 +101,10 @@ window.envlabActionForm = (root, submit) => {
   }
 
   // `hiddenField` is a union's discriminator, which the union's picker already shows.
-  function objectControl(schema, hiddenField) {
+  function objectControl(schema, last, hiddenField) {
     const fields = [];
     for (const [name, fieldSchema] of Object.entries(schema.properties)) {
-      const field = objectField(fieldSchema, name, schema.required.includes(name));
+      const field = objectField(fieldSchema, name, schema.required.includes(name), last?.[name]);
       field.node.hidden = name === hiddenField;
       fields.push(field);
     }
@@ -151,33 +155,35 @@ window.envlabActionForm = (root, submit) => {
     return {node: entries.node, read: () => Object.fromEntries(entries.read())};
   }
 
-  function control(schema, name, hiddenField) {
+  function control(schema, name, last, hiddenField) {
     if (schema.enum) {
-      return enumControl(schema, name);
+      return enumControl(schema, name, last);
     }
     if (schema.anyOf) {
-      return unionControl(schema, name);
+      return unionControl(schema, name, last);
     }
     switch (schema.type) {
       case "object":
-        return schema.additionalProperties ? mapControl(schema, name) : objectControl(schema, hiddenField);
+        return schema.additionalProperties ? mapControl(schema, name) : objectControl(schema, last, hiddenField);
       case "array":
         return arrayControl(schema, name);
       case "boolean":
-        return enumControl({...schema, enum: [false, true]}, name);
+        return enumControl({...schema, enum: [false, true]}, name, last);
       case "string":
-        return stringControl(schema, name);
+        return stringControl(schema, name, last);
       case "integer":
       case "number":
-        return numberControl(schema, name);
+        return numberControl(schema, name, last);
       default:
         return {node: element("span"), read: () => null};
     }
   }
 
+  let lastAction;
+
   // The action's control, a text box for raw JSON that can take its place, and the Step button.
   function actionForm(schema) {
-    const action = control(schema, "action");
+    const action = control(schema, "action", lastAction);
     const raw = element("textarea", {ariaLabel: "Action as JSON", rows: 5, hidden: true, className: "raw"});
     const useRaw = element("input", {type: "checkbox"});
     useRaw.onchange = () => {
@@ -185,8 +191,11 @@ window.envlabActionForm = (root, submit) => {
       raw.hidden = !useRaw.checked;
       action.node.hidden = useRaw.checked;
     };
-    const send = button("Step", () => submit(useRaw.checked ? raw.value : JSON.stringify(action.read())));
-    send.className = "send";
+    const send = button("Step", () => {
+      lastAction = action.read();
+      submit(useRaw.checked ? raw.value : JSON.stringify(lastAction));
+    });
+    send.className = "primary send";
     const footer = element("div", {className: "switch"}, send, element("label", {}, useRaw, " Raw JSON"));
     return element("div", {className: "action-form"}, action.node, raw, footer);
   }
@@ -199,7 +208,11 @@ window.envlabActionForm = (root, submit) => {
     }
     shownSchema = schemaText;
     if (schemaText) {
+      const hadFocus = root.contains(document.activeElement);
       root.replaceChildren(actionForm(JSON.parse(schemaText)));
+      if (hadFocus) {
+        root.querySelector(".send").focus({preventScroll: true});
+      }
     } else {
       root.replaceChildren();
     }

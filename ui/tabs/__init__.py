@@ -1,4 +1,1 @@
-"""One module for each tab. Its `build` lays out the components, and then wires their events to handlers.
-
-Handlers take and return plain values. `*form` stands for the settings form's values, which `ui.form_values` reads.
-"""
+"""One module for each tab, with its `VIEWS` and `ACTIONS`. Check and Play also `build` Gradio components."""

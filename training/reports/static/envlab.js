@@ -1,7 +1,7 @@
-// Behaviour shared by the dashboard's panels and the exported report: charts, task filters and replays.
+// Behaviour shared by the dashboard's panels and the exported report: charts, folds and clicks.
 window.envlab = (() => {
-  const TURN_MILLISECONDS = 1100;
   const GRID_COLOUR = "rgba(138, 145, 158, 0.2)";
+  const FOCUSABLE = "button, input, select, summary";
   const PLOT_OPTIONS = {
     displayModeBar: false,
     // Under Gradio's <base>, Plotly would name its patterns and clips by the page's address, which each tab changes.
@@ -59,66 +59,41 @@ window.envlab = (() => {
   }
 
   function drawCharts(root, onPick) {
+    if (!window.Plotly) {
+      // The dashboard shows its text first, and sends this event once Plotly has loaded.
+      document.addEventListener("plotly", () => drawCharts(root, onPick), {once: true});
+      return;
+    }
     for (const chart of root.querySelectorAll("[data-chart]")) {
       drawChart(chart, onPick);
     }
   }
 
-  // The list of tasks
-
-  // Shows all tasks, the wins or the regressions. The last two also open their first task.
-  function filterTasks(button) {
-    const list = button.closest(".tasks");
-    const filter = button.dataset.filter;
-    list.dataset.show = filter;
-    for (const other of list.querySelectorAll("[data-filter]")) {
-      other.setAttribute("aria-pressed", other === button);
-    }
-    if (filter !== "all") {
-      list.querySelector(`.chip.${filter}`)?.click();
-    }
-  }
-
-  // Replays
-
-  // Starts to show a replay turn by turn. If it is already playing, shows all of it.
-  function togglePlay(button) {
-    const replay = button.closest(".replay");
-    const isPlaying = Boolean(replay.timer);
-    clearTimeout(replay.timer);
-    showTurns(replay, button, isPlaying ? Infinity : 1);
-  }
-
-  // Shows the first `count` turns with the scores so far, and sets a timer for the next turn.
-  function showTurns(replay, button, count) {
-    const turns = replay.querySelectorAll("[data-turn]");
-    const isOver = count >= turns.length;
-    turns.forEach((turn, index) => turn.classList.toggle("ahead", index >= count));
-    for (const score of replay.querySelectorAll("[data-running]")) {
-      const scoreSoFar = JSON.parse(score.dataset.running).slice(0, count).pop() ?? "–";
-      score.textContent = isOver ? score.dataset.final : scoreSoFar;
-    }
-    button.textContent = isOver ? "▶ Play" : "■ Show all";
-    replay.timer = isOver ? null : setTimeout(showTurns, TURN_MILLISECONDS, replay, button, count + 1);
-  }
-
   // Panels
 
-  // Replaces the content, but keeps its chart nodes and open folds, so that a live page neither flickers nor leaks.
+  // What tells a control from the others of its panel, before and after the panel is drawn again.
+  function focusKey(control) {
+    const {pick, go, focusKey: key} = control.dataset;
+    return key ?? pick ?? go ?? control.name ?? control.textContent;
+  }
+
+  // Replaces the content, but keeps its chart nodes, its open folds and the focus, so that a live page stays calm.
   function replaceContent(root, html) {
     const oldCharts = new Map();
     for (const chart of root.querySelectorAll("[data-chart]")) {
       oldCharts.set(chart.dataset.chart, chart);
     }
-    const openKeys = new Set();
-    for (const fold of root.querySelectorAll("details[open][data-key]")) {
-      openKeys.add(fold.dataset.key);
+    const wasOpen = new Map();
+    for (const fold of root.querySelectorAll("details[data-key]")) {
+      wasOpen.set(fold.dataset.key, fold.open);
     }
+
+    const focused = root.contains(document.activeElement) && focusKey(document.activeElement);
 
     root.innerHTML = html ?? "";
 
     for (const fold of root.querySelectorAll("details[data-key]")) {
-      fold.open ||= openKeys.has(fold.dataset.key);
+      fold.open = wasOpen.get(fold.dataset.key) ?? fold.open;
     }
     for (const placeholder of root.querySelectorAll("[data-chart]")) {
       const chart = oldCharts.get(placeholder.dataset.chart);
@@ -130,7 +105,10 @@ window.envlab = (() => {
     }
     for (const unused of oldCharts.values()) {
       resizeObserver.unobserve(unused);
-      Plotly.purge(unused);
+      window.Plotly?.purge(unused);
+    }
+    if (focused) {
+      [...root.querySelectorAll(FOCUSABLE)].find((each) => focusKey(each) === focused)?.focus({preventScroll: true});
     }
   }
 
@@ -141,18 +119,18 @@ window.envlab = (() => {
       const picked = target.closest("[data-pick]");
       if (picked) {
         onPick(JSON.parse(picked.dataset.pick));
-      } else if (target.dataset.filter) {
-        filterTasks(target);
-      } else if ("play" in target.dataset) {
-        togglePlay(target);
       }
     });
-    drawCharts(root, onPick);
 
+    function start() {
+      drawCharts(root, onPick);
+      root.querySelectorAll(".replay:not([hidden])").forEach(envlabReplay.start);
+    }
+
+    start();
     return (html) => {
       replaceContent(root, html);
-      drawCharts(root, onPick);
-      root.querySelector("[data-reveal]")?.scrollIntoView({behavior: "smooth", block: "nearest"});
+      start();
     };
   }
 
