@@ -13,20 +13,11 @@ from collections.abc import Callable
 from training.store.database import EpisodeFilter
 from training.store.home import home, open_run
 from training.store.run_store import RunStore
-from ui import live
-from ui.tabs import episodes
+from ui.address import Address
+from ui.tabs import episodes, train
+from ui.visit import PageState, Visit
 
 EPISODES_A_STEP = 20
-NO_FILTER = {
-    "phase": "any",
-    "step": "",
-    "family": "any",
-    "reason": "any",
-    "low": "",
-    "high": "",
-    "task": "",
-    "text": "",
-}
 
 
 def fill(name: str, steps: int) -> str:
@@ -39,18 +30,18 @@ def fill(name: str, steps: int) -> str:
     return name
 
 
-def page(order: str = "newest", skip: int = 0, **filters: str) -> Callable[[str], object]:
-    return lambda run: episodes.listing(run, skip, order, *(NO_FILTER | filters).values())
+def drawing(view: Callable[[Visit], str], **address: str) -> Callable[[str], object]:
+    return lambda run: view(Visit(PageState(address=Address(run=run, tab="episodes", **address)), is_owner=True))
 
 
-READS: dict[str, Callable[[str], object]] = {
-    "first page": page(),
-    "page sorted by advantage": page("highest advantage", phase="train"),
-    "last page, sorted by score": page("lowest score", skip=99_980),
-    "page of a text search": page(text="action_type"),
-    "one episode and its group": lambda run: episodes.detail(run, "500"),
-    "mix of actions": lambda run: episodes.about_run(run, "any"),
-    "live refresh, new step": lambda run: live.view(run),
+READS = {
+    "first page": drawing(episodes.listing),
+    "page sorted by advantage": drawing(episodes.listing, order="highest advantage", phase="train"),
+    "last page, sorted by score": drawing(episodes.listing, order="lowest score", skip="99980"),
+    "page of a text search": drawing(episodes.listing, text="action_type"),
+    "one episode and its group": drawing(episodes.detail, episode="500"),
+    "mix of actions": drawing(episodes.mix),
+    "live refresh, new step": drawing(train.charts),
 }
 
 

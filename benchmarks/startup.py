@@ -26,7 +26,7 @@ APPS = {"bare": ["-c", BARE], "envlab": [str(PACKAGES / "app.py")]}
 TRIES = 3
 # Timed in the page, from the click to the first frame with another status, so that the driver's own time is left out.
 WATCH = """() => document.addEventListener('click', ({timeStamp}) => {
-  const status = document.querySelector('#status'), shown = status.innerText;
+  const status = document.querySelector('#notice'), shown = status.innerText;
   const look = () => status.innerText === shown
     ? requestAnimationFrame(look) : (window.moved = (performance.now() - timeStamp) / 1000);
   requestAnimationFrame(look);
@@ -58,7 +58,7 @@ def until_it_moves(url: str) -> float:
             executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
         )
         page = browser.new_page()
-        page.goto(url)
+        page.goto(f"{url}/?tab=train")
         expect(page.locator("#charts .js-plotly-plot").first).to_be_visible(timeout=60_000)
         page.wait_for_timeout(3000)  # A newcomer reads first.
         page.evaluate(WATCH)

@@ -14,9 +14,6 @@ TABLE_ENDINGS = (".parquet", ".jsonl", ".ndjson", ".csv", ".tsv", ".json")
 HUB_DATASET = re.compile(r"(hf://datasets/)?\w[\w.-]*/[\w.-]+(/[\w./-]*)?")
 GYMNASIUM = "gymnasium:"  # before the id of a registered environment
 
-# Marks the few settings that the Train form shows without unfolding.
-BASIC: dict[str, Any] = {"basic": True}
-
 
 def names_a_table(text: str) -> bool:
     """Whether text given for tasks is a file or a dataset, and not a list of ids."""

@@ -11,10 +11,10 @@ from tests.servers.handwritten import ABOUT, SCHEMA, socket
 from tests.servers.quiz import wrong_action
 from tests.stored import FORMAT_1
 from training.pipeline.loop import StepLog
+from training.reports.story import load_story
 from training.store import inputs
 from training.store.home import open_run
 from training.store.monitor import Stopped
-from ui.tabs.compare import show
 
 REWARD = "from bonus import BONUS\n\ndef pay(completions, **kwargs):\n    return [BONUS + {}] * len(completions)\n"
 
@@ -152,7 +152,8 @@ def test_runs_of_different_environments_or_scorings_are_not_comparable(quick, se
     report = training.compare(first.id, second.id)
     assert (report.verdict, report.delta) == (None, None)
     assert report.sentence.startswith("Not comparable") and words in report.sentence
-    assert 'class="lead warn"' in show(second.id, first.id, second.id, None)[0]
+    story = load_story(second.id, first.id)
+    assert (story.tone, story.headline) == ("warn", report.sentence)
 
 
 def test_one_environment_at_two_addresses_is_comparable_until_its_reward_is_edited(quick, serve, reward, tmp_path):

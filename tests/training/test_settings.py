@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from training import EnvlabError, make_spec
 from training.spec.settings import SETTINGS, changed, command, flatten, read_assignments, read_toml, to_toml
-from ui import form_values
+from ui import labels
+from ui.visit import edits_of, read_edits
 
 UNUSUAL = {
     "name": "it's 7",
@@ -82,7 +83,12 @@ def test_a_spec_saved_on_windows_is_read(tmp_path, encoding):
 
 
 def through_the_form(spec):
-    return make_spec(form_values.edits(*form_values.values_of(spec)))
+    return make_spec({"env.source": spec.env.source}, read_edits(edits_of(spec)))
+
+
+def test_the_form_has_one_labelled_field_for_each_setting():
+    groups = [labels.BASIC, *labels.ENVIRONMENT_GROUPS.values(), *labels.RUN_GROUPS.values()]
+    assert sorted(["env.source", *(key for group in groups for key in group)]) == sorted(SETTINGS)
 
 
 @pytest.mark.parametrize("text", ["None", "null", "123", '"quoted"', "  indented\n"])
@@ -91,9 +97,7 @@ def test_text_from_python_toml_or_the_form_stays_as_given(tmp_path, text):
     assert (spec.prompt.goal, spec.actions.fix["code"]) == (text, text)
     (tmp_path / "spec.toml").write_text(f"[prompt]\ngoal = {json.dumps(text)}\n")
     assert make_spec(read_toml(tmp_path / "spec.toml")).prompt.goal == text
-    fields = form_values.values_of(make_spec())
-    fields[2 + form_values.KEYS.index("prompt.goal")] = text
-    assert make_spec(form_values.edits(*fields)).prompt.goal == text
+    assert make_spec(read_edits({"prompt.goal": text})).prompt.goal == text
 
 
 def test_typed_text_is_parsed():

@@ -1,15 +1,18 @@
 """A real dashboard, and a real Chromium."""
 
+import os
 import shutil
 from urllib.parse import urlsplit
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+import training
 from tests.ui.running import Dashboard
 
+LAPTOP = {"width": 1366, "height": 768}
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-expect.set_options(timeout=150_000)
+expect.set_options(timeout=int(os.environ.get("ENVLAB_TEST_PATIENCE", 150)) * 1000)
 
 
 @pytest.fixture(scope="module")
@@ -41,9 +44,9 @@ def visit(browser):
         route.abort()
 
     def open_page(address, on_space=False, **options):
-        contexts.append(browser.new_context(viewport={"width": 1360, "height": 1000}, **options))
+        contexts.append(browser.new_context(**{"viewport": LAPTOP, "reduced_motion": "reduce"} | options))
         page = contexts[-1].new_page()
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(int(os.environ.get("ENVLAB_TEST_PATIENCE", 60)) * 1000)
         page.route(
             lambda url: url.startswith("http") and urlsplit(url).hostname != "127.0.0.1",
             lambda route: refuse(route, on_space),
@@ -57,3 +60,18 @@ def visit(browser):
     for context in contexts:
         context.close()
     assert problems == []
+
+
+@pytest.fixture
+def arrive(visit, dashboard, shared_home, monkeypatch):
+    """Opens the module's dashboard, whose runs are then this test's too."""
+    monkeypatch.setenv("ENVLAB_HOME", str(shared_home))
+
+    def open_dashboard(query="", **options):
+        page = visit(dashboard + query, **options)
+        expect(page.get_by_label("Run", exact=True)).to_be_attached()
+        return page
+
+    yield open_dashboard
+    for run in training.list_runs():
+        training.stop(run.id)

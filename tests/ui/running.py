@@ -48,7 +48,7 @@ class Dashboard:
 
 
 class Caller:
-    """One browser's session. `call` takes a handler's name, and values for its inputs by label."""
+    """One browser's session, without the page. `env`, `edits` and the other keywords are the page's state."""
 
     def __init__(self, url, **options):
         self.client, self.session = httpx.Client(base_url=url, timeout=120, **options), uuid.uuid4().hex
@@ -57,18 +57,32 @@ class Caller:
         self.handlers = {each["api_name"]: each for each in config["dependencies"] if each["backend_fn"]}
         self.call("arrive")
 
-    def call(self, name, values=None, event=None):
-        """The last outputs, as JSON text."""
+    def _state(self, edits=None, **address):
+        return {"address": address, "edits": edits or {}, "session": self.session}
+
+    def call(self, name, values=None, event=None, **state):
+        """The last outputs of a Gradio handler, as JSON text. `values` are its inputs by label or by position."""
         handler = self.handlers[name]
+        values = {"page-state": json.dumps(self._state(**state))} | (values or {})
         inputs = [self.components[number] for number in handler["inputs"]]
         data = [
-            (values or {}).get(props.get("label") or place, props.get("value")) for place, props in enumerate(inputs)
+            values.get(props.get("label") or props.get("elem_id") or place, props.get("value"))
+            for place, props in enumerate(inputs)
         ]
         body = {"data": data, "fn_index": handler["id"], "session_hash": self.session, "event_data": event}
         self.client.post("gradio_api/queue/join", json=body).raise_for_status()
         with self.client.stream("GET", "gradio_api/queue/data", params={"session_hash": self.session}) as stream:
             messages = (json.loads(line[5:]) for line in stream.iter_lines() if line.startswith("data:"))
             return json.dumps(next(each for each in messages if each["msg"] == "process_completed")["output"])
+
+    def views(self, **state):
+        """The HTML of each view of a tab."""
+        answer = self.client.post("envlab/views", json={"state": self._state(**state)}).raise_for_status().json()
+        return {name: view["html"] for name, view in answer["views"].items()}
+
+    def act(self, action, fields=None, **state):
+        message = {"state": self._state(**state), "action": action, "fields": fields or {}}
+        return self.client.post("envlab/act", json=message).raise_for_status().json()
 
     def leave(self):
         with self.client.stream("GET", f"gradio_api/heartbeat/{self.session}") as stream:

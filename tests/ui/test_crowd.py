@@ -19,18 +19,18 @@ def test_twenty_browsers_play_beside_a_run_that_outlives_its_dashboard(home, ser
     played = socket(sessions=64, turns=5, show=lambda quiz: {"mine": f"seed{quiz.seed}turn{quiz.turn}"})
     arena, url = serve(played).url, serve(socket(sessions=64)).url
     form = {
-        "Environment": url,
         "model.name": tiny,
-        "train.steps": 3,
-        "train.tasks_per_step": 2,
-        "eval.episodes": 2,
+        "train.steps": "3",
+        "train.tasks_per_step": "2",
+        "eval.episodes": "2",
+        "check.search": "off",
         "reward.shaping": f"{tmp_path}/gate.py:wait",
     }
 
     def browse(number):
         browser = Caller(dashboard.url)
-        shown = browser.call("reset", {"Environment": arena, "Seed": number})
-        assert "Training: step 1 of 3" in browser.client.get("envlab/live", params={"run": first}).text
+        shown = browser.call("reset", {"Seed": number}, env=arena)
+        assert "Training: step 1 of 3" in browser.views(run=first, tab="train")["status"]
         for _ in range(2):
             shown = browser.call("step", event={"action": '{"kind": "fruit"}'})
         assert sorted(re.findall(r"seed\d+turn\d", shown)) == [f"seed{number}turn{turn}" for turn in range(3)]
@@ -38,8 +38,7 @@ def test_twenty_browsers_play_beside_a_run_that_outlives_its_dashboard(home, ser
 
     with Dashboard(home) as dashboard, ThreadPoolExecutor(20) as threads:
         one, other = Caller(dashboard.url), Caller(dashboard.url)
-        list(threads.map(lambda browser: browser.call("start", form), (one, other)))
-        one.call("start", form)  # The second half of a double click.
+        list(threads.map(lambda browser: browser.act("start", env=url, edits=form), (one, other)))
         assert len(training.list_runs()) == 2
         first = until(
             lambda: next(
@@ -52,17 +51,14 @@ def test_twenty_browsers_play_beside_a_run_that_outlives_its_dashboard(home, ser
         assert len(played.state.open) == 20
         list(threads.map(Caller.leave, browsers))
         until(lambda: not played.state.open, 30)
-        browsers[0].call("stop", {"Run": second.id})
+        browsers[0].act("stop", {"run": second.id})
         assert training.wait(second.id).status == "stopped"
     assert training.get_run(first).status == "running"
     with Dashboard(home, {"ENVLAB_PASSWORD": "sesame", "ENVLAB_DEMO": "1"}) as dashboard:
         visitor = Caller(dashboard.url)
-        assert "there is room for one" in visitor.call("start")
+        assert "there is room for one" in visitor.act("start")["error"]
         (tmp_path / "open").touch()
-        assert (
-            training.wait(first).status == "done"
-            and "Done." in visitor.client.get("envlab/live", params={"run": first}).text
-        )
-        visitor.call("start", form)
+        assert training.wait(first).status == "done" and "Done." in visitor.views(run=first, tab="train")["status"]
+        visitor.act("start", env=url, edits=form)
         demo = training.list_runs()[0]
         assert (demo.name, demo.spec.env.source, demo.spec.reward.shaping) == ("Demo", "triage", [])

@@ -1,169 +1,145 @@
-"""The dashboard as its users meet it."""
+"""The builder's way through the dashboard: Check, Play, Train and Compare, and the form."""
 
 import re
 import shutil
 from pathlib import Path
-from urllib.parse import parse_qs, urlsplit
 
-import pytest
 from playwright.sync_api import expect
 
 import training
 from envs.core.ports import free_port
 from tests.schemas import Everything, Nested
 from tests.servers.handwritten import http, socket
-from tests.servers.quiz import best_action
+from tests.servers.quiz import KINDS, best_action
 from tests.servers.running import has_logged, until
-from tests.ui.clicks import choose, paste_environment, press, tab, unfold
-from tests.ui.hostile import HOSTILE, hostile_run
+from tests.ui.clicks import choose, paste_environment, press, setting, tab, unfold
 
 ALL_PASSED = re.compile(r"Ready to train: \d+ checks passed")
 
 
-@pytest.fixture
-def home(shared_home, monkeypatch):
-    monkeypatch.setenv("ENVLAB_HOME", str(shared_home))
-    yield shared_home
-    for run in training.list_runs():
-        training.stop(run.id)
-
-
-@pytest.fixture
-def arrive(visit, dashboard):
-    def open_dashboard(query=""):
-        page = visit(dashboard + query)
-        expect(page.get_by_label("Run", exact=True)).not_to_have_value("")
-        return page
-
-    return open_dashboard
-
-
-def click_point(page, chart, trace, place):
-    point = page.locator(f'[data-chart="{chart}"] .trace:has(.point)').nth(trace).locator(".point").nth(place)
-    point.scroll_into_view_if_needed()
-    box = point.bounding_box()
-    page.mouse.move(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2, steps=3)
-    page.locator(f'[data-chart="{chart}"] .hovertext').first.wait_for()
-    page.mouse.down()
-    page.mouse.up()
-
-
-def test_a_first_visit_shows_the_recorded_example(arrive):
-    page = arrive()
-    expect(page.locator("#status")).to_contain_text("recorded example")
-    expect(page.locator("#status")).to_contain_text("envlab train --env triage")
-    expect(page.locator("#charts .js-plotly-plot")).to_have_count(7)
-
-
-def test_a_phone_shows_every_tab_and_nothing_runs_over_its_edge(arrive):
-    page = arrive("?run=example")
-    page.set_viewport_size({"width": 390, "height": 800})
-    expect(page.get_by_role("tab", name="Episodes")).to_be_visible()
-    expect(page.locator('[data-chart="Reward"]')).to_be_visible()
-    assert page.locator("#charts").bounding_box()["y"] < page.get_by_label("train.steps").bounding_box()["y"]
-    tab(page, "Compare")
-    expect(page.locator("#replay .differs")).to_be_visible()
-    assert page.locator("#replay").evaluate("(panel) => panel.scrollWidth <= panel.clientWidth")
-    assert page.evaluate("document.documentElement.scrollWidth") == 390
-
-
-def test_check_play_train_compare_and_read_with_a_reload_in_mid_run(arrive, serve, tiny):
+def test_each_step_leads_to_the_next_with_a_double_click_and_a_reload_in_mid_run(arrive, serve, tiny):
     gate = {"open": False}
 
     def slow(count, message, game):
         return "late" if game.seed and not gate["open"] and has_logged(1) else None
 
     url, page = serve(socket(fault=slow)).url, arrive()
+    press(page, "Check your own environment →")
     paste_environment(page, url)
-
-    tab(page, "Check")
+    setting(page, "check.search").select_option("off")
+    unfold(page, "Environment settings")
     press(page, "Run the check")
     expect(page.locator("#health .lead")).to_contain_text(ALL_PASSED)
 
-    tab(page, "Play")
+    press(page, "Next: play it →")
     for turn in (1, 2):
         expect(page.locator("#play-lead")).to_contain_text(f"Turn {turn}")
-        word = page.locator("#transcript .now dd").first.inner_text().strip()
+        word = next(
+            word
+            for word in page.locator("#now .now").inner_text().split()
+            if any(word in words for words in KINDS.values())
+        )
         page.get_by_label("kind", exact=True).select_option(best_action({"word": word})["kind"])
         press(page, "Step")
-    expect(page.locator("#play-lead")).to_contain_text("over (done) after 2 turns, with a score of 2.00")
+    expect(page.locator("#play-lead")).to_contain_text("after 2 turns, with a score of 2.00")
     press(page, "Undo")
     expect(page.locator("#transcript [data-turn]")).to_have_count(1)
 
-    tab(page, "Train")
-    sizes = {"train.steps": "12", "train.tasks_per_step": "2", "train.group_size": "1", "eval.episodes": "8"}
+    press(page, "Next: train a model on it →")
+    expect(setting(page, "train.steps")).to_have_attribute("placeholder", "automatic")
+    sizes = {"train.steps": "8", "train.tasks_per_step": "2", "train.group_size": "4", "eval.episodes": "8"}
     for key, value in {"model.name": tiny, **sizes}.items():
-        page.get_by_label(key).fill(value)
-    press(page, "Start")
-    expect(page.get_by_role("alert")).to_contain_text("train.group_size cannot be 1")
-    page.get_by_label("train.group_size").fill("4")
-    expect(page.locator("#command")).to_have_text(
-        f"envlab train --env {url} --set model.name={tiny} --set train.steps=12 "
+        setting(page, key).fill(value)
+    command = (
+        f"envlab train --env {url} --set check.search=off --set model.name={tiny} --set train.steps=8 "
         "--set train.tasks_per_step=2 --set train.group_size=4 --set eval.episodes=8"
     )
+    expect(page.locator("#command pre")).to_have_text(command)
     page.get_by_role("button", name="Start", exact=True).dblclick()
-    expect(page.locator("#status")).to_contain_text(re.compile(r"step [1-9]\d* of 12, about .* left"))
-    page.get_by_label("name", exact=False).first.fill("half typed")
-    shown = page.locator("#status").inner_text()
-    expect(page.locator("#status")).not_to_have_text(shown)
-    expect(page.get_by_label("name", exact=False).first).to_have_value("half typed")
+    status = page.locator("#status")
+    expect(status).to_contain_text(re.compile(r"step [1-9] of 8, about .* left"))
+    expect(status).to_contain_text("What envlab chose")
 
     page.reload()
-    expect(page.locator("#status")).to_contain_text("of 12")
-    expect(page.locator('[data-chart="Reward"] .point').first).to_be_visible()
+    expect(status).to_contain_text("of 8")
+    expect(page.locator("#command pre")).to_have_text(command)
     press(page, "Stop")
-    expect(page.locator("#status")).to_contain_text("Stopped after step")
+    expect(status).to_contain_text("Stopped after step")
     gate["open"] = True
     press(page, "Resume")
-    expect(page.locator("#status")).to_contain_text("Done.", timeout=120_000)
-    expect(page.locator("#log")).to_contain_text("Step 12/12")
+    press_when_done = page.get_by_role("button", name="Next: see before and after")
+    expect(press_when_done).to_be_visible()
+    expect(page.locator("#log")).to_contain_text("Step 8/8")
 
     [run] = training.list_runs()
-    tab(page, "Compare")
-    expect(page.locator("#verdict .lead")).to_contain_text(run.report.sentence)
+    press_when_done.click()
+    expect(page.locator("#verdict .sentence")).to_contain_text(run.report.sentence)
     tab(page, "Episodes")
     sequence = page.locator(".sequences button").last
-    count = sum(episode.sequence == sequence.inner_text() for episode in training.episodes(run.id, "train"))
+    name = sequence.inner_text()
+    count = sum(episode.sequence == name for episode in training.episodes(run.id, "train"))
     sequence.click()
     expect(page.locator("#episode-list")).to_contain_text(re.compile(rf"^\s*{count} episode"))
     page.locator("#episode-list tr[data-pick]").first.click()
     expect(page.locator("#episode .chosen").nth(1)).to_be_visible()
 
-    tab(page, "Train")
-    unfold(page, "Rename, clone or delete")
-    press(page, "Clone")
-    expect(page.locator("#command")).to_contain_text(f"--env {url} --set model.name={tiny}")
-    page.get_by_label("New name").fill("first try")
-    press(page, "Rename")
-    expect(page.get_by_label("Run", exact=True)).to_have_value(re.compile("^first try"))
-    press(page, "Delete")
-    expect(page.get_by_role("button", name="Delete it for good")).to_be_visible()
-    assert len(training.list_runs()) == 1
-    press(page, "Delete it for good")
-    until(lambda: training.list_runs() == [], 20)
+    other = arrive("?tab=runs")
+    other.locator(f'[data-run="{run.id}"]').get_by_role("button", name="Clone").click()
+    expect(other.locator("#command pre")).to_contain_text(f"--set model.name={tiny}")
+    expect(setting(other, "train.steps")).to_have_value("8")
 
 
-def test_a_flaw_in_a_folder_is_found_and_is_gone_after_an_edit_and_a_restart(arrive, tmp_path):
-    shutil.copytree(Path(__file__).parents[1] / "servers", tmp_path / "tests" / "servers")
-    source = "from tests.servers.handwritten import socket\nprint('opening')\napp = socket({})\n"
-    (tmp_path / "app.py").write_text(source.format("show=lambda quiz: {'hint': quiz.answer}"))
-    page = arrive()
-    paste_environment(page, str(tmp_path))
-    tab(page, "Check")
+def test_a_wrong_setting_is_marked_at_its_field_until_it_is_mended_and_the_form_agrees_with_the_command(arrive):
+    page = arrive("?tab=train&env=triage")
+    steps = setting(page, "train.steps")
+    problem = page.locator('[data-setting="train.steps"] .problem')
+    steps.fill("0")
+    expect(problem).to_contain_text("train.steps cannot be 0")
+    expect(steps).to_have_attribute("aria-invalid", "true")
+    press(page, "Start")
+    expect(page.locator("#notice")).to_contain_text("train.steps cannot be 0")
+    steps.fill("5")
+    expect(problem).to_be_hidden()
+    expect(page.locator("#notice")).to_be_hidden()
+
+    history = setting(page, "prompt.history")
+    expect(history).to_have_attribute("placeholder", "0")
+    setting(page, "train.credit").select_option("episode")
+    expect(history).to_have_attribute("placeholder", "unset")
+
+
+def test_check_and_play_follow_the_environment_and_back_returns_to_the_last(arrive):
+    page = arrive("?tab=check&env=triage")
+    setting(page, "check.search").select_option("off")
     press(page, "Run the check")
-    expect(page.locator("#health")).to_contain_text("Copying the observation's hint")
-    expect(page.locator("#health .lead")).to_contain_text("The reward may be exploitable. Sending hint as kind")
-    press(page, "Replay it in Play")
-    expect(page.locator("#play-lead")).to_contain_text("over (done) after 2 turns, with a score of 2.00")
-    tab(page, "Check")
-    expect(page.locator("#server-log")).to_contain_text("opening")
-    (tmp_path / "app.py").write_text(source.format(""))
-    press(page, "Restart")
     expect(page.locator("#health .lead")).to_contain_text(ALL_PASSED)
+    tab(page, "Play")
+    expect(page.locator("#play-lead")).to_contain_text("Turn 1 of triage")
+    page.get_by_label("Listed environments").select_option("trading")
+    expect(page.locator("#play-lead")).to_contain_text("Turn 1 of trading")
+    expect(setting(page, "check.search")).to_have_value("")  # That was triage's.
+    tab(page, "Check")
+    expect(page.locator("#health .lead")).to_contain_text("Press Run the check")
+    tab(page, "Compare")
+    expect(page.locator("#story")).to_contain_text("Nothing has been trained on trading")
+
+    for _ in range(3):
+        page.go_back()
+    expect(page.locator("#play-lead")).to_contain_text("Turn 1 of triage")
+    expect(page.get_by_label("Environment", exact=True)).to_have_value("triage")
+
+
+def test_a_link_connects_to_nothing_until_it_is_asked_to(arrive, serve):
+    app = socket()
+    page = arrive(f"?tab=play&env={serve(app).url}")
+    expect(page.locator("#play-lead")).to_contain_text("Press Reset to connect")
+    assert app.state.most_open == 0
+    press(page, "Reset")
+    expect(page.locator("#play-lead")).to_contain_text("Turn 1")
 
 
 def test_a_bad_address_is_a_plain_message_in_every_tab(arrive):
-    page = arrive()
+    page = arrive("?tab=train")
     paste_environment(page, f"localhost:{free_port()}")
     press(page, "Start")
     expect(page.get_by_role("alert")).to_contain_text("Nothing answers at")
@@ -174,20 +150,98 @@ def test_a_bad_address_is_a_plain_message_in_every_tab(arrive):
     expect(page.get_by_role("alert")).to_contain_text("Fix this first: Nothing answers at")
 
 
-def test_the_status_is_no_error_before_a_run_is_picked(arrive):
-    page = arrive()
-    page.route("**/queue/join*", lambda route: None)
-    page.reload()
-    page.wait_for_function("window.envlabLive")
-    page.evaluate("envlabLive.repaint()")
-    expect(page.locator("#status")).to_contain_text("Press Start")
+def test_play_keeps_a_choice_and_a_failed_episode_is_saved_as_one_and_can_be_removed(arrive):
+    page = arrive("?tab=play&env=trading")
+    choice = page.locator("#action-form select").first
+    choice.select_option("hold")
+    for turn in (2, 3):
+        press(page, "Step")
+        expect(page.locator("#play-lead")).to_contain_text(f"Turn {turn}")
+        expect(choice).to_have_value("hold")
+    for part in (page.locator("#now .last"), page.locator("#now .now"), page.locator("#action-form .send")):
+        expect(part).to_be_in_viewport(ratio=1)
+
+    page.get_by_label("Listed environments").select_option("triage")
+    expect(page.locator("#play-lead")).to_contain_text("Turn 1 of triage")
+    press(page, "To the end")
+    expect(page.locator("#play-lead")).to_contain_text("The episode is over")
+    press(page, "Save to teach")
+    expect(page.locator("#saved .warn")).to_contain_text("a run will not imitate it")
+    unfold(page, "Episodes saved to teach (1)")
+    press(page, "Remove")
+    expect(page.locator("#demonstrations")).to_be_empty()
+
+
+def test_an_upload_is_previewed_its_columns_are_picked_from_menus_and_it_stays_with_its_environment(arrive):
+    page = arrive("?tab=train&env=triage")
+    rows = "".join(f"<b>Issue {n};{('crash', 'docs')[n % 2]}\n" for n in range(16))
+    unfold(page, "your own data")
+    file = {"name": "my issues.csv", "mimeType": "text/csv", "buffer": f"Name;Sort\n{rows}".encode()}
+    page.get_by_label("Your own issues").set_input_files(file)
+    preview = page.locator("#upload")
+    expect(preview).to_contain_text("no column title")
+    expect(preview.locator("td").first).to_have_text("<b>Issue 0")
+    page.get_by_label("Column for title").select_option("Name")
+    page.get_by_label("Column for label").select_option("Sort")
+    expect(preview).to_contain_text("12 tasks to train on, and 4 held out")
+    expect(preview.get_by_role("alert")).to_have_count(0)
+    expect(page.locator("#command pre")).to_contain_text("my_issues.csv")
+    tab(page, "Play")
+    expect(page.locator("#about")).to_contain_text("crash|docs")
+
+    page.get_by_label("Listed environments").select_option("adpolicy")
+    expect(preview).to_be_empty()
+    page.go_back()
+    press(page, "Stop using this file")
+    tab(page, "Train")
+    expect(page.locator("#command pre")).to_have_text("envlab train --env triage")
+
+
+def test_a_flaw_in_a_folder_is_found_and_is_gone_after_an_edit_and_a_restart(arrive, tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "servers", tmp_path / "tests" / "servers")
+    source = "from tests.servers.handwritten import socket\nprint('opening')\napp = socket({})\n"
+    (tmp_path / "app.py").write_text(source.format("show=lambda quiz: {'hint': quiz.answer}"))
+    page = arrive("?tab=check")
+    paste_environment(page, str(tmp_path))
+    setting(page, "eval.success").fill("2")
+    press(page, "Run the check")
+    expect(page.locator("#health")).to_contain_text("Copying the observation's hint")
+    expect(page.locator("#health .lead")).to_contain_text("The reward may be exploitable. Sending hint as kind")
+    press(page, "Replay it in Play")
+    expect(page.locator("#play-lead")).to_contain_text("over (done) after 2 turns, with a score of 2.00")
+    tab(page, "Check")
+    expect(page.locator("#server-log")).to_contain_text("opening")
+    (tmp_path / "app.py").write_text(source.format(""))
+    setting(page, "check.search").select_option("off")
+    press(page, "Restart")
+    expect(page.locator("#health .lead")).to_contain_text(ALL_PASSED)
+
+
+def test_a_class_shows_its_traceback_and_the_next_check_and_reset_play_its_edit(arrive, tmp_path):
+    sound = (Path(__file__).parents[2] / "examples" / "trl_class" / "thermostat.py").read_text()
+    file = tmp_path / "thermostat.py"
+    file.write_text(sound.replace("self.turns += 1", "self.turns += {'up': 1}[direction]  # <b>bold</b>"))
+    page = arrive("?tab=check")
+    paste_environment(page, f"{file}:Thermostat")
+    setting(page, "check.search").select_option("off")
+    press(page, "Run the check")
+    expect(page.locator("#health")).to_contain_text("Your code raised KeyError: 'down'")
+    expect(page.locator("#health pre").first).to_contain_text("[direction]  # <b>bold</b>")
+
+    file.write_text(sound.replace("It is", "The dial says"))
+    press(page, "Run the check")
+    expect(page.locator("#health")).to_contain_text(ALL_PASSED)
+    tab(page, "Play")
+    press(page, "Reset")
+    expect(page.locator("#now")).to_contain_text("The dial says")
 
 
 def test_each_browser_has_its_own_episode(arrive):
     first, second = arrive("?tab=play"), arrive("?tab=play")
+    expect(first.locator("#play-lead")).to_contain_text("Turn 1")
     choose(first, "Task", "scenario=release_week")
     press(first, "Reset")
-    expect(first.locator("#transcript")).to_contain_text("Merge if checks pass")
+    expect(first.locator("#now")).to_contain_text("Merge if checks pass")
     choose(first, "Let a policy play", "oracle")
     press(first, "To the end")
     expect(first.locator("#play-lead")).to_contain_text("with a score of 1.00")
@@ -198,7 +252,7 @@ def test_each_browser_has_its_own_episode(arrive):
 
 
 def test_a_browser_is_told_who_holds_a_one_episode_server_and_gets_it_when_they_leave(arrive, serve):
-    url, pages = serve(http()).url, [arrive(), arrive()]
+    url, pages = serve(http()).url, [arrive("?tab=check"), arrive("?tab=check")]
     for page, shown in zip(pages, ("Turn 1", "Play in a browser holds it"), strict=True):
         paste_environment(page, url)
         tab(page, "Play")
@@ -213,7 +267,7 @@ def test_a_browser_is_told_who_holds_a_one_episode_server_and_gets_it_when_they_
 
 
 def test_the_action_form_builds_nested_unions_lists_and_free_objects(arrive, serve):
-    received, page = [], arrive()
+    received, page = [], arrive("?tab=train")
     for model in (Nested, Everything):
         app = socket(
             turns=9,
@@ -254,136 +308,11 @@ def test_the_action_form_builds_nested_unions_lists_and_free_objects(arrive, ser
     until(lambda: received[-1] == {"anything": 1}, 20)
 
 
-def test_a_task_opens_side_by_side_and_replays_turn_by_turn(arrive):
-    page, report = arrive("?run=example&tab=compare"), training.get_run("example").report
-    page.locator("#verdict .chip").nth(3).click()
-    replay = page.locator("#replay")
-    expect(replay).to_contain_text(report.tasks[3].task)
-    expect(replay.locator(".differs")).to_have_count(1)
-    expect(replay.locator(".differs .action")).to_have_count(2)
-    press(page, "▶ Play")
-    expect(replay.locator("[data-turn]").nth(4)).to_be_hidden()
-    expect(replay.locator("[data-turn]").last).to_be_visible()
-    expect(replay.locator("[data-running]").last).to_have_text(f"{report.tasks[3].after:.2f}")
-
-    unfold(page, "Compare other runs")
-    mixed = training.compare("example:random", "example:blind")
-    choose(page, "Before", "Example run · triage: random")
-    expect(page.locator("#verdict .lead")).to_contain_text(f"went from {mixed.before.mean:.2f}")
-    choose(page, "After", "Example run · triage: blind")
-    expect(page.locator("#verdict .lead")).to_contain_text(mixed.sentence)
-    expect(page.locator("#verdict .chip.tie").first).to_be_visible()
-    page.get_by_role("button", name="Regressions").click()
-    worse = next(task for task in mixed.tasks if task.after < task.before)
-    expect(replay).to_contain_text(worse.task)
-    expect(page.locator("#verdict .chip.tie").first).to_be_hidden()
-
-    with page.expect_download() as download:
-        page.locator("a[download='spec.toml']").click()
-    assert 'source = "triage"' in download.value.path().read_text()
-
-
-def test_episodes_filter_and_sort_and_a_link_reopens_one(arrive):
-    page, logged = arrive("?run=example"), list(training.episodes("example"))
-    listing = page.locator("#episode-list")
-
-    def shows(keep):
-        count = sum(map(bool, map(keep, logged)))
-        assert 1 < count < len(logged)
-        expect(listing).to_contain_text(re.compile(rf"^\s*{count} episodes"))
-
-    click_point(page, "Reward", 0, 0)
-    shows(lambda e: (e.phase, e.step) == ("train", 1))
-    page.get_by_label("Text", exact=True).fill("merge_pr")
-    shows(lambda e: (e.phase, e.step) == ("train", 1) and "merge_pr" in e.turns[0].completion)
-    for label in ("Text", "Step"):
-        page.get_by_label(label, exact=True).fill("")
-    unfold(page, "More filters")
-    page.get_by_label("Lowest score").fill("0.5")
-    shows(lambda e: e.phase == "train" and e.score >= 0.5)
-    choose(page, "Phase", "any")
-    choose(page, "End reason", "one_turn")
-    choose(page, "Family", "quiet_day")
-    page.get_by_label("Task contains").fill("seed=")
-    choose(page, "Sort by", "highest advantage")
-    shows(lambda e: e.end_reason == "one_turn" and e.score >= 0.5)
-    best = f"{max(e.advantage or 0 for e in logged):+.2f}"
-    expect(listing.locator("tr[data-pick]").first).to_contain_text(best)
-
-    listing.locator("tr[data-pick]").first.click()
-    expect(page.locator("#episode .member").nth(1)).to_be_visible()
-    until(lambda: page.wait_for_timeout(50) or "episode" in parse_qs(urlsplit(page.url).query), 20)
-    linked = arrive(f"?{urlsplit(page.url).query}")
-    expect(linked.locator("#episode h3")).to_have_text(page.locator("#episode h3").inner_text())
-    expect(linked.locator("#episode-list tr[data-pick]").first).to_be_visible()
-
-
-def test_text_from_a_run_stays_text(arrive, home):
-    page = arrive(f"?run={hostile_run(home)}&tab=compare")
-    expect(page.locator("#replay")).to_contain_text(HOSTILE)
-    tab(page, "Train")
-    expect(page.locator('[data-chart="Reward parts, per turn"] .legendtext').first).to_contain_text("<img")
-    tab(page, "Episodes")
-    page.locator("#episode-list tr[data-pick]").first.click()
-    expect(page.locator("#episode")).to_contain_text(HOSTILE)
-    assert page.locator(".envlab img, .envlab a:not(.download), .envlab script").count() == 0
-
-
-def test_the_exported_report_works_with_the_network_off(visit, home, tmp_path):
-    [path] = training.export("example", "report", tmp_path)
-    page, run = visit(path.as_uri(), offline=True), training.get_run("example")
-    expect(page.locator(".lead")).to_contain_text(run.report.sentence)
-    expect(page.locator(".js-plotly-plot")).to_have_count(10)
-    expect(page.locator(".check")).to_have_count(len(run.health.checks))
-    page.locator(".chip").nth(5).click()
-    expect(page.locator(".replay:visible")).to_contain_text(run.report.tasks[5].task)
-    press(page, "▶ Play")
-    expect(page.locator(".replay:visible [data-turn]").nth(4)).to_be_hidden()
-
-    [path] = training.export(hostile_run(home), "report", tmp_path / "hostile.html")
-    page = visit(path.as_uri(), offline=True)
-    expect(page.locator(".replay:visible")).to_contain_text(HOSTILE)
-    assert page.locator("main img, main a, main script").count() == 0
-
-
-def test_an_upload_is_read_at_once_and_can_be_played(arrive):
-    page, rows = arrive(), "".join(f"Issue {n};{('crash', 'docs')[n % 2]}\n" for n in range(16))
-    unfold(page, "your own data")
-    for header, shown in (("Name;Label", "no column `?title"), ("Title;Label", "12 tasks to train on, and 4 held out")):
-        file = {"name": "my issues.csv", "mimeType": "text/csv", "buffer": f"{header}\n{rows}".encode()}
-        page.get_by_label("Your own issues").set_input_files(file)
-        expect(page.locator("#upload")).to_contain_text(re.compile(shown))
-    expect(page.locator("#command")).to_contain_text(re.compile(r"--env triage --set env.data=\S+my_issues.csv\s*$"))
-    tab(page, "Play")
-    expect(page.locator("#about")).to_contain_text("crash|docs")
-
-
 def test_play_offers_an_office_episodes_files(arrive):
-    page = arrive()
-    paste_environment(page, "office")
-    tab(page, "Play")
-    expect(page.locator("#transcript a")).to_have_count(1)
+    page = arrive("?tab=play&env=office")
+    expect(page.locator("#now a")).to_have_count(1)
     page.get_by_label("code", exact=True).fill("open('note.txt', 'w').write('written in the sandbox')")
     press(page, "Step")
     with page.expect_download() as download:
         page.get_by_role("link", name="note.txt").click()
     assert download.value.path().read_text() == "written in the sandbox"
-
-
-def test_a_class_shows_its_traceback_and_the_next_check_and_reset_play_its_edit(arrive, tmp_path):
-    sound = (Path(__file__).parents[2] / "examples" / "trl_class" / "thermostat.py").read_text()
-    file = tmp_path / "thermostat.py"
-    file.write_text(sound.replace("self.turns += 1", "self.turns += {'up': 1}[direction]  # <b>bold</b>"))
-    page = arrive()
-    paste_environment(page, f"{file}:Thermostat")
-    tab(page, "Check")
-    press(page, "Run the check")
-    expect(page.locator("#health")).to_contain_text("Your code raised KeyError: 'down'")
-    expect(page.locator("#health pre").first).to_contain_text("[direction]  # <b>bold</b>")
-
-    file.write_text(sound.replace("It is", "The dial says"))
-    press(page, "Run the check")
-    expect(page.locator("#health")).to_contain_text(ALL_PASSED)
-    tab(page, "Play")
-    press(page, "Reset")
-    expect(page.locator("#transcript")).to_contain_text("The dial says")

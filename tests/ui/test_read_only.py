@@ -13,7 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.stored import FORMAT_1
-from tests.ui.clicks import press, tab, unfold
+from tests.ui.clicks import press, tab
 from tests.ui.running import Dashboard
 
 ROOT = Path(__file__).parents[2]
@@ -54,11 +54,13 @@ def test_the_dashboard_shows_them_and_says_why_they_cannot_change(read_only, hom
     with Dashboard(home, prefix=read_only) as dashboard:
         for run in ("example", "run-a"):
             page = visit(f"{dashboard.url}?run={run}&tab=compare")
-            expect(page.locator("#verdict .lead")).to_contain_text("held-out")
+            expect(page.locator("#verdict .sentence")).to_contain_text("held-out")
             assert httpx.get(f"{dashboard.url}envlab/export/{run}/report.html", timeout=60).is_success
         tab(page, "Train")
         expect(page.locator("#status")).to_contain_text("Done.")
-        unfold(page, "Rename, clone or delete")
-        page.get_by_label("New name").fill("Other")
-        press(page, "Rename")
+        tab(page, "Runs")
+        row = page.locator('[data-run="run-a"]')
+        row.get_by_text("Rename", exact=True).click()
+        row.get_by_label("New name").fill("Other")
+        press(page, "Save")
         expect(page.get_by_role("alert")).to_contain_text("The run run-a is read-only")

@@ -21,7 +21,7 @@ from tests.ui.clicks import press, tab
 from tests.ui.running import Caller, Dashboard
 from training.hub.deploy import front_matter
 from training.store.home import open_run
-from ui import access, hosting
+from ui import access, hosting, views
 
 ROOT = Path(__file__).parents[2]
 SPACE = {
@@ -90,12 +90,13 @@ def test_a_static_space_holds_only_the_report_and_a_local_address_is_refused(hub
 
 def test_a_visitor_lands_on_the_verdict_and_plays_and_the_password_opens_the_rest(space, visit):
     page = visit(space.url, on_space=True)
-    expect(page.locator("#verdict .lead")).to_contain_text("Improved")
-    expect(page.locator("#replay [data-turn]").first).to_be_visible()
+    expect(page.locator("#story .lead")).to_contain_text("Training improved the model")
+    expect(page.locator("#replay .current .action").last).to_be_in_viewport()
     expect(page.locator("#role")).to_contain_text("need the owner's sign-in")
     expect(page.get_by_role("button", name="Sign in with Hugging Face")).to_be_visible()
     tab(page, "Play")
-    expect(page.locator("#transcript")).to_contain_text("none")
+    page.get_by_label("Listed environments").select_option(index=1)
+    expect(page.locator("#now")).to_contain_text("none")
     press(page, "To the end")
     expect(page.locator("#play-lead")).to_contain_text("The episode is over")
     tab(page, "Train")
@@ -105,8 +106,10 @@ def test_a_visitor_lands_on_the_verdict_and_plays_and_the_password_opens_the_res
     page.get_by_placeholder("password").press("Enter")
     expect(start).to_be_enabled()
     page.reload()
-    expect(page.locator("#role")).to_contain_text("Runs will be lost")
+    expect(page.get_by_text("Runs will be lost")).to_be_visible()
     expect(start).to_be_enabled()
+    press(page, "Owner: sign out")
+    expect(start).to_be_disabled()
 
 
 def test_without_the_page_a_visitor_can_do_no_more(space, serve, tmp_path):
@@ -120,54 +123,38 @@ def test_without_the_page_a_visitor_can_do_no_more(space, serve, tmp_path):
 
     url, marker = serve(app).url, tmp_path / "ran"
     (tmp_path / "own.py").write_text(f"open({str(marker)!r}, 'w')")
-    attempts = [
-        {"Environment": url},
-        {"Environment": str(tmp_path)},
-        {"Environment": f"{tmp_path / 'own.py'}:Game"},
-        {"Environment": "gymnasium:Blackjack-v1"},
-        {"env.solver": f"{tmp_path / 'own.py'}:f"},
-        {"env.render": f"{tmp_path / 'own.py'}:f"},
-        {"env.data": str(tmp_path / "own.py")},
-        {"env.judge": url, "Environment": "review"},
-        {"reward.functions": f"{tmp_path / 'own.py'}:f"},
-        {"advisors.model": url},
-        {"env.python": str(tmp_path / "own.py")},
-        {"model.name": str(tmp_path)},
+    sources = [url, str(tmp_path), f"{tmp_path / 'own.py'}:Game", "gymnasium:Blackjack-v1"]
+    edits = dict.fromkeys(("env.solver", "env.render", "reward.functions"), f"{tmp_path / 'own.py'}:f")
+    edits |= {key: str(tmp_path / "own.py") for key in ("env.data", "env.python", "model.name")}
+    edits |= {"env.judge": url, "advisors.model": url, "check.red_team": url, "env.source": url}
+    attempts = [{"env": each} for each in sources] + [
+        {"env": "review", "edits": dict([each])} for each in edits.items()
     ]
-    for values in attempts:
-        for handler in ("run_check", "reset", "preview"):
-            assert "Only the owner can" in visitor.call(handler, values), (handler, values)
-    owners = (
-        "start",
-        "stop",
-        "resume",
-        "rename",
-        "clone",
-        "ask_to_delete",
-        "delete",
-        "run_probe",
-        "restart",
-        "evaluate",
-        "publish",
-        "save",
-        "receive",
-    )
-    for handler in owners:
-        assert "Only the owner can" in visitor.call(handler, {"Run": RUN}, event={}), handler
-    assert "Ready to train" in visitor.call("run_check", {"Environment": "triage"})
-    assert "tasks that are offered" in visitor.call("reset", {"Task": '{"level": 9}'})
-    assert "Turn 1" in visitor.call("reset", {"Environment": "office"})
+    for state in attempts:
+        for handler in ("run_check", "reset", "follow_play"):
+            assert "Only the owner can" in visitor.call(handler, **state), (handler, state)
+        drawn = visitor.views(tab="train", **state)
+        assert "Only the owner can" in drawn["command"] and drawn["data"] == ""
+    for handler in ("run_probe", "restart", "save"):
+        assert "Only the owner can" in visitor.call(handler), handler
+    for action in views.ACTIONS:
+        assert "Only the owner can" in visitor.act(action, {"run": RUN}, run=RUN)["error"], action
+    assert "tasks that are offered" in visitor.call("reset", {"Task": '{"level": 9}'}, env="triage")
+    assert "Turn 1" in visitor.call("reset", env="office")
     assert "Only the owner can run code" in visitor.call(
         "step", event={"action": '{"action_type": "run_python", "code": "1"}'}
     )
     for policy in (url, str(tmp_path), RUN):
         assert "Only the owner can load" in visitor.call("one_turn", {"Let a policy play": policy})
     assert "not the password" in visitor.call("sign_in", {"Owner's password": "guess"})
-    visitor.call("arrive", {0: "", 1: "", 2: f"{2**40}.forged"})
-    assert "Only the owner can" in visitor.call("delete", {0: RUN})
+    visitor.call("arrive", {0: f"{2**40}.forged"})
+    visitor.client.headers["x-envlab-token"] = f"{2**40}.forged"
+    assert "Only the owner can" in visitor.call("save")
+    assert "Only the owner can" in visitor.act("delete", {"run": RUN})["error"]
+    assert "Ready to train" in visitor.call("run_check", env="triage")
 
     with pytest.raises(httpx.HTTPStatusError, match="403"):
-        visitor.call("preview", {"name": {"path": url, "meta": {"_type": "gradio.FileData"}}})
+        visitor.call("reset", {"Task": {"path": url, "meta": {"_type": "gradio.FileData"}}})
     for path in (f"gradio_api/file={space.folder}/app.py", f"gradio_api/proxy={url}", f"envlab/export/{RUN}/train.py"):
         assert visitor.client.get(path).status_code == 403
     assert [visitor.client.post(path, content=b"a").status_code for path in ("gradio_api/upload", "envlab/upload")] == [
@@ -182,7 +169,8 @@ def test_without_the_page_a_visitor_can_do_no_more(space, serve, tmp_path):
 
 def test_the_signed_in_owner_may_act_but_not_from_another_site(space):
     owner = Caller(space.url, **signed_in_as("ada"))
-    assert "Renamed" in owner.call("rename", {"Run": RUN, "New name": "Renamed"})
+    assert owner.act("rename", {"run": RUN, "name": "Other"})["notice"] == "Renamed."
+    assert owner.client.post("envlab/act", json={}, headers={"sec-fetch-site": "cross-site"}).status_code == 403
     assert owner.client.post("envlab/upload", content=b"a", headers={"sec-fetch-site": "cross-site"}).status_code == 403
     too_much = owner.client.post("envlab/upload", content=(bytes(2**20) for _ in range(101)))
     assert (too_much.status_code, too_much.json()["error"][:26]) == (413, "An upload may have 100 MB.")

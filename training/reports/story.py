@@ -16,9 +16,9 @@ from training.store.run_store import RunStore
 # Each baseline's name, and what it means.
 BASELINES = {
     "random": ("Random play", "picks actions by chance"),
-    "blind": ("Blind play", "the best found that ignores the observation"),
+    "blind": ("Blind play", "best found without reading the task"),
     EXPLOIT: ("Best exploit", "is paid without doing the task"),
-    "oracle": ("Oracle", "a script that knows the answers"),
+    "oracle": ("Oracle", "a scripted solver, for reference"),
 }
 
 
@@ -63,6 +63,13 @@ class Story:
     subject: Subject
     is_own: bool  # whether this is a run's own report, and so compares a model before and after training
 
+    def number(self, value: float, signed: bool = False) -> str:
+        """A score or a change, with the decimals of all the story's figures: two, unless the scores are tiny."""
+        sides = [side.mean or 0 for side in (self.report.before, self.report.after) if side]
+        if not 0.1 <= max(map(abs, sides)) < 1e12:
+            return words.number(value, signed)
+        return f"{value:{'+' if signed else ''}z.2f}"
+
     @property
     def headline(self) -> str:
         report = self.report
@@ -71,7 +78,7 @@ class Story:
         first, last = report.before.mean or 0, report.after.mean or 0
         gain = report.delta.mean
         is_difference = math.isclose(last - first, gain, abs_tol=1e-9)  # It is not if some tasks were left out.
-        scores = [words.number(first), words.number(last)]
+        scores = [self.number(first), self.number(last)]
         if not self.is_own:
             how = {"improved": "higher than", "worse": "lower than"}.get(report.verdict, "about the same as")
             figures = f"{scores[1]} against {scores[0]}" if is_difference else words.number(gain, signed=True)

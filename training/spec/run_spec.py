@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from envs.core.spec import BASIC, PlaySpec, Section
+from envs.core.spec import PlaySpec, Section
 from training.spec.trl_options import require_passed
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_][\w.]*)\}")  # a dotted path in braces
@@ -17,7 +17,6 @@ class ModelSpec(Section):
         default="HuggingFaceTB/SmolLM2-135M-Instruct",
         min_length=1,
         description="The base model: a Hub id or a local folder.",
-        json_schema_extra=BASIC,
     )
     revision: str | None = Field(default=None, description="The model's branch, tag or commit on the Hub.")
     precision: Literal["auto", "fp32", "bf16", "4bit"] = Field(
@@ -92,9 +91,7 @@ class AdvisorSpec(Section):
 
 
 class TrainSpec(Section):
-    steps: int = Field(
-        default=60, ge=1, description="Optimiser steps. Left as it is, auto may choose it.", json_schema_extra=BASIC
-    )
+    steps: int = Field(default=60, ge=1, description="Optimiser steps. Left as it is, auto may choose it.")
     epochs: float | None = Field(
         default=None, gt=0, description="Epochs over a list of tasks, in place of `train.steps`."
     )
@@ -103,20 +100,17 @@ class TrainSpec(Section):
         ge=1,
         le=1024,
         description="Tasks in each optimiser step. Each is played by one group. Left as it is, auto may choose it.",
-        json_schema_extra=BASIC,
     )
     group_size: int = Field(
         default=8,
         ge=2,
         le=256,
         description="Tries at each task: TRL's num_generations. Left as it is, auto may choose it.",
-        json_schema_extra=BASIC,
     )
     credit: Literal["auto", "episode", "turn", "step"] = Field(
         default="auto",
         description="What gets an advantage: a whole episode, each of its turns, or (step) one turn from a restored "
         "state. Auto measures the environment, and also chooses the history and sizes that you have not set.",
-        json_schema_extra=BASIC,
     )
     discount: float = Field(
         default=0.95, ge=0, le=1, description="With turn credit, how much a reward counts for the turn before it."
@@ -138,7 +132,7 @@ class TrainSpec(Section):
         default="policy",
         description="With step credit, who plays the turns before a group's state: a name, or one action to repeat.",
     )
-    learning_rate: float = Field(default=6e-4, gt=0, description="The peak learning rate.", json_schema_extra=BASIC)
+    learning_rate: float = Field(default=6e-4, gt=0, description="The peak learning rate.")
     optimiser: Literal["adamw", "muon"] = Field(
         default="adamw",
         description="AdamW, unless `train.options.optim` names another; or Muon, for five times the learning rate.",
@@ -246,7 +240,6 @@ class EvalSpec(Section):
         ge=1,
         le=100_000,
         description="Episodes in each evaluation on held-out tasks.",
-        json_schema_extra=BASIC,
     )
     success: float | None = Field(
         default=None,
@@ -277,13 +270,12 @@ class EvalSpec(Section):
 class RunSpec(PlaySpec):
     """All settings of a run. The sections `env`, `actions`, `reward` and `check` are inherited."""
 
-    name: str = Field(default="", max_length=80, description="A name for the run.", json_schema_extra=BASIC)
+    name: str = Field(default="", max_length=80, description="A name for the run.")
     seed: int = Field(
         default=0,
         ge=0,
         lt=2**32,
         description="Seeds training and sampling. The held-out tasks do not depend on it.",
-        json_schema_extra=BASIC,
     )
     preset: Literal["auto", "cpu", "gpu_16", "gpu_24", "gpu_80"] = Field(
         default="auto", description="Chooses the model, precision and backend. Auto goes by the hardware."

@@ -58,6 +58,9 @@ window.envlabPage = (() => {
     isComplete = false;
     toReveal = new Set(isTyping ? [] : changed);
     writeAddress(!isTyping);
+    if (changed.includes("tab") || changed.includes("env")) {
+      document.querySelector("#notice.fail")?.setAttribute("hidden", "");
+    }
     if (changed.includes("tab")) {
       scrollTo(0, 0);
     }
@@ -281,6 +284,7 @@ window.envlabPage = (() => {
   function onInput({target}) {
     const {edit, address: name, onCommit} = target.dataset;
     if (edit) {
+      notify("", "");
       envlabForm.edit(env, edit, target.value);
       envlabForm.fill(env);
       refresh(TYPING_MILLISECONDS);

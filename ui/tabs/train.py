@@ -21,7 +21,8 @@ def start_button(visit: Visit) -> str:
 
 def command(visit: Visit) -> str:
     """The command line that would start the same run as Start."""
-    return render("command.html", command=operations.command(visit.spec()))
+    spec = visit.spec()
+    return render("command.html", command=operations.command(spec), is_automatic=spec.train.credit == "auto")
 
 
 def status(visit: Visit) -> str:
