@@ -36,9 +36,14 @@ def test_the_oracle_succeeds_and_random_play_does_far_worse(connected, name):
 def test_it_is_sound_in_process_and_served_and_openenv_agrees(serve, connected, name):
     url = serve(create_app(bundled.load(EnvSpec(source=name)))).url
     for source in (name, url):
-        health = training.check(training.make_spec({"env.source": source}))
-        untimed = [check for check in health.checks if check.id != "envlab.latency"]
-        assert [(check.id, check.detail) for check in untimed if check.status != "pass"] == []
+        # Each of office's actions starts a sandbox, which makes a search too slow for a test.
+        search = "quick" if source == name != "office" else "off"
+        health = training.check(training.make_spec({"env.source": source, "check.search": search}))
+        may_skip = {"envlab.latency"} | ({"statistical.gameability_gap"} if search == "off" else set())
+        may_skip |= {"semantic.oracle_max"} if source == url else set()  # A server keeps its oracle to itself.
+        assert [
+            (each.id, each.detail) for each in health.checks if each.status != "pass" and each.id not in may_skip
+        ] == []
     validate = subprocess.run(
         [Path(sys.executable).with_name("openenv"), "validate", "--url", url], capture_output=True
     )

@@ -228,7 +228,7 @@ def test_a_function_may_name_an_action_by_its_value_or_its_number(connected, tmp
 
 def test_the_check_keeps_to_its_budget_where_only_random_play_ends_soon(counter):
     health = training.check(training.make_spec({"env.source": counter}))
-    assert [check.id for check in health.checks if "budget" in check.detail] == []
+    assert [check.id for check in health.checks if "budget of" in check.detail] == []
 
 
 def test_partial_credit_at_a_cut_is_taken_for_neither_noise_nor_a_disturbed_session(tmp_path):
