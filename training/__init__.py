@@ -3,6 +3,7 @@
 from envs.core.errors import EnvlabError
 from training.evaluation.runs import get_run, list_runs
 from training.evaluation.stored import compare
+from training.exports.export import export
 from training.hub.deploy import deploy
 from training.pipeline.factory import environment_factory
 from training.pipeline.launch import resume, stop, wait
@@ -10,7 +11,6 @@ from training.pipeline.notebook import evaluate, train
 from training.pipeline.objects import make_spec
 from training.pipeline.probe import check
 from training.pipeline.publishing import publish
-from training.reports.export import export
 from training.spec.run_spec import RunSpec
 from training.store.home import episodes
 

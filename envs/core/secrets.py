@@ -12,9 +12,17 @@ def without_secrets() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not SECRET.fullmatch(name)}
 
 
+def secret_values() -> dict[str, str]:
+    """The secrets that can be told from ordinary text, by name."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if SECRET.fullmatch(name) and len(value) >= MIN_SECRET_CHARS and name != "OAUTH_SCOPES"
+    }
+
+
 def redact(text: str) -> str:
     """The text with each secret's value replaced by its name, as in "[HF_TOKEN]"."""
-    for name, value in os.environ.items():
-        if SECRET.fullmatch(name) and len(value) >= MIN_SECRET_CHARS and name != "OAUTH_SCOPES":
-            text = text.replace(value, f"[{name}]")
+    for name, value in secret_values().items():
+        text = text.replace(value, f"[{name}]")
     return text

@@ -41,6 +41,7 @@ def test_publishing_survives_a_failed_upload_and_the_adapter_plays_without_envla
         training.publish(run.id, "ada/quiz")
     hub.refuses_commits = False
     assert training.publish(run.id, "ada/quiz") == f"{hub.url}/ada/quiz"
+    assert training.get_run(run.id).published == f"{hub.url}/ada/quiz"
     assert hub.created["models", "ada/quiz"]["visibility"] == "private"
     files = hub.repos["models", "ada/quiz"]
     card = files["README.md"].decode()

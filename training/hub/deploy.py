@@ -3,6 +3,7 @@
 import json
 import re
 import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
@@ -20,7 +21,7 @@ from training.hub.distribution import PACKAGE_NAMES, PACKAGES, own_files, requir
 from training.hub.quote import is_local
 from training.hub.shipping import Cargo, unpacked
 from training.models.hub_client import REPOSITORY_ID, create_repository, hub
-from training.reports.export import export
+from training.reports.pages import report_page
 from training.spec.run_spec import RunSpec
 from training.spec.settings import make_spec, overrides
 from training.spec.spec_file import read_spec_file
@@ -75,9 +76,12 @@ def deploy(
     if run and open_run(run).report() is None:
         raise EnvlabError(f"The run {run} has no verdict to feature: it is {open_run(run).state().status}.")
     with tempfile.TemporaryDirectory() as scratch:
-        if static and run:
-            return _upload(space, _static_report(run, Path(scratch)), private)
-        return _upload(space, _dashboard(env, run, gpu, Path(scratch)), private)
+        deployment = _static_report(run) if static and run else _dashboard(env, run, gpu, Path(scratch))
+        address = _upload(space, deployment, private)
+    if run:
+        with suppress(EnvlabError):  # A read-only run is featured all the same.
+            open_run(run).update(deployed=address)
+    return address
 
 
 def _upload(space: str, deployment: Deployment, private: bool) -> str:
@@ -127,8 +131,8 @@ def _readme(card_data: SpaceCardData, text: str) -> bytes:
     return SpaceCard.from_template(card_data, template_path=str(CARD_TEMPLATE), text=text).content.encode()
 
 
-def _static_report(run: str, scratch: Path) -> Deployment:
-    [page] = export(run, "report", scratch)
+def _static_report(run: str) -> Deployment:
+    page = report_page(open_run(run)).encode()
     card_data = SpaceCardData(title="envlab report", sdk="static", app_file="index.html")
     readme = _readme(card_data, "The report of a GRPO run, made by envlab.")
     return Deployment("static", {"index.html": page, "README.md": readme})

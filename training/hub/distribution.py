@@ -9,7 +9,8 @@ PACKAGES = Path(__file__).resolve().parents[2]  # the folder that holds them
 PACKAGE_NAMES = ("envlab", "envs", "training", "ui")
 ENDINGS = (".py", ".toml", ".html", ".css", ".js", ".json", ".jsonl", ".jinja", ".txt")
 # Kept here, and not only in the package's metadata, since a Space runs envlab without installing it.
-GPU_REQUIREMENTS = ["bitsandbytes==0.50.2", "vllm==0.29.0"]
+BITSANDBYTES = "bitsandbytes==0.50.2"
+GPU_REQUIREMENTS = [BITSANDBYTES, "vllm==0.29.0"]
 
 
 def own_files() -> dict[str, Path]:

@@ -4,6 +4,7 @@ import json
 import shutil
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,8 @@ from training.models.adapters import FILES
 from training.models.hub_client import REPOSITORY_ID, create_repository, hub
 from training.prompts.formats import make_format
 from training.prompts.prompt import Prompter
-from training.reports.export import export
+from training.reports.pages import report_page
+from training.spec.settings import to_toml
 from training.store.database import EpisodeFilter
 from training.store.report import Report
 from training.store.run_store import RunStore
@@ -52,6 +54,8 @@ def upload_adapter(store: RunStore, repo: str, public: bool, measure: Callable[[
         with hub(f"upload to {repo}") as api, disable_progress_bars():
             operations = [CommitOperationAdd(path.name, path) for path in sorted(folder.iterdir())]
             api.create_commit(address.repo_id, operations, commit_message=f"Publish the envlab run {store.id}")
+    with suppress(EnvlabError):  # A read-only run is published all the same.
+        store.update(published=str(address))
     return str(address)
 
 
@@ -59,8 +63,8 @@ def _write_files(store: RunStore, report: Report, repository: str, folder: Path)
     for name in FILES:
         shutil.copy(store.adapter / name, folder)
     shutil.copy(store.folder / "eval_report.json", folder)
-    export(store.id, "report", folder)
-    export(store.id, "spec", folder)
+    (folder / "report.html").write_text(report_page(store), "utf-8")
+    (folder / "spec.toml").write_text(to_toml(store.spec()), "utf-8")
     shutil.copy(PLAY_SCRIPT, folder / "play.py")
     (folder / "play.json").write_text(json.dumps(_play_config(store), indent=1, ensure_ascii=False), "utf-8")
     episodes = min(UNGRAMMARED_EPISODES, store.spec().eval.episodes)

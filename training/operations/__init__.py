@@ -8,6 +8,7 @@ from envs.core.observation import readable
 from envs.health.checks import notice as check_notice
 from envs.starter import init_environment
 from training.evaluation.diagnoses import diagnose
+from training.exports.export import export_file
 from training.hub.deploy import deployed_settings
 from training.operations.checking import TaskCounts, count_tasks, folder_server_log, stop_folder_server
 from training.operations.comparing import Comparison, compare_or_report, list_evaluations, load_replay
@@ -19,7 +20,7 @@ from training.operations.episodes import (
     list_episodes,
     task_families,
 )
-from training.operations.exporting import export_files, script_warning
+from training.operations.exporting import available_exports, export_descriptions, export_files, script_warning
 from training.operations.playing import GameOverview, GameView, describe_game, save_game, view_game
 from training.operations.run_control import delete_run, resume_with_edits, start_demo
 from training.operations.runs import (
@@ -38,7 +39,6 @@ from training.pipeline.launch import rename as rename_run
 from training.pipeline.play import Game
 from training.pipeline.probe import check_stream, probe
 from training.reports import words
-from training.reports.export import export_file
 from training.reports.pages import STATIC as REPORT_STATIC
 from training.reports.pages import listed_tasks, plotly_script, templates, typical_task
 from training.reports.sequences import sequence_trends
@@ -81,6 +81,7 @@ __all__ = [
     "Typed",
     "as_text",
     "as_typed",
+    "available_exports",
     "check_notice",
     "check_stream",
     "choices",
@@ -92,6 +93,7 @@ __all__ = [
     "describe_game",
     "diagnose",
     "differences",
+    "export_descriptions",
     "export_file",
     "export_files",
     "flatten",

@@ -1,6 +1,6 @@
 """What can be said of an export without writing it."""
 
-from training.reports.export import FORMATS
+from training.exports.files import FILES, FORMATS
 from training.reports.script import tool_calling_warning
 from training.store.home import open_run
 
@@ -8,6 +8,17 @@ from training.store.home import open_run
 def export_files() -> dict[str, list[str]]:
     """The names of the files that each kind of export writes."""
     return {kind: list(files) for kind, files in FORMATS.items()}
+
+
+def available_exports(run_id: str) -> list[str]:
+    """The names of the files that the run can give now, and that would not be empty. `export_file` writes each."""
+    store = open_run(run_id)
+    return [name for name, file in FILES.items() if file.lack(store) is None]
+
+
+def export_descriptions() -> dict[str, str]:
+    """One line on each file that a run may give, by its name."""
+    return {name: file.description for name, file in FILES.items()}
 
 
 def script_warning(run_id: str) -> str | None:

@@ -74,7 +74,7 @@ def _publish_if_asked(store: RunStore, monitor: Monitor) -> None:
         return
     monitor.note(f"Publishing to {settings.repo}.")
     try:
-        store.update(published=publish(store.id, settings.repo, settings.public))
+        publish(store.id, settings.repo, settings.public)
     except EnvlabError as error:
         again = f"envlab publish {store.id} --repo {settings.repo}"
         store.update(error=f"The run is done, but was not published. {error} To try again: {again}")

@@ -1,1 +1,1 @@
-"""Charts, pages and exports of a run."""
+"""Charts, pictures, pages and tables of a run."""

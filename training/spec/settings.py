@@ -153,11 +153,14 @@ def _is_export_of_0_1(layer: dict[str, Any]) -> bool:
 def to_toml(spec: RunSpec) -> str:
     """The whole spec as TOML. A setting that is unset, and would be by default, is left out."""
     defaults = _defaults_for(spec)
-    values = {}
-    for key, value in flatten(spec).items():
-        if value is not None or defaults[key] is not None:
-            values[key] = _toml_value(key, value)
-    return tomli_w.dumps(nested(values))
+    return settings_toml(
+        {key: value for key, value in flatten(spec).items() if value is not None or defaults[key] is not None}
+    )
+
+
+def settings_toml(settings: Mapping[str, Any]) -> str:
+    """Some settings, given by dotted key, as a spec file."""
+    return tomli_w.dumps(nested({key: _toml_value(key, value) for key, value in settings.items()}))
 
 
 def _toml_value(key: str, value: Any) -> Any:

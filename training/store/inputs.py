@@ -24,11 +24,15 @@ MAX_NAME_CHARS = 100
 UPLOAD_DIGEST_CHARS = 16
 
 
+def uploads_folder() -> Path:
+    return home() / ".uploads"
+
+
 def keep_upload(upload: Path, name: str) -> Path:
     """Copies a browser's upload into the home, since a run may be resumed or cloned long after the upload is gone."""
     safe_name = re.sub(r"[^\w.-]", "_", name)[-MAX_NAME_CHARS:].lstrip(".") or "_"
     try:
-        folder = home() / ".uploads" / _digest(upload)[:UPLOAD_DIGEST_CHARS]
+        folder = uploads_folder() / _digest(upload)[:UPLOAD_DIGEST_CHARS]
         folder.mkdir(parents=True, exist_ok=True)
         return Path(shutil.copyfile(upload, folder / safe_name))
     except OSError as error:

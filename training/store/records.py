@@ -135,7 +135,7 @@ class Run(BaseModel):
     report: Report | None = None
     steps: list[Step] = []
     diagnoses: list[Diagnosis] = []
-    published: str | None = None  # the repository's URL, if `publish.repo` was set
+    published: str | None = None  # the repository's URL, once the adapter is published
 
     def _repr_html_(self) -> str:
         return cell_html(self.report, self)

@@ -55,6 +55,7 @@ class State(BaseModel):
     cautions: list[str] = []  # for every comparison that this run is in
     valid_without_grammar: float | None = None
     published: str | None = None
+    deployed: str | None = None  # the URL of the last Space that was deployed with this run
     shown_field: str | None = None  # as `Environment.shown_field`
 
     # The Hugging Face Job, if the run trains in one.
@@ -110,6 +111,7 @@ class StateChanges(TypedDict, total=False):
     cautions: list[str]
     valid_without_grammar: float | None
     published: str | None
+    deployed: str | None
     shown_field: str | None
 
     job: str | None

@@ -29,7 +29,7 @@ def export(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a run as an offline report, pictures, episodes, steps, a spec or a TRL script."""
+    """Write a run as an offline report, pictures, episodes, steps, a spec, a TRL script, or a submission."""
     paths = training.export(run, kind, out)
     warning = operations.script_warning(run) if kind == "script" else None
     if warning:
