@@ -64,7 +64,8 @@ PROJECT = {
 
 
         def solve(observation):
-            return {"tool": "answer", "word": ["even", "odd"][int(re.search(r"\\d+", str(observation))[0]) % 2]}
+            number = int(re.search("[0-9]+", str(observation))[0])
+            return {"tool_name": "answer", "arguments": {"word": ["even", "odd"][number % 2]}}
     """,
     "rewards.py": "def brevity(completions, **columns):\n    return [0.0 for _ in completions]\n",
     "numbers.csv": "number\n" + "".join(f"{number}\n" for number in range(10, 34)),
@@ -143,6 +144,7 @@ def test_the_notebook_alone_trains_on_the_users_own_files(quick, tiny, tmp_path,
 
     readme = (tmp_path / "submission" / "README.md").read_text("utf-8")
     assert run.report.sentence in readme and "Say whether the number is even." in readme
+    assert "`answer(word: " in readme
     assert run.report.cautions and readme.count("**Caution:**") == len(run.report.cautions)
     targets = set(re.findall(r"\]\((?!https:|#)([^)]+)\)", readme))
     assert targets == ALWAYS_WRITTEN - {"README.md"} | {"health.md", "files/"}
@@ -276,7 +278,7 @@ def test_the_readme_links_what_the_run_knows_and_says_what_it_lacks(home, hub, t
 def test_cautions_and_exploits_come_first_and_their_text_stays_text(home, tmp_path, sketched):
     text = f"{HOSTILE} | *a* `b` ``` $x^$\n# %% code mine\n# <b>"
     found = {"id": "mine", "kind": "answer_in_reach", "how": "", "mean": 1, "paid": 1, "tasks": 1}
-    exploit = Exploit.model_construct(sentence=text, program=Program(moves=[]), **found)
+    exploit = Exploit(sentence=text, program=Program(steps=[{}]), **found)
     health = Health(checks=[Check(id="mine", status="warn", detail=text)], exploits=[exploit])
     report = {"cautions": [text], "baselines": [Baseline.of(text, [], None).model_copy(update={"mean": 0.5})]}
     store = stored_run(home, {"prompt.goal": text, "model.name": text}, text, report, health=health)
@@ -287,7 +289,7 @@ def test_cautions_and_exploits_come_first_and_their_text_stays_text(home, tmp_pa
     assert "mine" not in [cell.id for cell in notebook.cells]
     prose = [cell.source for cell in notebook.cells if cell.cell_type == "markdown"]
     html = MarkdownIt().enable("table").render("\n\n".join([readme, (tmp_path / "out/health.md").read_text(), *prose]))
-    assert not re.search(r'<script|<b>|<em>|(src|href)="?x', html) and html.count("<h1>") == 3
+    assert not re.search(r'<script|<b>|<em>|<(img src|a href)="?x', html) and html.count("<h1>") == 3
     assert "| *a* <code>b</code> ``` $x^$" in html
     assert tomllib.loads((tmp_path / "out" / "spec.toml").read_text())["prompt"]["goal"] == text
     sketched["scores.png"].draw_without_rendering()  # It would raise on a formula.

@@ -90,7 +90,7 @@ def _texts(value: Any, name: str = "") -> Iterator[tuple[str, str]]:
 
 def _by_spelling(replacements: dict[str, str]) -> dict[str, str]:
     """The replacements, for the text as it is and as it would be written in JSON, in a command and in HTML."""
-    spelt = {}
+    spelt: dict[str, str] = {}
     for text, replacement in replacements.items():
         for original, new in zip(_spellings(text), _spellings(replacement), strict=True):
             spelt.setdefault(original, new)

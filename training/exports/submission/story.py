@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from envs import bundled
-from envs.core.records import Episode
+from envs.core.records import Action, Episode
 from envs.core.rendering import as_text, clip, render
 from envs.health.report import Health
 from envs.schema.plain_reply import is_plain_reply
@@ -89,10 +89,16 @@ def _example(store: RunStore, report: Report, redact: Redactor) -> Example | Non
 
 
 def _first_action(episode: Episode) -> str:
-    """Such as `action_type: label, label: bug`, or what the model wrote if that was no action."""
+    """Such as `kind: label, label: bug` or `turn(direction: up)`, or what the model wrote if that was no action."""
     if not episode.turns:
         return ""
     turn = episode.turns[0]
     if not turn.action:
         return turn.completion
-    return ", ".join(f"{name}: {as_text(value)}" for name, value in turn.action.items())
+    if turn.action.keys() == {"tool_name", "arguments"} and isinstance(turn.action["arguments"], dict):
+        return f"{turn.action['tool_name']}({_fields(turn.action['arguments'])})"
+    return _fields(turn.action)
+
+
+def _fields(action: Action) -> str:
+    return ", ".join(f"{name}: {as_text(value)}" for name, value in action.items())
