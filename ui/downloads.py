@@ -21,13 +21,16 @@ class Link(NamedTuple):
 
 
 def links(visit: Visit) -> list[Link]:
-    found = []
-    for kind, names in operations.export_files().items():
-        for name in names:
-            if kind != "script" or visit.is_owner:
-                query = visit.address.query("before", "after", "task") if name == REPORT else ""
-                found.append(Link(name, _href(visit, name, query)))
-    return found
+    descriptions = operations.export_descriptions()
+    return [
+        Link(name, _href(visit, name, _comparison(visit) if name == REPORT else ""), descriptions[name])
+        for name in operations.available_exports(visit.run)
+        if visit.is_owner or name not in operations.export_files()["script"]
+    ]
+
+
+def _comparison(visit: Visit) -> str:
+    return visit.address.query("before", "after", "task")
 
 
 def episode_links(visit: Visit) -> list[Link]:
@@ -51,5 +54,5 @@ def write(run: str, name: str, query: Mapping[str, str], folder: Path) -> Path:
     elif name in EPISODE_FILES:
         operations.write_episodes(run, folder / name, address.episode_filter())
     else:
-        return operations.export_file(run, name, folder)
+        return operations.export_file(run, name, folder, for_owner=is_owner)
     return folder / name

@@ -8,6 +8,7 @@ from envs.core.observation import readable
 from envs.health.checks import notice as check_notice
 from envs.starter import init_environment
 from training.evaluation.diagnoses import diagnose
+from training.exports.export import export_file
 from training.hub.deploy import deployed_settings
 from training.operations.checking import folder_server_log, stop_folder_server
 from training.operations.comparing import list_evaluations, load_replay
@@ -20,7 +21,7 @@ from training.operations.episodes import (
     logged_steps,
     task_families,
 )
-from training.operations.exporting import export_files, script_warning
+from training.operations.exporting import available_exports, export_descriptions, export_files, script_warning
 from training.operations.playing import (
     GameOverview,
     GameView,
@@ -57,7 +58,6 @@ from training.pipeline.launch import rename as rename_run
 from training.pipeline.play import Game
 from training.pipeline.probe import check_stream, probe
 from training.reports import words
-from training.reports.export import export_file
 from training.reports.pages import SCRIPTS as REPORT_SCRIPTS
 from training.reports.pages import STYLES as REPORT_STYLES
 from training.reports.pages import plotly_script, templates
@@ -101,6 +101,7 @@ __all__ = [
     "Typed",
     "as_text",
     "as_typed",
+    "available_exports",
     "check_notice",
     "check_stream",
     "choices",
@@ -111,6 +112,7 @@ __all__ = [
     "describe_run",
     "diagnose",
     "differences",
+    "export_descriptions",
     "export_file",
     "export_files",
     "flatten",

@@ -77,7 +77,13 @@ def sides(visit: Visit) -> str:
 
 
 def links(visit: Visit) -> str:
-    return render("downloads.html", links=downloads.links(visit), run=visit.run)
+    story = _story(visit)
+    return render(
+        "downloads.html",
+        links=downloads.links(visit),
+        is_other_comparison=story is not None and not story.is_own,
+        label=operations.run_label(visit.run),
+    )
 
 
 def evaluate(visit: Visit, fields: Mapping[str, str]) -> Outcome:
