@@ -94,17 +94,23 @@ class Tasks:
         order = _epoch_order(len(self.train_rows), seed, epoch)
         return self.task(self.train_rows[order[position]], derive("task", seed, index) % FIRST_HELD_OUT_SEED)
 
-    def held_out(self, count: int) -> list[Task]:
+    def held_out(self, count: int, skip: int = 0) -> list[Task]:
         """`count` held-out tasks: the same for every run, whatever its seed, so that any two runs can be paired.
 
         A list longer than `count` is sampled, since it may be sorted by difficulty. A row's seed follows
         from its position in the list, so the row is the same task in a sample of any size.
+
+        With `skip`, they are the next ones after those of `held_out(skip)`.
         """
         rows = self.test_rows
-        positions = list(range(count))
-        if count < len(rows) and not self._is_shuffled:
-            positions = _sample_order(rows)[:count]
+        skipped = set(self._held_out_positions(skip))
+        positions = [position for position in self._held_out_positions(skip + count) if position not in skipped]
         return [self.task(rows[position % len(rows)], FIRST_HELD_OUT_SEED + position) for position in positions]
+
+    def _held_out_positions(self, count: int) -> list[int]:
+        if 0 < count < len(self.test_rows) and not self._is_shuffled:
+            return _sample_order(self.test_rows)[:count]
+        return list(range(count))
 
 
 def stable_split(items: list[Item], key: Callable[[Item], object]) -> tuple[list[Item], list[Item]]:

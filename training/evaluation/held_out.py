@@ -26,7 +26,7 @@ MIN_BLIND_EPISODES = 48
 
 def evaluate(environment: Environment, policy: Policy, spec: RunSpec, watch: Watch) -> list[Episode]:
     """Plays one episode of each held-out task. Raises if none can be scored."""
-    tasks = environment.tasks.held_out(spec.eval.episodes)
+    tasks = environment.tasks.held_out(spec.eval.episodes, spec.eval.skip)
     starts = [
         Start(
             task,

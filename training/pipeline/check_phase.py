@@ -108,7 +108,7 @@ def _account_for_prompt_changes(run: RunContext, probes: list[Episode]) -> None:
 
 
 def _held_out_tasks_have_changed(run: RunContext) -> bool:
-    now = [task.name for task in run.environment.tasks.held_out(run.spec.eval.episodes)]
+    now = [task.name for task in run.environment.tasks.held_out(run.spec.eval.episodes, run.spec.eval.skip)]
     earlier = [episode.task for episode in run.store.episodes(EpisodeFilter(phase="baseline", policy="random"))]
     return bool(earlier) and earlier != now
 

@@ -248,6 +248,9 @@ class EvalSpec(Section):
         description="Episodes in each evaluation on held-out tasks.",
         json_schema_extra=BASIC,
     )
+    skip: int = Field(
+        default=0, ge=0, le=1_000_000, description="Held-out tasks to pass over, so as to evaluate on fresh ones."
+    )
     success: float | None = Field(
         default=None,
         description="The score from which an episode is a success. Unset: 1, if scores look like marks out of 1.",
