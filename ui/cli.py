@@ -9,7 +9,7 @@ import typer
 from envs.core.errors import EnvlabError
 from training import operations
 from ui import terminal
-from ui.commands import environments, results, run_control, sharing
+from ui.commands import environments, results, run_control, sharing, studies
 
 EXIT_ERROR = 1
 EXIT_USAGE = 2
@@ -35,6 +35,8 @@ app.command("serve")(environments.serve)
 app.command("check")(environments.check)
 app.command("train")(run_control.train)
 app.command("eval")(run_control.evaluate)
+app.command("study")(studies.study)
+app.command("studies")(studies.studies)
 app.command("compare")(results.compare)
 app.command("runs")(results.runs)
 app.command("show")(results.show)
@@ -50,6 +52,7 @@ app.command("deploy")(sharing.deploy)
 @app.callback()
 def before_any_command() -> None:
     operations.restore_runs()
+    operations.restore_studies()
 
 
 def main() -> None:

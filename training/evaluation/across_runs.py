@@ -20,10 +20,7 @@ def compare_runs(before: RunEvaluation, after: RunEvaluation) -> Report:
     noise = (before.context.noise or Noise()).joined(after.context.noise or Noise())
     is_seeded = before.context.is_seeded and after.context.is_seeded
 
-    reason = why_incomparable(before, after)
-    if reason is None and is_seeded:
-        reason = _why_episodes_disagree(before, after, noise)
-    if reason:
+    if reason := why_measured_differently(before, after):
         return _side_by_side(before, after, reason)
 
     unshared = unshared_fields(before.all_episodes, after.all_episodes)
@@ -49,6 +46,15 @@ def compare_runs(before: RunEvaluation, after: RunEvaluation) -> Report:
     ]
     report.cautions = list(dict.fromkeys(cautions))
     return report
+
+
+def why_measured_differently(first: RunEvaluation, second: RunEvaluation) -> str | None:
+    """Why the two runs' scores are not on one scale, going by their settings and by their episodes, or None."""
+    reason = why_incomparable(first, second)
+    if reason is None and first.context.is_seeded and second.context.is_seeded:
+        noise = (first.context.noise or Noise()).joined(second.context.noise or Noise())
+        return _why_episodes_disagree(first, second, noise)
+    return reason
 
 
 def _why_episodes_disagree(before: RunEvaluation, after: RunEvaluation, noise: Noise) -> str | None:

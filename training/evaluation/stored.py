@@ -49,6 +49,11 @@ def compare(before: str, after: str) -> Report:
     return report
 
 
+def final_evaluation(run_id: str) -> RunEvaluation:
+    """A run's final evaluation, with its baselines and what it knows of its environment."""
+    return _with_run(*_require_evaluation(run_id))
+
+
 def _compare_within_run(store: RunStore, before: Evaluation, after: Evaluation) -> Report:
     baselines = _load_baselines(store)
     context = _load_context(store, episodes_of([before, after, *baselines]))

@@ -34,9 +34,12 @@ from training.operations.runs import (
 )
 from training.operations.serving import has_lasting_storage, join_run, restore_featured_run, serve_environment
 from training.operations.settings import is_basic, recipe_settings, server_overrides
+from training.operations.studies import resume_study, start_study, stop_study
 from training.pipeline.launch import rename as rename_run
 from training.pipeline.play import Game
 from training.pipeline.probe import check_stream, probe
+from training.pipeline.studies.control import resume_interrupted as resume_studies
+from training.pipeline.studies.reading import ListedStudy, get_study, list_studies
 from training.reports import words
 from training.reports.export import export_file
 from training.reports.pages import STATIC as REPORT_STATIC
@@ -61,6 +64,8 @@ from training.store.database import EpisodeFilter
 from training.store.example import EXAMPLE_ID
 from training.store.inputs import keep_upload
 from training.store.storage import restore as restore_runs
+from training.store.study import Study
+from training.store.study_store import is_study, restore_studies
 
 __all__ = [
     "BASIS",
@@ -76,7 +81,9 @@ __all__ = [
     "Game",
     "GameOverview",
     "GameView",
+    "ListedStudy",
     "RunStatus",
+    "Study",
     "TaskCounts",
     "Typed",
     "as_text",
@@ -101,14 +108,17 @@ __all__ = [
     "get_state",
     "get_status",
     "get_steps",
+    "get_study",
     "has_lasting_storage",
     "init_environment",
     "is_basic",
+    "is_study",
     "join_run",
     "keep_upload",
     "kinds",
     "list_episodes",
     "list_evaluations",
+    "list_studies",
     "listed_tasks",
     "load_replay",
     "overrides",
@@ -121,6 +131,9 @@ __all__ = [
     "rename_run",
     "restore_featured_run",
     "restore_runs",
+    "restore_studies",
+    "resume_studies",
+    "resume_study",
     "resume_with_edits",
     "run_label",
     "run_labels",
@@ -130,7 +143,9 @@ __all__ = [
     "serve_environment",
     "server_overrides",
     "start_demo",
+    "start_study",
     "stop_folder_server",
+    "stop_study",
     "task_families",
     "templates",
     "trained_run_labels",

@@ -52,18 +52,18 @@ CHANGEABLE = (
 )
 
 
-def train(spec: RunSpec) -> Run:
+def train(spec: RunSpec, run_id: str | None = None) -> Run:
     """Starts a run and returns at once; `wait` returns when it has ended. Runs queue for the machine."""
     spec = preflight.for_training(spec)
     if spec.job.flavor:
         spec = confirmed(spec)
-    return _start(spec, policy=None)
+    return _start(spec, policy=None, run_id=run_id)
 
 
-def evaluate(policy: str, *settings: Mapping[str, Any]) -> Run:
+def evaluate(policy: str, *settings: Mapping[str, Any], run_id: str | None = None) -> Run:
     """Starts a run that only evaluates the policy on the held-out tasks, and returns at once."""
     policy = PolicyName(policy.strip()).lasting
-    return _start(preflight.for_evaluation(policy_spec(policy, *settings), policy), policy)
+    return _start(preflight.for_evaluation(policy_spec(policy, *settings), policy), policy, run_id)
 
 
 def resume(run_id: str, settings: Mapping[str, Any] | None = None) -> Run:
@@ -139,19 +139,25 @@ def delete(run_id: str) -> None:
 def spawn(store: RunStore) -> subprocess.Popen[bytes]:
     """Queues the run, and starts its worker."""
     mark_queued(store)
+    worker = start_detached(WORKER_SCRIPT, store.folder, store.log_path)
+    store.update(**_owned_by(worker.pid))
+    return worker
+
+
+def start_detached(script: Path, folder: Path, log_path: Path) -> subprocess.Popen[bytes]:
+    """Runs `script FOLDER` in a process that outlives this one."""
     variables = {"ENVLAB_HOME": str(home()), "HF_HUB_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
-    with store.log_path.open("ab") as log:
-        worker = subprocess.Popen(
-            [sys.executable, "-P", "-u", str(WORKER_SCRIPT), str(store.folder)],
+    with log_path.open("ab") as log:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-u", str(script), str(folder)],
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=subprocess.STDOUT,
             env=os.environ | variables,
             start_new_session=True,
         )
-    store.update(**_owned_by(worker.pid))
-    threading.Thread(target=worker.wait, daemon=True).start()  # Reaps it, so that it leaves no zombie.
-    return worker
+    threading.Thread(target=process.wait, daemon=True).start()  # Reaps it, so that it leaves no zombie.
+    return process
 
 
 def mark_queued(store: RunStore) -> None:
@@ -161,11 +167,16 @@ def mark_queued(store: RunStore) -> None:
     store.update(**changes | _owned_by(os.getpid()))
 
 
-def _start(spec: RunSpec, policy: str | None) -> Run:
+def new_id() -> str:
+    """An id that sorts by time. Whoever must record a run before it exists gives one to `train` or `evaluate`."""
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
+
+
+def _start(spec: RunSpec, policy: str | None, run_id: str | None) -> Run:
     versions = {found.name: found.version for name in RECORDED_LIBRARIES for found in metadata.distributions(name=name)}
     provenance = Provenance(versions=versions, model_revision=spec.model.revision, file_digests=inputs.digests(spec))
     with _launch_lock():
-        run_id = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{secrets.token_hex(2)}"
+        run_id = run_id or new_id()
         state: StateChanges = {"created": time.time(), "policy": policy}
         store = RunStore.create(home() / run_id, spec, provenance, **state | _owned_by(os.getpid()))
         if spec.model.adapter and policy is None:

@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from envs.core.observation import image_address
 from envs.core.scoring import is_success
 from training.evaluation.runs import read_run
-from training.reports import charts, comparison_charts, observations, words
+from training.reports import charts, comparison_charts, observations, study_charts, words
 from training.reports.replays import listed_tasks, load_replay, running_scores, typical_task
 from training.spec.settings import command, flatten
 from training.store.run_store import RunStore
@@ -43,6 +43,7 @@ def templates(*folders: Path) -> Environment:
     environment.globals |= {
         "charts": charts,
         "comparison_charts": comparison_charts,
+        "study_charts": study_charts,
         "words": words,
         "running_scores": running_scores,
         "is_success": is_success,

@@ -47,19 +47,19 @@ class RunFolder:
 
     def save_spec(self, spec: RunSpec, provenance: Provenance) -> None:
         stored = spec.model_dump(mode="json") | provenance.model_dump()
-        _write_atomically(self.spec_path, json.dumps(stored, indent=2, ensure_ascii=False))
+        write_atomically(self.spec_path, json.dumps(stored, indent=2, ensure_ascii=False))
 
     def report(self) -> Report | None:
         return self._read(self.report_path, Report) if self.report_path.exists() else None
 
     def save_report(self, report: Report) -> None:
-        _write_atomically(self.report_path, report.model_dump_json(indent=2))
+        write_atomically(self.report_path, report.model_dump_json(indent=2))
 
     def greedy_replies(self) -> GreedyReplies | None:
         return self._read(self._replies_path, GreedyReplies) if self._replies_path.exists() else None
 
     def save_greedy_replies(self, replies: GreedyReplies) -> None:
-        _write_atomically(self._replies_path, replies.model_dump_json())
+        write_atomically(self._replies_path, replies.model_dump_json())
 
     def log_tail(self, size: int = 4000) -> str:
         """The whole lines in the last `size` bytes of the worker's log, without secrets."""
@@ -139,7 +139,7 @@ class RunFolder:
             raise DamagedRun(f"Cannot read {path.name} of the run {self.id}: {first_line}") from error
 
 
-def _write_atomically(path: Path, text: str) -> None:
+def write_atomically(path: Path, text: str) -> None:
     """Writes a file so that a reader sees the old contents or the new, never a part."""
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     draft.write_text(text, "utf-8")

@@ -67,15 +67,20 @@ class State(BaseModel):
         return self.status in ("queued", "running")
 
     def process(self) -> psutil.Process | None:
-        """The run's worker, if it is alive. The start time tells it from a later process with the same id."""
-        if self.pid is None or self.process_started is None:
-            return None
-        try:
-            process = psutil.Process(self.pid)
-            is_same = abs(process.create_time() - self.process_started) < START_TIME_TOLERANCE_SECONDS
-            return process if is_same and process.status() != psutil.STATUS_ZOMBIE else None
-        except psutil.Error:
-            return None
+        """The run's worker, if it is alive."""
+        return live_process(self.pid, self.process_started)
+
+
+def live_process(pid: int | None, started: float | None) -> psutil.Process | None:
+    """The process, if it is alive. The start time tells it from a later process with the same id."""
+    if pid is None or started is None:
+        return None
+    try:
+        process = psutil.Process(pid)
+        is_same = abs(process.create_time() - started) < START_TIME_TOLERANCE_SECONDS
+        return process if is_same and process.status() != psutil.STATUS_ZOMBIE else None
+    except psutil.Error:
+        return None
 
 
 class StateChanges(TypedDict, total=False):

@@ -15,6 +15,7 @@ Sets = Annotated[list[str] | None, typer.Option("--set", metavar="KEY=VALUE", he
 EnvOption = Annotated[str | None, typer.Option("--env", help=ENV_HELP)]
 SpecFile = Annotated[Path | None, typer.Argument(metavar="[SPEC.toml]", help="Settings, as TOML.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or name.")]
+RunOrStudyId = Annotated[str, typer.Argument(metavar="RUN", help="A run's id or name, or a study's id.")]
 
 
 def settings_from(env: str | None, sets: list[str] | None, spec: Path | None = None) -> dict[str, Any]:

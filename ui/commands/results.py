@@ -7,8 +7,10 @@ import typer
 import training
 from envs.core.errors import EnvlabError
 from envs.core.records import Phase
+from training import operations
 from ui import terminal
-from ui.commands.options import AsJson, RunId
+from ui.commands import studies
+from ui.commands.options import AsJson, RunId, RunOrStudyId
 
 PHASES = get_args(Phase)
 
@@ -27,8 +29,11 @@ def runs(as_json: AsJson = False) -> None:
     terminal.print_as(as_json, training.list_runs(), terminal.print_runs)
 
 
-def show(run: RunId, as_json: AsJson = False) -> None:
-    """Show one run."""
+def show(run: RunOrStudyId, as_json: AsJson = False) -> None:
+    """Show one run or study."""
+    if operations.is_study(run):
+        studies.show(run, as_json)
+        return
     terminal.print_as(as_json, training.get_run(run), terminal.print_run)
 
 

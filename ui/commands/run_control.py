@@ -6,10 +6,12 @@ from typing import Annotated
 import typer
 
 import training
+from envs.core.errors import EnvlabError
 from training import operations
 from training.store.records import Run
 from ui import progress, terminal
-from ui.commands.options import AsJson, EnvOption, RunId, Sets, SpecFile, settings_from
+from ui.commands import studies
+from ui.commands.options import AsJson, EnvOption, RunOrStudyId, Sets, SpecFile, settings_from
 
 
 def train(
@@ -41,14 +43,22 @@ def evaluate(
     _wait_and_print(run.id, as_json)
 
 
-def stop(run: RunId, as_json: AsJson = False) -> None:
-    """Stop a run at a checkpoint."""
+def stop(run: RunOrStudyId, as_json: AsJson = False) -> None:
+    """Stop a run or a study at a checkpoint."""
+    if operations.is_study(run):
+        studies.stop(run, as_json)
+        return
     training.stop(run)
     terminal.print_as(as_json, training.wait(run), terminal.print_run)
 
 
-def resume(run: RunId, sets: Sets = None, as_json: AsJson = False) -> None:
-    """Go on with a stopped or failed run, from its last checkpoint. --set may change its use of the machine."""
+def resume(run: RunOrStudyId, sets: Sets = None, as_json: AsJson = False) -> None:
+    """Go on with a run or a study, from its last checkpoint. --set may change a run's use of the machine."""
+    if operations.is_study(run):
+        if sets:
+            raise EnvlabError("A study's settings cannot change. Resume one of its runs with --set, or start anew.")
+        studies.resume(run, as_json)
+        return
     training.resume(run, operations.read_assignments(sets or []))
     _wait_and_print(run, as_json)
 
