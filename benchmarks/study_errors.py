@@ -82,9 +82,15 @@ def _over_tasks(differences: np.ndarray) -> Delta:
 
 def _is_told_apart(scores: np.ndarray, first: int, second: int) -> bool:
     means = scores.mean(axis=2).tolist()
-    tasks = _over_tasks(scores[second] - scores[first])
-    estimate = seed_statistics.difference(tasks, TASKS, means[first], means[second], means)
-    return estimate.verdict != "no_detectable_change"
+    differences = scores[second] - scores[first]
+
+    def is_detected(tasks: Delta) -> bool:
+        estimate = seed_statistics.difference(tasks, TASKS, means[first], means[second], means)
+        return estimate.verdict != "no_detectable_change"
+
+    # The test over tasks is the slow part, and can only widen the interval. Most pairs tie without it.
+    mean = float(differences.mean())
+    return is_detected(Delta(mean=mean, low=mean, high=mean, p=0)) and is_detected(_over_tasks(differences))
 
 
 def error_rates(world: World, seeds: int, trials: int) -> Rates:

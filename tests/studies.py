@@ -6,19 +6,34 @@ from envs.core.seeds import derive
 from tests.policies import Rule
 from tests.servers.quiz import best_action, wrong_action
 from training import operations
-from training.pipeline import phases
+from training.pipeline import check_phase, phases
 from training.pipeline.policies import PolicyName
 from training.pipeline.studies import conductor, control
 from training.store.records import Step
 from training.store.study_store import open_study
 
 UNTRAINED_SHARE = 0.2
-SMALL = {"train.credit": "episode", "train.steps": 2, "eval.episodes": 24, "check.search": "off"}
+SMALL = {"train.credit": "episode", "train.steps": 2, "eval.episodes": 12, "check.search": "off"}
 
 
 def conduct_here(monkeypatch):
     """From now on a study waits for `finish`, which stands in for its conductor's process."""
     monkeypatch.setattr(control, "spawn", lambda store: os.getpid())
+    monkeypatch.setattr(check_phase, "examine", _examining_once())
+
+
+def _examining_once():
+    """The check is most of a scripted run's time, and finds the same for each run on one server."""
+    examine = check_phase.examine
+    known = {}
+
+    def examine_once(environment, *arguments, **options):
+        source = environment.spec.env.source
+        if source not in known:
+            *_, known[source] = examine(environment, *arguments, **options)
+        return [known[source]]
+
+    return examine_once
 
 
 def finish(study):

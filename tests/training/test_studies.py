@@ -42,14 +42,14 @@ def page(study):
 
 
 def test_a_winner_is_told_apart_and_confirmed_on_fresh_tasks(start):
-    study = start(3, "train.learning_rate=0.2,1")
+    study = start(3, "train.learning_rate=0.2,1", {"eval.episodes": 16})
     assert (study.status, study.sentence) == ("running", "No run has finished yet.")
     assert "seed 2: waiting" in page(study)
 
     study = finish(study)
     weak, strong = study.arms
     assert (study.status, study.best, study.verdict, study.is_optimistic) == ("done", "B", "improved", False)
-    assert study.sentence.startswith("B (`train.learning_rate=1.0`) is best")
+    assert study.sentence.startswith("Arm B (`train.learning_rate=1.0`) is best")
     assert (weak.rank, strong.rank, weak.ties, strong.ties) == (2, 1, [], [])
     assert weak.low < 0 < weak.high and strong.low > 0
 
@@ -60,7 +60,7 @@ def test_a_winner_is_told_apart_and_confirmed_on_fresh_tasks(start):
     assert (curve.low, curve.mean, curve.high) == ([0.2, 0.4], pytest.approx([1.2, 1.4]), [2.2, 2.4])
 
     used = {episode.task for episode in training.episodes(strong.runs[0], "after")}
-    assert len(study.confirmation.runs) == 4 and study.confirmation.n == 24
+    assert len(study.confirmation.runs) == 4 and study.confirmation.n == 16
     for run_id in study.confirmation.runs:
         assert not used & {episode.task for episode in training.episodes(run_id, "after")}
     picks = [json.loads(html.unescape(pick)) for pick in re.findall(r'data-pick="(.*?)"', page(study))]
@@ -95,7 +95,7 @@ def test_more_seeds_do_not_make_one_task_into_many(start):
 
 
 @pytest.mark.parametrize(
-    ("line", "reason"), [("reward.reduce=sum,last", "`reward.reduce`"), ("eval.episodes=8,12", "different tasks")]
+    ("line", "reason"), [("reward.reduce=sum,last", "`reward.reduce`"), ("eval.episodes=6,8", "different tasks")]
 )
 def test_arms_that_are_not_measured_alike_keep_their_gains_and_get_no_rank(start, line, reason):
     study = finish(start(1, line))

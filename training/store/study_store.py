@@ -11,8 +11,8 @@ As with a run, each file of the backup is written once and whole. The state come
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -78,14 +78,19 @@ class StudyStore:
         except OSError as error:
             raise EnvlabError(f"Cannot write the study {self.id}: {error.strerror} ({self.folder}).") from error
 
-    def cached_findings(self) -> Findings | None:
-        with suppress(EnvlabError):
-            return self._read(self._findings_path, Findings)
-        return None
-
-    def cache_findings(self, findings: Findings) -> None:
-        with suppress(OSError), FileLock(self.folder / ".lock"):  # Without the cache, reading is only slower.
-            write_atomically(self._findings_path, findings.model_dump_json())
+    def findings(self, runs: list[str], work_out: Callable[[], Findings]) -> Findings:
+        """The findings from these finished runs. One reader works them out, and the others wait for that."""
+        with ExitStack() as lock:
+            with suppress(OSError):  # In a home that cannot be written, reading is only slower.
+                lock.enter_context(FileLock(self.folder / ".findings.lock"))
+            with suppress(EnvlabError):
+                cached = self._read(self._findings_path, Findings)
+                if cached.runs == runs:
+                    return cached
+            findings = work_out()
+            with suppress(OSError):
+                write_atomically(self._findings_path, findings.model_dump_json())
+            return findings
 
     def _read(self, path: Path, model: type[Record]) -> Record:
         try:

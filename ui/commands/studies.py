@@ -98,7 +98,7 @@ def _arm_table(shown: Study) -> Table:
     keys = list(shown.arms[0].settings)
     headings = ["Arm", *keys, "Seeds", "Score", "Gain (95% interval)"]
     if shown.best:
-        headings += ["Rank", "Ties with"]
+        headings += ["Rank", "Ties"]
     table = Table(box=None)
     for heading in headings:
         table.add_column(Text(heading), overflow="fold")

@@ -22,11 +22,7 @@ Arms = dict[str, list[SeedRun]]  # the finished runs of each arm that has any
 
 def findings_of(store: StudyStore, runs: list[StudyRun]) -> Findings:
     """They are worked out again only when the finished runs are not those of last time."""
-    findings = store.cached_findings()
-    if findings is None or findings.runs != done_ids(runs):
-        findings = _work_out(store.design(), runs)
-        store.cache_findings(findings)
-    return findings
+    return store.findings(done_ids(runs), lambda: _work_out(store.design(), runs))
 
 
 def _work_out(design: Design, runs: list[StudyRun]) -> Findings:

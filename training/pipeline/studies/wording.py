@@ -55,7 +55,7 @@ def _one_arm(arm: Arm) -> str:
 
 def _ranking(best: Arm, arms: list[Arm]) -> str:
     ranked = [arm for arm in arms if arm.rank]
-    title = f"{best.name} (`{describe(best.settings)}`)"
+    title = f"Arm {best.name} (`{describe(best.settings)}`)"
     score = number(best.after)
     if not best.ties:
         others = "every other arm" if len(ranked) == len(arms) else "every other arm with a result"
@@ -113,7 +113,7 @@ def cautions(arms: list[Arm], left_out: list[StudyRun], status: StudyStatus) -> 
         yield f"Left out, because {subject} {ENDINGS[ending]}: {'; '.join(names)}. {error or ''}".strip()
     counts = [len(arm.gains) for arm in arms if arm.gains]
     if counts and any(run.role == "train" for run in left_out):
-        yield "The result rests on the runs that finished. If the missing ones were going badly, it is too good."
+        yield "Only finished runs count. If the missing ones were going badly, the result looks better than it is."
 
     if len(arms) > 1:
         for arm in arms:
