@@ -11,6 +11,7 @@ from statistics import fmean
 import psutil
 import pytest
 from filelock import FileLock
+from typer.testing import CliRunner
 
 import training
 from envs.core.errors import EnvlabError
@@ -21,6 +22,7 @@ from training import operations
 from training.spec.grid import make_grid
 from training.store.home import open_run
 from training.store.study_store import open_study, study_stores
+from ui.cli import app
 
 
 @pytest.fixture
@@ -247,6 +249,19 @@ def test_values_may_hold_commas_within_brackets_or_quotes():
     grid = make_grid({}, ['prompt.goal="Sort, then stop",Sort', 'prompt.fields=["a","b"]', "train.options.beta=0.1"])
     rest = {"prompt.fields": ["a", "b"], "train.options.beta": 0.1}
     assert [point.settings for point in grid] == [{"prompt.goal": goal} | rest for goal in ("Sort, then stop", "Sort")]
+
+
+def test_the_commands_start_list_and_show_a_study(start, tiny):
+    def run(*arguments):
+        return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
+
+    options = ["--seeds", "2", "--vary", "prompt.goal=[b]a,b", "--set", f"model.name={tiny}"]
+    study = json.loads(run("study", "--env", "triage", *options, "--detach", "--json"))
+    assert [(arm["settings"]["prompt.goal"], arm["mean"]) for arm in study["arms"]] == [("[b]a", None), ("b", None)]
+    assert json.loads(run("studies", "--json")) == [{key: study[key] for key in ("id", "label", "status")}]
+    assert "[b]a" in run("show", study["id"])
+    with pytest.raises(EnvlabError, match="cannot change"):
+        run("resume", study["id"], "--set", "train.steps=3")
 
 
 def test_a_damaged_study_hides_no_other(start):

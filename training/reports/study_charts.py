@@ -18,7 +18,7 @@ def gains(study: Study) -> Figure | None:
     rows = [(_name(arm), arm, _colour(index)) for index, arm in enumerate(study.arms) if arm.gains]
     if not rows:
         return None
-    names = []
+    names: list[str] = []
     traces = []
     for name, arm, colour in rows:
         traces += [_interval(len(names), arm.mean, arm.low, arm.high, colour), _run_dots(len(names), arm, colour)]
