@@ -57,6 +57,7 @@ def launch() -> None:
     """Serves the dashboard until the process ends."""
     for run_id in (*operations.restore_runs(), *operations.restore_featured_run()):
         logger.warning(f"The stored run {run_id} is damaged, and is left out.")
+    operations.resume_studies()
     browsers.start_idle_sweep()
     theme = gr.themes.Default(
         primary_hue="blue",

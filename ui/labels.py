@@ -129,6 +129,7 @@ RUN_GROUPS = {
     },
     "Evaluation": {
         "eval.episodes": "Held-out episodes",
+        "eval.skip": "Held-out tasks to skip",
         "eval.temperature": "Temperature in evaluation",
         "eval.max_turns": "Most turns in evaluation",
         "eval.max_tokens": "Most tokens in evaluation",

@@ -89,6 +89,25 @@ def test_each_step_leads_to_the_next_with_a_double_click_and_a_reload_in_mid_run
     expect(setting(other, "train.steps")).to_have_value("8")
 
 
+def test_a_study_takes_trains_settings_and_survives_a_reload_and_can_be_stopped(arrive, tiny):
+    page = arrive("?tab=train&env=triage")
+    setting(page, "model.name").fill(tiny)
+    tab(page, "Runs")
+    press(page, "Studies")
+    page.get_by_label("Settings to vary").fill("train.steps=0,2")
+    press(page, "Start the study")
+    expect(page.get_by_role("alert")).to_contain_text("train.steps cannot be 0")
+    page.get_by_label("Settings to vary").fill("train.steps=1,2")
+    page.get_by_role("button", name="Start the study").dblclick()
+    expect(page.locator("#study [data-arm]")).to_have_count(2)
+    page.reload()
+    expect(page.locator("#studies li")).to_have_count(1)
+    page.locator("#study button.chip").first.wait_for()
+    press(page, "Stop the study")
+    expect(page.get_by_role("button", name="Resume the study")).to_be_visible()
+    assert training.list_runs()[0].spec.model.name == tiny
+
+
 def test_a_wrong_setting_is_marked_at_its_field_until_it_is_mended_and_the_form_agrees_with_the_command(arrive):
     page = arrive("?tab=train&env=triage")
     steps = setting(page, "train.steps")

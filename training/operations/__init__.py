@@ -53,10 +53,13 @@ from training.operations.runs import (
 from training.operations.serving import has_lasting_storage, join_run, restore_featured_run, serve_environment
 from training.operations.settings import left_to_auto, server_overrides, suggested_models
 from training.operations.shown import write_episodes, write_report
+from training.operations.studies import resume_study, start_study, stop_study
 from training.operations.tables import preview_table
 from training.pipeline.launch import rename as rename_run
 from training.pipeline.play import Game
 from training.pipeline.probe import check_stream, probe
+from training.pipeline.studies.control import resume_interrupted as resume_studies
+from training.pipeline.studies.reading import ListedStudy, get_study, list_studies
 from training.reports import words
 from training.reports.pages import SCRIPTS as REPORT_SCRIPTS
 from training.reports.pages import STYLES as REPORT_STYLES
@@ -82,6 +85,8 @@ from training.store.database import EpisodeFilter
 from training.store.example import EXAMPLE_ID
 from training.store.inputs import keep_upload
 from training.store.storage import restore as restore_runs
+from training.store.study import Study
+from training.store.study_store import is_study, restore_studies
 
 __all__ = [
     "BUNDLED_ENVIRONMENTS",
@@ -96,8 +101,10 @@ __all__ = [
     "Game",
     "GameOverview",
     "GameView",
+    "ListedStudy",
     "RunStatus",
     "Story",
+    "Study",
     "Typed",
     "as_text",
     "as_typed",
@@ -123,8 +130,10 @@ __all__ = [
     "get_state",
     "get_status",
     "get_steps",
+    "get_study",
     "has_lasting_storage",
     "init_environment",
+    "is_study",
     "is_unfinished",
     "join_run",
     "keep_upload",
@@ -133,6 +142,7 @@ __all__ = [
     "list_demonstrations",
     "list_episodes",
     "list_evaluations",
+    "list_studies",
     "listed_tasks",
     "load_replay",
     "load_story",
@@ -150,6 +160,9 @@ __all__ = [
     "rename_run",
     "restore_featured_run",
     "restore_runs",
+    "restore_studies",
+    "resume_studies",
+    "resume_study",
     "resume_with_edits",
     "run_exists",
     "run_label",
@@ -163,7 +176,9 @@ __all__ = [
     "server_overrides",
     "source_of",
     "start_demo",
+    "start_study",
     "stop_folder_server",
+    "stop_study",
     "suggested_models",
     "task_families",
     "templates",

@@ -16,7 +16,7 @@ from training.store.run_store import RunStore
 # Each baseline's name, and what it means.
 BASELINES = {
     "random": ("Random play", "picks actions by chance"),
-    "blind": ("Blind play", "best found without reading the task"),
+    "blind": ("Blind play", "ignores what it is shown"),
     EXPLOIT: ("Best exploit", "is paid without doing the task"),
     "oracle": ("Oracle", "a scripted solver, for reference"),
 }
@@ -119,8 +119,9 @@ class Story:
             for role, side in (("before", report.before), ("after", report.after))
             if side
         ]
+        blind = next((baseline.mean for baseline in report.baselines if baseline.policy == "blind"), None)
         for baseline in report.baselines:
-            if baseline.policy != "random":  # Blind play is at least as good.
+            if baseline.policy != "random" or blind is None or (baseline.mean or 0) > blind:
                 rows.append(("baseline", *BASELINES.get(baseline.policy, (baseline.policy, "")), baseline.mean))
         scored = [(role, name, meaning, mean) for role, name, meaning, mean in rows if mean is not None]
         ends = [0, *(mean for *_, mean in scored)]

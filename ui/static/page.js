@@ -10,7 +10,7 @@ window.envlabPage = (() => {
   const ABOUT_A_RUN = ["before", "after", "task", "show", "episode", "skip", ...FILTERS];
   // What no longer holds once a part of the address changes.
   const OUTDATES = {
-    env: ["run", "study", ...ABOUT_A_RUN],
+    env: ["run", ...ABOUT_A_RUN],
     run: ["env", ...ABOUT_A_RUN],
     before: ["task"],
     after: ["task"],
