@@ -14,13 +14,15 @@ from rich.text import Text
 
 from envs.core.records import Episode
 from envs.health.report import Check, Health
-from training.operations import as_text, readable, words
+from training.operations import Leaderboard, as_text, readable, words
 from training.store.records import Plan, Run, Step
-from training.store.report import Report
+from training.store.report import Report, Tries
 
 Result = TypeVar("Result")
 CHECK_COLOURS = {"pass": "green", "warn": "yellow", "fail": "red", "skip": "dim"}
 LABEL_WIDTH = 13
+HARDEST_TASKS = 5
+MAX_TASK_CHARS = 100
 LOGGED_PROGRESS_SECONDS = 10
 CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -89,6 +91,8 @@ def print_report(report: Report) -> None:
             high = words.number(stage.delta.high, signed=True)
             out.print(f"{stage.name}: {mean} ({low} to {high}), {stage.verdict.replace('_', ' ')}")
     out.print(_policy_table(report))
+    if report.tries:
+        _print_tries(report, report.tries)
     for caution in report.cautions:
         out.print(f"Caution: {caution}", style="yellow")
 
@@ -100,6 +104,41 @@ def _policy_table(report: Report) -> Table:
         if summary is not None:
             table.add_row(summary.policy, *words.figures(summary, report.success_threshold))
     return table
+
+
+def _print_tries(report: Report, tries: Tries) -> None:
+    if tries.withheld:
+        out.print(f"No pass@k from the {tries.count} tries a task: {tries.withheld}.", style="yellow")
+        return
+    out.print("pass@k, the chance that one of k tries solves a task, with its 95% interval:", style="bold")
+    headings, rows = words.pass_table(report, tries)
+    table = Table("Policy", *headings, box=None)
+    for policy, cells in rows.items():
+        table.add_row(policy, *cells)
+    out.print(table)
+    for note in tries.notes:
+        out.print(note)
+    out.print(words.difficulty_counts(tries))
+    for task in tries.tasks[:HARDEST_TASKS]:
+        if task.difficulty:
+            out.print(f"  solved {task.solved} of {task.tries}: {_spelt(task.task[:MAX_TASK_CHARS])}")
+
+
+def print_leaderboard(board: Leaderboard) -> None:
+    """Each policy takes two lines, so that no reference is cut short in a narrow terminal."""
+    out.print(_spelt(board.sentence), style="bold")
+    if board.rows:
+        out.print(f"Rank  {'Mean':>7}  {'95% interval':18}{'Standing':19}Policy", style="bold")
+    for row in board.rows:
+        figures = f"{words.number(row.mean):>7}  {words.span(row.low, row.high):18}"
+        out.print(f"{row.rank or words.MISSING:>4}  {figures}{words.STANDINGS[row.standing]:19}{_spelt(row.policy)}")
+        out.print(_spelt(f"{'':8}{row.reference}  {row.detail}"), style="dim")
+        for caution in row.cautions:
+            out.print(_spelt(f"{'':8}Caution: {caution}"), style="yellow")
+    for caution in board.cautions:
+        out.print(f"Caution: {caution}", style="yellow")
+    for run in board.left_out:
+        out.print(_spelt(f"Left out: {f'{run.run} {run.name}'.strip()}. {run.reason}"))
 
 
 def print_run(run: Run) -> None:
@@ -116,6 +155,8 @@ def print_run(run: Run) -> None:
         print_assumptions(run.health)
     if run.plan:
         _print_plan(run.plan)
+    if run.screening:
+        out.print(run.screening.sentence)
     if run.steps:
         _print_steps(run.steps)
     for diagnosis in run.diagnoses:
@@ -171,9 +212,12 @@ def _observation_text(observation: dict[str, Any]) -> str:
     return "\n".join(f"{name}: {as_text(value)}" for name, value in readable(observation).items())
 
 
+def _spelt(text: str) -> str:
+    return CONTROL_CHARACTER.sub(lambda match: repr(match[0])[1:-1], text)
+
+
 def _print_part(label: str, text: str) -> None:
     """Prints nothing for no text. Control characters, with which a text could act on the terminal, are spelt out."""
     if text:
-        spelt = CONTROL_CHARACTER.sub(lambda match: repr(match[0])[1:-1], text)
         out.print(f"  {label:{LABEL_WIDTH}}", style="dim", end="")
-        out.print(spelt.replace("\n", "\n  " + " " * LABEL_WIDTH))
+        out.print(_spelt(text).replace("\n", "\n  " + " " * LABEL_WIDTH))

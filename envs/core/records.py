@@ -11,7 +11,7 @@ from envs.core.spec import Reduce
 Action = dict[str, Any]
 Observation = dict[str, Any]
 # The part of a run in which an episode was played.
-Phase = Literal["check", "baseline", "before", "teacher", "train", "during", "after", "sampled"]
+Phase = Literal["check", "baseline", "before", "teacher", "screen", "train", "during", "after", "sampled"]
 # Why a model's reply held no action that could be sent.
 Fault = Literal["empty", "cut_off", "unparsed", "doubled", "unknown_tool", "invalid"]
 EndReason = Literal[

@@ -1,5 +1,6 @@
 """Which tasks training draws, and which are held out. A task is a row of reset arguments, and a seed."""
 
+import copy
 import random
 from collections import Counter
 from collections.abc import Callable
@@ -93,6 +94,13 @@ class Tasks:
         epoch, position = divmod(index, len(self.train_rows))
         order = _epoch_order(len(self.train_rows), seed, epoch)
         return self.task(self.train_rows[order[position]], derive("task", seed, index) % FIRST_HELD_OUT_SEED)
+
+    def without(self, rows: list[Arguments]) -> "Tasks":
+        """A copy that does not train on these rows. Its held-out tasks are the same."""
+        left_out = set(map(canonical, rows))
+        kept = copy.copy(self)
+        kept.train_rows = [row for row in self.train_rows if canonical(row) not in left_out]
+        return kept
 
     def held_out(self, count: int) -> list[Task]:
         """`count` held-out tasks: the same for every run, whatever its seed, so that any two runs can be paired.

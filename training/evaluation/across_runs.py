@@ -10,22 +10,18 @@ from envs.core.rendering import field_texts
 from training.evaluation.comparability import why_incomparable
 from training.evaluation.comparison import compare_evaluations, not_comparable
 from training.evaluation.records import Evaluation, RunEvaluation, episodes_of
-from training.evaluation.sameness import first_change, unshared_fields, without_fields
+from training.evaluation.sameness import differ_at_all, first_change, unshared_fields, without_fields
 from training.spec.run_spec import PromptSpec
 from training.store.report import Report
 
 
 def compare_runs(before: RunEvaluation, after: RunEvaluation) -> Report:
     """The report of `after` against `before`. It has no verdict if their environments or rewards differ."""
-    noise = (before.context.noise or Noise()).joined(after.context.noise or Noise())
-    is_seeded = before.context.is_seeded and after.context.is_seeded
-
-    reason = why_incomparable(before, after)
-    if reason is None and is_seeded:
-        reason = _why_episodes_disagree(before, after, noise)
-    if reason:
+    if reason := why_not_alike(before, after):
         return _side_by_side(before, after, reason)
 
+    noise = _joined_noise(before, after)
+    is_seeded = before.context.is_seeded and after.context.is_seeded
     unshared = unshared_fields(before.all_episodes, after.all_episodes)
 
     def on_shared_fields(evaluation: Evaluation) -> Evaluation:
@@ -51,9 +47,25 @@ def compare_runs(before: RunEvaluation, after: RunEvaluation) -> Report:
     return report
 
 
+def why_not_alike(before: RunEvaluation, after: RunEvaluation) -> str | None:
+    """Why the two runs did not measure the same thing, going by their settings and then their episodes; or None."""
+    reason = why_incomparable(before, after)
+    if reason is None and before.context.is_seeded and after.context.is_seeded:
+        return _why_episodes_disagree(before, after, _joined_noise(before, after))
+    return reason
+
+
+def _joined_noise(before: RunEvaluation, after: RunEvaluation) -> Noise:
+    return (before.context.noise or Noise()).joined(after.context.noise or Noise())
+
+
 def _why_episodes_disagree(before: RunEvaluation, after: RunEvaluation, noise: Noise) -> str | None:
     """Describes a task on which the same actions went differently in the two runs, if each agrees with itself."""
     identity = TaskIdentity(noise)
+    # A leaderboard's runs share their equal episodes, which have nothing to show.
+    shared = set(map(id, before.all_episodes))
+    if not differ_at_all(before.all_episodes, [each for each in after.all_episodes if id(each) not in shared], noise):
+        return None
     if identity.irreproducible(before.all_episodes) or identity.irreproducible(after.all_episodes):
         return None
     if change := first_change(before.all_episodes, after.all_episodes, noise):

@@ -13,10 +13,11 @@ from envs.core.identity import TaskIdentity
 from envs.core.noise import measure_noise
 from envs.core.records import Episode
 from training.evaluation import wording
-from training.evaluation.pairing import by_task, on_shared_tasks
+from training.evaluation.pairing import by_group, by_task, on_shared_tasks
 from training.evaluation.records import EXPLOIT, Evaluation, EvaluationContext, episodes_of, scored
 from training.evaluation.rescoring import rescore, success_threshold
 from training.evaluation.significance import SignificanceTest
+from training.evaluation.tries import summarise_tries
 from training.store.report import Baseline, Family, Report, Summary, TaskResult
 
 
@@ -49,6 +50,7 @@ def compare_evaluations(
     report = _summarise(before, after, baselines, threshold)
     report.n = report.distinct = identity.count(sample)
     report.tasks = _task_results(before, after, tolerance)
+    report.tries = summarise_tries(before, after, baselines, identity, threshold, context.is_seeded)
     if not identity.hidden_by_seed:  # With hidden state, an equal first observation does not make it the same task.
         report.seen_in_training = sum(episode.group in after.trained_on for episode in scored(after.episodes))
     if test:
@@ -117,6 +119,13 @@ def _summarise(
 
 def _task_results(before: Evaluation | None, after: Evaluation, tolerance: float) -> list[TaskResult]:
     counterparts = by_task(before.episodes) if before else {}
+    tries = {
+        id(episode): number
+        for side in (before, after)
+        if side
+        for group in by_group(side.episodes)
+        for number, episode in enumerate(group)
+    }
     results = []
     for key, episode in by_task(after.episodes).items():
         counterpart = counterparts.get(key)
@@ -128,6 +137,8 @@ def _task_results(before: Evaluation | None, after: Evaluation, tolerance: float
                 after=episode.score,
                 before_group=counterpart.group if counterpart else None,
                 after_group=episode.group,
+                before_try=tries[id(counterpart)] if counterpart else 0,
+                after_try=tries[id(episode)],
                 tolerance=tolerance,
             )
         )

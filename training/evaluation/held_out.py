@@ -25,17 +25,18 @@ MIN_BLIND_EPISODES = 48
 
 
 def evaluate(environment: Environment, policy: Policy, spec: RunSpec, watch: Watch) -> list[Episode]:
-    """Plays one episode of each held-out task. Raises if none can be scored."""
+    """Plays each held-out task `eval.tries` times, as one group. Raises if none can be scored."""
     tasks = environment.tasks.held_out(spec.eval.episodes)
     starts = [
         Start(
             task,
-            seed=derive("evaluation", spec.seed, number),
+            seed=_sampling_seed(spec.seed, number, attempt),
             group=number,
             max_turns=spec.eval.max_turns,
             max_tokens=spec.eval.max_tokens,
         )
         for number, task in enumerate(tasks)
+        for attempt in range(spec.eval.tries)
     ]
     episodes = require_some(play(environment, policy, starts, watch))
     if all(episode.score is None for episode in episodes):
@@ -45,6 +46,12 @@ def evaluate(environment: Environment, policy: Policy, spec: RunSpec, watch: Wat
         )
         raise EnvlabError(f"None of the {len(episodes)} held-out episodes could be scored. {reason}")
     return episodes
+
+
+def _sampling_seed(run_seed: int, task: int, attempt: int) -> int:
+    """Each try has a seed of its own. Draws that are stratified, as a training group's are, would bias pass@k."""
+    first = derive("evaluation", run_seed, task)
+    return derive(first, attempt) if attempt else first
 
 
 def require_some(episodes: list[Episode]) -> list[Episode]:

@@ -1,6 +1,6 @@
 """Matches the episodes of two evaluations task by task."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from envs.core.identity import arguments_of
@@ -33,6 +33,20 @@ def by_task(episodes: list[Episode]) -> dict[TaskKey, Episode]:
         keyed[TaskKey(episode.task, repeats[episode.task])] = episode
         repeats[episode.task] += 1
     return keyed
+
+
+def by_group(episodes: list[Episode]) -> list[list[Episode]]:
+    """An evaluation's episodes, with the tries of each task together."""
+    groups = defaultdict(list)
+    for episode in episodes:
+        groups[episode.group].append(episode)
+    return list(groups.values())
+
+
+def groups_by_task(episodes: list[Episode]) -> dict[TaskKey, list[Episode]]:
+    """The tries of each task, under a key that does not depend on how many there are."""
+    groups = by_group(episodes)
+    return dict(zip(by_task([group[0] for group in groups]), groups, strict=True))
 
 
 def pair_up(sides: Sides) -> list[Pair]:

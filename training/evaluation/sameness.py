@@ -7,7 +7,7 @@ edited in place, and the same server can move.
 import difflib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from envs.core.errors import EnvlabError
 from envs.core.identity import TaskIdentity
@@ -111,6 +111,15 @@ def first_change(old: Sequence[Episode], new: Sequence[Episode], noise: Noise) -
     old = without_fields(old, unshared)
     new = without_fields(new, unshared)
     identity = TaskIdentity(noise.joined(measure_ids([*old, *new])))
+    return next(_changes(old, new, identity), None)
+
+
+def differ_at_all(old: Sequence[Episode], new: Sequence[Episode], noise: Noise) -> bool:
+    """A quick test that looks for no further noise. Where it finds no difference, `first_change` finds none."""
+    return any(_changes(old, new, TaskIdentity(noise)))
+
+
+def _changes(old: Sequence[Episode], new: Sequence[Episode], identity: TaskIdentity) -> Iterator[str]:
     old_by_task = defaultdict(list)
     for episode in old:
         old_by_task[episode.task].append(episode)
@@ -118,8 +127,7 @@ def first_change(old: Sequence[Episode], new: Sequence[Episode], noise: Noise) -
         for earlier in old_by_task[later.task][:MAX_EPISODES_PER_TASK]:
             turn = identity.divergence(earlier, later)
             if turn is not None:
-                return _describe_change(earlier, later, turn)
-    return None
+                yield _describe_change(earlier, later, turn)
 
 
 def _describe_change(earlier: Episode, later: Episode, turn: int) -> str:

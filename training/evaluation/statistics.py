@@ -28,7 +28,7 @@ episodes of one task form a cluster, which is flipped or swapped as a whole.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,7 @@ ALPHA = 0.05
 PERMUTATIONS = 3999  # With the observed order that makes 4000, of which 2.5% is a whole number.
 MAX_BATCH_CELLS = 2_000_000  # permutations × clusters that are in memory at once
 EPSILON = 1e-9
+FLOAT32_EPSILON = 1e-4  # more than rounding adds to a sum in 32 bits
 
 Clusters = Sequence[Sequence[float]]
 
@@ -93,6 +94,54 @@ def unpaired(before: Clusters, after: Clusters, scale: float = 1.0) -> Delta:
 
     mean = float(second.mean() - first.mean())
     return _delta(mean, thresholds, t_interval, max_change=max(highest - lowest, scale))
+
+
+def mean_interval(clusters: Clusters, possible: Interval) -> Interval:
+    """The 95% interval of one mean. Each cluster holds the values of one task, and all lie within `possible`.
+
+    It is a t interval with a pseudo-observation at each end of that range, so that equal values leave some doubt.
+    """
+    values = _cluster_values(clusters)
+    padded = np.append(values, [possible.low, possible.high])
+    standard_error = padded.std(ddof=1) / math.sqrt(len(padded))
+    interval = _t_interval(padded.mean(), standard_error, degrees_of_freedom=len(padded) - 1)
+    mean = _sums(clusters).sum() / _sizes(clusters).sum()
+    low = min(max(interval.low, possible.low), mean)
+    high = max(min(interval.high, possible.high), mean)
+    return Interval(float(low), float(high))
+
+
+def adjusted_p_values(scores: np.ndarray, clusters: Sequence[Hashable], tolerance: float = 0.0) -> list[float]:
+    """For each policy but the first, the p-value of its gap to the first, allowing for all pairs that could be tested.
+
+    `scores` has a row for each policy and a column for each task, with NaN for no score. Columns with equal `clusters`
+    are repeats of one task. The first policy may have been picked as the best, so every pair of policies counts.
+
+    A pair's statistic is |sum(d)| / sqrt(sum(d²)), over its differences d by cluster. Each permutation flips the same
+    clusters in all pairs, and keeps the largest statistic: a max-T test. For two policies, it is the test of `paired`.
+    """
+    numbers = {cluster: number for number, cluster in enumerate(dict.fromkeys(clusters))}
+    columns = np.array([numbers[cluster] for cluster in clusters])
+
+    def unit_differences(policy: np.ndarray, others: np.ndarray) -> np.ndarray:
+        differences = np.nan_to_num(policy - others)
+        differences[np.abs(differences) <= tolerance] = 0
+        sums = np.zeros((len(numbers), len(others)))
+        np.add.at(sums, columns, differences.T)
+        norms = np.linalg.norm(sums, axis=0)
+        return (sums / np.where(norms > 0, norms, 1)).astype(np.float32)
+
+    batches = []
+    for subsets in _subsets(len(numbers)):
+        signs = np.where(subsets, np.float32(-1), np.float32(1))
+        largest = np.zeros(len(signs), dtype=np.float32)
+        for index in range(len(scores) - 1):
+            flipped = unit_differences(scores[index], scores[index + 1 :]).T @ signs.T
+            largest = np.maximum(largest, np.abs(flipped, out=flipped).max(axis=0))
+        batches.append(largest)
+    maxima = np.concatenate(batches)
+    observed = np.abs(unit_differences(scores[0], scores[1:]).sum(axis=0))
+    return [float(1 + (maxima >= value - FLOAT32_EPSILON).sum()) / (1 + len(maxima)) for value in observed]
 
 
 def _sums(clusters: Clusters) -> np.ndarray:

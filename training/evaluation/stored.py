@@ -17,8 +17,10 @@ from training.evaluation import hacking, wording
 from training.evaluation.across_runs import compare_runs
 from training.evaluation.comparison import compare_evaluations
 from training.evaluation.records import EXPLOIT, Evaluation, EvaluationContext, RunEvaluation, episodes_of
+from training.evaluation.rescoring import success_threshold
 from training.spec.settings import differences
 from training.store.database import EpisodeFilter
+from training.store.episode_tables import Parsed
 from training.store.home import open_run
 from training.store.report import Report, Stage
 from training.store.run_store import RunStore
@@ -51,7 +53,7 @@ def compare(before: str, after: str) -> Report:
 
 def _compare_within_run(store: RunStore, before: Evaluation, after: Evaluation) -> Report:
     baselines = _load_baselines(store)
-    context = _load_context(store, episodes_of([before, after, *baselines]))
+    context = load_context(store, episodes_of([before, after, *baselines]))
     # With the run's main evaluations known, scores are capped as they are in its final report.
     context = context.including(episodes_of(_load(store, _filter(name)) for name in ("before", "sft", "after")))
     report = compare_evaluations(before, after, baselines, context)
@@ -74,7 +76,7 @@ def final_report(store: RunStore) -> Report:
 
     # Each comparison knows every episode, so that all of them cap scores alike.
     episodes = episodes_of(evaluations)
-    context = _load_context(store, episodes).including(episodes)
+    context = load_context(store, episodes).including(episodes)
     report = compare_evaluations(before, after, baselines, context)
     report.cautions[:0] = hacking.exploit_cautions(after.episodes, store.health())
     if after_sft:
@@ -142,6 +144,20 @@ def references(store: RunStore) -> dict[str, str]:
     return labels
 
 
+def main_evaluations(store: RunStore, parsed: Parsed | None = None) -> dict[str, Evaluation]:
+    """The run's evaluations but those of `eval.every`, by the part of their reference that follows the run."""
+    loaded = {name: _load(store, _filter(name), parsed) for name in ("after", "sft", "before", *_baseline_names(store))}
+    return {name: evaluation for name, evaluation in loaded.items() if evaluation}
+
+
+def threshold_before_training(store: RunStore) -> float | None:
+    """The score that counts as a success, going by the check and the evaluations so far."""
+    evaluated = episodes_of(main_evaluations(store).values())
+    context = load_context(store, evaluated)
+    episodes = [*evaluated, *context.other_episodes]
+    return success_threshold(episodes, context, TaskIdentity(context.noise or Noise()).tolerance(episodes))
+
+
 def _filter(name: str) -> EpisodeFilter:
     """The filter for an evaluation, given the part of its reference that follows the run."""
     if name == "sft":
@@ -180,8 +196,8 @@ def _require_evaluation(reference: str) -> tuple[RunStore, Evaluation]:
     raise EnvlabError(f"{reference} has no such evaluation: the run is {store.state().status}.")
 
 
-def _load(store: RunStore, wanted: EpisodeFilter) -> Evaluation | None:
-    episodes = list(store.episodes(wanted))
+def _load(store: RunStore, wanted: EpisodeFilter, parsed: Parsed | None = None) -> Evaluation | None:
+    episodes = list(store.episodes(wanted, parsed))
     if not episodes:
         return None
     policy = episodes[0].policy
@@ -198,7 +214,7 @@ def _load_baselines(store: RunStore) -> list[Evaluation]:
     return [evaluation for evaluation in loaded if evaluation]
 
 
-def _load_context(store: RunStore, evaluated: list[Episode]) -> EvaluationContext:
+def load_context(store: RunStore, evaluated: list[Episode]) -> EvaluationContext:
     spec = store.spec()
     state = store.state()
     check_episodes = store.probes()
@@ -216,5 +232,5 @@ def _load_context(store: RunStore, evaluated: list[Episode]) -> EvaluationContex
 
 def _with_run(store: RunStore, evaluation: Evaluation) -> RunEvaluation:
     baselines = _load_baselines(store)
-    context = _load_context(store, episodes_of([evaluation, *baselines]))
+    context = load_context(store, episodes_of([evaluation, *baselines]))
     return RunEvaluation(store, evaluation, baselines, context)

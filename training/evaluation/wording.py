@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from envs.core.records import Episode, mean_score, valid_rate
 from envs.health.report import counted
-from training.evaluation.pairing import Sides, unpair
+from training.evaluation.pairing import Sides, groups_by_task, unpair
 from training.evaluation.records import Evaluation
 from training.evaluation.significance import SignificanceTest
 from training.store.report import Report, Summary
@@ -48,8 +48,12 @@ def _decimals(size: float) -> int:
 
 
 def dropped_task_cautions(before: Evaluation, after: Evaluation, test: SignificanceTest) -> Iterator[str]:
-    """A caution if the test leaves out tasks that only one side played."""
-    if len(test.sides.before) < len(before.episodes) or len(test.sides.after) < len(after.episodes):
+    """A caution if the test leaves out tasks or tries that only one side played."""
+    if len(test.sides.before) == len(before.episodes) and len(test.sides.after) == len(after.episodes):
+        return
+    if groups_by_task(before.episodes).keys() == groups_by_task(after.episodes).keys():
+        yield "The two had different numbers of tries at each task. Only as many as both had are compared."
+    else:
         yield (
             f"The two were evaluated on different tasks, in {len(before.episodes)} and {len(after.episodes)} episodes. "
             "Only the tasks that both played are compared."

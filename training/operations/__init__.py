@@ -8,6 +8,8 @@ from envs.core.observation import readable
 from envs.health.checks import notice as check_notice
 from envs.starter import init_environment
 from training.evaluation.diagnoses import diagnose
+from training.evaluation.leaderboard.board import leaderboard, leaderboard_of
+from training.evaluation.leaderboard.records import Leaderboard
 from training.hub.deploy import deployed_settings
 from training.operations.checking import TaskCounts, count_tasks, folder_server_log, stop_folder_server
 from training.operations.comparing import Comparison, compare_or_report, list_evaluations, load_replay
@@ -76,6 +78,7 @@ __all__ = [
     "Game",
     "GameOverview",
     "GameView",
+    "Leaderboard",
     "RunStatus",
     "TaskCounts",
     "Typed",
@@ -107,6 +110,8 @@ __all__ = [
     "join_run",
     "keep_upload",
     "kinds",
+    "leaderboard",
+    "leaderboard_of",
     "list_episodes",
     "list_evaluations",
     "listed_tasks",

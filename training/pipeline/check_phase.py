@@ -16,6 +16,7 @@ from training.pipeline.policies import PolicyName
 from training.pipeline.probe import workload
 from training.pipeline.prompt_drift import prompt_change
 from training.pipeline.run_context import RunContext
+from training.pipeline.screening import require_list_of_tasks, with_kept_tasks
 from training.prompts.formats import make_format
 from training.reports import words
 from training.spec.settings import changed
@@ -50,7 +51,7 @@ def check_environment(run: RunContext) -> None:
         if run.spec.train.credit == "auto":
             _plan(run, health)
         if run.spec.train.epochs:
-            _convert_epochs_to_steps(run, run.spec.train.epochs)
+            convert_epochs_to_steps(run, run.spec.train.epochs)
     elif health.blocker and health.blocker.id == "envlab.prompt":  # The only fault that rules out an evaluation too.
         raise EnvlabError(health.blocker.detail)
     _account_for_prompt_changes(run, health.probes)  # Only now, since the plan may have changed the prompt.
@@ -108,7 +109,8 @@ def _account_for_prompt_changes(run: RunContext, probes: list[Episode]) -> None:
 
 
 def _held_out_tasks_have_changed(run: RunContext) -> bool:
-    now = [task.name for task in run.environment.tasks.held_out(run.spec.eval.episodes)]
+    tasks = run.environment.tasks.held_out(run.spec.eval.episodes)
+    now = [task.name for task in tasks for _ in range(run.spec.eval.tries)]
     earlier = [episode.task for episode in run.store.episodes(EpisodeFilter(phase="baseline", policy="random"))]
     return bool(earlier) and earlier != now
 
@@ -121,6 +123,8 @@ def _require_trainable(run: RunContext, health: Health) -> None:
             "Step credit replays actions to restore a state, and this environment does not reproduce an "
             "episode from its seed. Make it honour `seed`, or set `train.credit` to episode."
         )
+    if run.spec.train.leave_out != "none":
+        require_list_of_tasks(run.environment)
     make_format(run.environment.actions)  # Raises if `actions.format` cannot express the action schema.
 
 
@@ -136,9 +140,9 @@ def _plan(run: RunContext, health: Health) -> None:
     run.store.save_spec(run.spec, run.store.provenance())
 
 
-def _convert_epochs_to_steps(run: RunContext, epochs: float) -> None:
+def convert_epochs_to_steps(run: RunContext, epochs: float) -> None:
     """Sets `train.steps`, now that the number of tasks is known."""
-    tasks = len(run.environment.tasks.train_rows)
+    tasks = len(with_kept_tasks(run.environment, run.store).tasks.train_rows)
     tasks_per_step = run.spec.train.tasks_per_step
     if tasks < tasks_per_step:
         raise EnvlabError(f"`train.epochs` needs a list of tasks, and {tasks} do not fill a step. Use `train.steps`.")

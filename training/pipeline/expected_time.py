@@ -49,10 +49,13 @@ def try_groups(
     credit = Crediting(environment, policy, spec, noise)(episodes, 1, watch)
     search_seconds = time.perf_counter() - sampled
 
-    evaluation = spec.eval.episodes * EVALUATION_COST
+    evaluation = spec.eval.episodes * spec.eval.tries * EVALUATION_COST
     if train.credit == "step":
         evaluation *= turns  # A sampled group was then one turn long, but an evaluation plays whole episodes.
     in_groups = train.steps * train.tasks_per_step * (1 + UPDATE_COST) + 2 * evaluation
+    if train.leave_out != "none":
+        screening = len(environment.tasks.train_rows) * train.screen_tries / train.group_size
+        in_groups += screening * turns if train.credit == "step" else screening
     tokens_per_group = max(1, len(PrefixTree.of([row.inputs for row in credit.rows]))) / groups
     growth = max(1.0, step_tokens / train.tasks_per_step / tokens_per_group)
     run_seconds = in_groups * growth * (sampled - began) / groups + train.steps * search_seconds

@@ -18,6 +18,7 @@ from training.pipeline.crediting import Credit, Crediting
 from training.pipeline.replica import Replica, load_replica
 from training.pipeline.rollouts import Rollouts, play_step
 from training.pipeline.run_context import labelled
+from training.pipeline.screening import with_kept_tasks
 from training.sampling.local_policy import LocalPolicy
 from training.store import storage
 from training.store.database import EpisodeFilter
@@ -33,6 +34,7 @@ STEPS_IN_ESTIMATE = 20
 def train(environment: Environment, store: RunStore, monitor: Monitor, replica: Replica | None = None) -> None:
     """Runs the train phase, from the last whole checkpoint to the last step."""
     spec = store.spec()
+    environment = with_kept_tasks(environment, store)
     replica = replica or load_replica(spec, store.first_adapter(), store.last_checkpoint(), store.checkpoints)
     sampler = replica.sampler
     learner = replica.learner

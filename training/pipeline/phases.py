@@ -16,9 +16,11 @@ from training.evaluation.held_out import baseline_policies, evaluate
 from training.evaluation.records import EXPLOIT
 from training.evaluation.stored import best_exploit
 from training.models import memory
+from training.pipeline.check_phase import convert_epochs_to_steps
 from training.pipeline.child_training import needs_child_processes, train_in_child_processes
 from training.pipeline.policies import local_policy, make_policy
 from training.pipeline.run_context import RunContext
+from training.pipeline.screening import screen_tasks
 from training.pipeline.teacher import successes, teacher_episodes
 from training.reports import words
 from training.store.database import EpisodeFilter
@@ -38,7 +40,7 @@ def evaluate_baselines(run: RunContext) -> None:
     for name, policy in baseline_policies(run.environment, run.spec, run.monitor.poll).items():
         _evaluate(run, policy, "baseline", name)
     if exploit := best_exploit(run.store):
-        policy = exploit_policy(exploit, run.environment, run.spec.eval.episodes, run.monitor.poll)
+        policy = exploit_policy(exploit, run.environment, _evaluation_size(run), run.monitor.poll)
         _evaluate(run, policy, "baseline", EXPLOIT)
 
 
@@ -100,6 +102,16 @@ def train_with_sft(run: RunContext) -> None:
     _evaluate(run, _load_policy(run, run.store.sft), "during", "sft")
 
 
+def screen_training_tasks(run: RunContext) -> None:
+    """Finds the tasks of `train.leave_out`, with the policy that GRPO starts from, sampling as it will there."""
+    run.monitor.note("Loading the policy.")
+    policy = _load_policy(run, run.store.first_adapter())
+    policy.temperature = run.spec.train.temperature
+    screen_tasks(run, policy)
+    if run.spec.train.epochs:
+        convert_epochs_to_steps(run, run.spec.train.epochs)
+
+
 def train_with_grpo(run: RunContext) -> None:
     """Runs the training loop, and keeps its last checkpoint's adapter as the run's."""
     run.monitor.note("Preparing the trainer.")
@@ -147,9 +159,13 @@ def _load_policy(run: RunContext, adapter: Path | None) -> "LocalPolicy":
     return local_policy(run.environment, run.spec, adapter, run.spec.eval.temperature)
 
 
+def _evaluation_size(run: RunContext) -> int:
+    return run.spec.eval.episodes * run.spec.eval.tries
+
+
 def _evaluate(run: RunContext, policy: Policy, phase: Phase, name: str, step: int = 0) -> None:
     """Plays the held-out tasks, and logs the episodes under the phase and the policy's name."""
-    episodes = evaluate(run.environment, policy, run.spec, run.monitor.counter(run.spec.eval.episodes))
+    episodes = evaluate(run.environment, policy, run.spec, run.monitor.counter(_evaluation_size(run)))
     run.log(episodes, phase, name, step)
     if name == "blind":
         run.store.update(blind=str(policy))

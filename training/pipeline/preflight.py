@@ -28,6 +28,7 @@ def for_training(spec: RunSpec) -> RunSpec:
     """Returns the spec that a training run stores, or raises `EnvlabError`."""
     spec = _with_environment_resolved(spec)
     _require_oracle_if_used(spec)
+    _require_sampled_tries(spec)
     spec = changed(spec, _base_model_setting(spec) | _teacher_setting(spec) | _accelerate_setting(spec))
     spec = spec.model_copy(update={"model": find_model(spec.model)})
     _require_packages(spec)
@@ -41,7 +42,10 @@ def for_training(spec: RunSpec) -> RunSpec:
 def for_evaluation(spec: RunSpec, policy: str) -> RunSpec:
     """Returns the spec that an evaluation stores, or raises `EnvlabError`. An evaluation never runs as a job."""
     spec = changed(_with_environment_resolved(spec), {"job.flavor": None, "publish.repo": None})
-    if PolicyName(policy).is_local_model:
+    name = PolicyName(policy)
+    if name.is_local_model or name.is_endpoint:
+        _require_sampled_tries(spec)
+    if name.is_local_model:
         without_training = {"train.batch_tokens": 1, "train.backend": "transformers", "vllm.server_url": None}
         memory.require_room(changed(spec, without_training))
     return spec
@@ -82,6 +86,14 @@ def _require_oracle_if_used(spec: RunSpec) -> None:
         raise EnvlabError("`train.lead_in` cannot be oracle: this environment has none. Set `env.solver`.")
     if spec.sft.teacher == "oracle":
         raise EnvlabError("`sft.teacher` cannot be oracle: this environment has none. Set `env.solver`.")
+
+
+def _require_sampled_tries(spec: RunSpec) -> None:
+    if spec.eval.tries > 1 and not spec.eval.temperature:
+        raise EnvlabError(
+            f"A model that plays greedily would repeat itself in all {spec.eval.tries} of `eval.tries`, which gives no "
+            "pass@k. Set `eval.temperature` above 0, such as to 1."
+        )
 
 
 def _base_model_setting(spec: RunSpec) -> dict[str, Any]:

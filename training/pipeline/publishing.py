@@ -20,7 +20,7 @@ def _measure_without_grammar(store: RunStore) -> None:
         return
     episodes = min(UNGRAMMARED_EPISODES, store.spec().eval.episodes)
     with suppress(EnvlabError):  # The model card then says that the rate could not be measured.
-        evaluation = launch.evaluate(store.id, {"actions.grammar": False, "eval.episodes": episodes})
+        evaluation = launch.evaluate(store.id, {"actions.grammar": False, "eval.episodes": episodes, "eval.tries": 1})
         report = launch.wait(evaluation.id).report
         if report:
             store.update(valid_without_grammar=report.after.valid_rate)

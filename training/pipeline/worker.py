@@ -39,6 +39,8 @@ def run_phases(run: RunContext) -> None:
     if run.spec.sft.teacher:
         run.phase("teacher", phases.collect_teacher_episodes)
         run.phase("sft", phases.train_with_sft)
+    if run.spec.train.leave_out != "none":
+        run.phase("screen", phases.screen_training_tasks)
     run.phase("train", phases.train_with_grpo)
     run.phase("after", phases.evaluate_after_training)
 

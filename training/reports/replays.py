@@ -4,6 +4,7 @@ A task's number is its index in `report.tasks`.
 """
 
 import dataclasses
+import itertools
 import math
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -93,10 +94,11 @@ def load_replay(before: str | None, after: str, report: Report, number: int) -> 
     task = report.tasks[number]
     first = None
     if before and task.before_group is not None:
-        first = _load_episode(before, task.before_group)
-    return Replay(number, first, _load_episode(after, task.after_group))
+        first = _load_episode(before, task.before_group, task.before_try)
+    return Replay(number, first, _load_episode(after, task.after_group, task.after_try))
 
 
-def _load_episode(reference: str, group: int) -> Episode:
+def _load_episode(reference: str, group: int, attempt: int) -> Episode:
     store, wanted = locate(reference)
-    return next(store.episodes(dataclasses.replace(wanted, group=group)))
+    tries = store.episodes(dataclasses.replace(wanted, group=group))
+    return next(itertools.islice(tries, attempt, None))

@@ -7,7 +7,7 @@ from markupsafe import Markup, escape
 
 from envs.core.records import Episode
 from training.store.records import Chosen, Progress
-from training.store.report import Report, Summary, TaskResult
+from training.store.report import PassAt, Report, Summary, TaskResult, Tries
 
 MISSING = "–"
 JSON_SYNTAX = re.compile(
@@ -26,11 +26,14 @@ PHASES = {
     "teacher": "Collecting the teacher's episodes",
     "sft": "Imitating the teacher",
     "sft_evaluation": "Evaluating after SFT",
+    "screen": "Trying each training task",
     "job": "Waiting for the job",
     "train": "Training",
     "after": "Evaluating on held-out tasks",
     "done": "Done",
 }
+
+STANDINGS = {"leader": "leader", "tied": "too close to call", "behind": "behind", "yardstick": "not ranked"}
 
 
 def number(value: float | None, signed: bool = False) -> str:
@@ -106,6 +109,29 @@ def figures(side: Summary, threshold: float | None) -> list[str]:
     success = [] if threshold is None else [side.success_rate]
     shares = [*success, side.finished_share, side.unscored / max(side.episodes, 1), side.valid_rate]
     return [number(side.mean), *map(percent, shares)]
+
+
+def pass_table(report: Report, tries: Tries) -> tuple[list[str], dict[str, list[str]]]:
+    """The headings of a table of pass@k, and each policy's cells."""
+    rates = {f"before: {report.before.policy}": tries.before} if report.before else {}
+    rates[f"after: {report.after.policy}" if report.before else report.after.policy] = tries.after
+    rates["random play"] = tries.random
+    sizes = sorted({rate.k for row in rates.values() for rate in row})
+
+    def cells(row: list[PassAt]) -> list[str]:
+        by_size = {rate.k: f"{percent(rate.mean)} ({percent(rate.low)} to {percent(rate.high)})" for rate in row}
+        return [by_size.get(k, MISSING) for k in sizes]
+
+    return [f"pass@{k}" for k in sizes], {name: cells(row) for name, row in rates.items() if row}
+
+
+def difficulty_counts(tries: Tries) -> str:
+    sometimes = len(tries.tasks) - tries.always_solved - tries.never_solved
+    return f"Tasks solved in every try: {tries.always_solved}. In some: {sometimes}. In none: {tries.never_solved}."
+
+
+def span(low: float, high: float, signed: bool = False) -> str:
+    return f"{number(low, signed)} to {number(high, signed)}"
 
 
 def verdict_tone(report: Report) -> str:

@@ -157,6 +157,13 @@ class TrainSpec(Section):
         le=16,
         description="Dynamic sampling: how many times a group with equal rewards is replaced by one on a new task.",
     )
+    leave_out: Literal["none", "always_solved", "never_solved", "both"] = Field(
+        default="none",
+        description="Listed tasks that GRPO skips. The policy that it starts from first tries each, to find them.",
+    )
+    screen_tries: int = Field(
+        default=8, ge=2, le=256, description="With `train.leave_out`, how often each training task is tried first."
+    )
     temperature: float = Field(default=1.0, gt=0, description="Sampling temperature in training.")
     checkpoint_every: int = Field(default=10, ge=1, description="Steps between checkpoints.")
     keep_checkpoints: int = Field(default=3, ge=1, description="How many of the latest checkpoints stay on disk.")
@@ -245,8 +252,14 @@ class EvalSpec(Section):
         default=48,
         ge=1,
         le=100_000,
-        description="Episodes in each evaluation on held-out tasks.",
+        description="Episodes in each evaluation on held-out tasks, for each of `eval.tries`.",
         json_schema_extra=BASIC,
+    )
+    tries: int = Field(
+        default=1,
+        ge=1,
+        le=256,
+        description="Tries at each held-out task. Several give pass@k; a model then needs `eval.temperature` above 0.",
     )
     success: float | None = Field(
         default=None,

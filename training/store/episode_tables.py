@@ -14,6 +14,9 @@ from training.store.database import ORDERS, Condition, sequence_word
 MAX_PREVIEW_CHARS = 320
 MAX_FAMILIES = 200
 
+# Episodes by their stored bytes. Runs of one environment log many equal ones, such as those of their baselines.
+Parsed = dict[bytes, Episode]
+
 
 @dataclass(frozen=True)
 class EpisodeRow:
@@ -85,10 +88,15 @@ def copy_from(connection: Connection, schema: str) -> None:
         _insert_transcript(connection, episode_id, transcript, _read_transcript(transcript))
 
 
-def select(connection: Connection, where: Condition) -> Iterator[Episode]:
+def select(connection: Connection, where: Condition, parsed: Parsed | None = None) -> Iterator[Episode]:
     query = f"SELECT data FROM episodes JOIN transcripts USING (id) WHERE {where.sql} ORDER BY id"
     for [transcript] in connection.execute(query, where.values):
-        yield _read_transcript(transcript)
+        if parsed is None:
+            yield _read_transcript(transcript)
+        else:
+            if transcript not in parsed:
+                parsed[transcript] = _read_transcript(transcript)
+            yield parsed[transcript]
 
 
 def select_page(connection: Connection, where: Condition, order: str, skip: int, size: int) -> Page:

@@ -103,6 +103,17 @@ class Plan(BaseModel):
     seconds: float | None = None  # how long the run is expected to take; known once the model has been tried
 
 
+class Screening(BaseModel):
+    """Which training tasks the starting policy always or never solved, as `train.leave_out` had it measured."""
+
+    sentence: str
+    tasks: int
+    tries: int
+    always_solved: int
+    never_solved: int
+    left_out: list[int]  # the groups of the phase `screen` whose tasks are not trained on
+
+
 class GreedyReply(BaseModel):
     """A model's greedy reply to one prompt."""
 
@@ -132,6 +143,7 @@ class Run(BaseModel):
     spec: RunSpec | None = None  # None only if the run's folder is damaged
     health: Health | None = None
     plan: Plan | None = None
+    screening: Screening | None = None
     report: Report | None = None
     steps: list[Step] = []
     diagnoses: list[Diagnosis] = []

@@ -79,6 +79,8 @@ class TaskResult(BaseModel):
     after: float | None
     before_group: int | None  # where the two episodes are in their evaluations
     after_group: int
+    before_try: int = 0  # and which tries of those groups they are
+    after_try: int = 0
     tolerance: float = 1e-9  # scores that differ by no more than this tie
 
     @property
@@ -97,6 +99,47 @@ class Stage(BaseModel):
     after: Summary
     delta: Delta | None
     verdict: Verdict | None
+
+
+class PassAt(BaseModel):
+    """The chance that at least one of `k` tries solves a task, with its confidence interval."""
+
+    k: int
+    mean: float
+    low: float
+    high: float
+    n: int  # the distinct tasks that had at least `k` scored tries
+
+
+class Difficulty(BaseModel):
+    """How one held-out task went, over its scored tries."""
+
+    task: str
+    family: str
+    group: int  # of its first try
+    tries: int
+    solved: int
+    difficulty: float  # the share of tries that failed
+
+
+class Tries(BaseModel):
+    """What several tries at each task show."""
+
+    count: int
+    withheld: str | None = None  # why there are no figures
+    notes: list[str] = []
+    before: list[PassAt] = []
+    after: list[PassAt] = []
+    random: list[PassAt] = []
+    tasks: list[Difficulty] = []  # for the policy of `after`, the hardest first
+
+    @property
+    def always_solved(self) -> int:
+        return sum(task.solved == task.tries for task in self.tasks)
+
+    @property
+    def never_solved(self) -> int:
+        return sum(task.solved == 0 for task in self.tasks)
 
 
 class Report(BaseModel):
@@ -124,6 +167,7 @@ class Report(BaseModel):
     baselines: list[Baseline] = []
     families: list[Family] = []
     tasks: list[TaskResult] = []
+    tries: Tries | None = None  # None with one try a task
     held_out: dict[int, float | None] = {}
     seconds: dict[str, float] = {}
     cost: float | None = None

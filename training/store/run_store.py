@@ -16,7 +16,7 @@ from envs.health.report import Health
 from training.spec.run_spec import RunSpec
 from training.store import database, episode_tables
 from training.store.database import Condition, EpisodeFilter
-from training.store.episode_tables import Page
+from training.store.episode_tables import Page, Parsed
 from training.store.records import Provenance, Run, Step
 from training.store.run_folder import RunFolder
 from training.store.state import State, StateChanges, count_revision, read_row, read_state, write_rows
@@ -62,6 +62,7 @@ class RunStore(RunFolder):
             spec=self.spec(),
             health=self.health(),
             plan=state.plan,
+            screening=state.screening,
             report=self.report(),
             steps=self.steps(),
             published=state.published,
@@ -137,10 +138,10 @@ class RunStore(RunFolder):
             rows = [data for [data] in connection.execute("SELECT data FROM steps ORDER BY step")]
         return _STEPS.validate_json(f"[{','.join(rows)}]")
 
-    def episodes(self, wanted: EpisodeFilter | None = None) -> Iterator[Episode]:
-        """The matching episodes, in the order in which they were logged."""
+    def episodes(self, wanted: EpisodeFilter | None = None, parsed: Parsed | None = None) -> Iterator[Episode]:
+        """The matching episodes, in the order in which they were logged. Those in `parsed` are not read again."""
         with self.transaction() as connection:
-            yield from episode_tables.select(connection, (wanted or EpisodeFilter()).condition())
+            yield from episode_tables.select(connection, (wanted or EpisodeFilter()).condition(), parsed)
 
     def episode(self, number: int) -> Episode | None:
         """The episode whose row has this `id`."""

@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from envs.core.noise import Noise
 from envs.health.report import Health
 from envs.schema.guess import Guess
-from training.store.records import Plan, Progress, Status
+from training.store.records import Plan, Progress, Screening, Status
 
 # A process's start time is derived from the boot time, which moves when the clock is adjusted.
 START_TIME_TOLERANCE_SECONDS = 2
@@ -49,6 +49,7 @@ class State(BaseModel):
     plan: Plan | None = None  # set if auto chose the credit
 
     # Results.
+    screening: Screening | None = None  # set once `train.leave_out` has been measured
     final_step: int | None = None  # set if training ended before `train.steps`, with nothing left to learn
     blind: str = ""  # the best policy that ignores the observation, in words
     held_out: dict[int, float | None] = {}  # mean scores by step; 0 is before training
@@ -104,6 +105,7 @@ class StateChanges(TypedDict, total=False):
     horizon: int | None
     plan: Plan | None
 
+    screening: Screening | None
     final_step: int | None
     blind: str
     held_out: dict[int, float | None]

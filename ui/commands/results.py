@@ -7,8 +7,9 @@ import typer
 import training
 from envs.core.errors import EnvlabError
 from envs.core.records import Phase
+from training import operations
 from ui import terminal
-from ui.commands.options import AsJson, RunId
+from ui.commands.options import ENV_OR_SPEC_HELP, AsJson, RunId, Sets, settings_from
 
 PHASES = get_args(Phase)
 
@@ -20,6 +21,16 @@ def compare(
 ) -> None:
     """Compare two runs' final evaluations."""
     terminal.print_as(as_json, training.compare(before, after), terminal.print_report)
+
+
+def leaderboard(
+    env: Annotated[str, typer.Argument(metavar="ENV", help=ENV_OR_SPEC_HELP)],
+    sets: Sets = None,
+    as_json: AsJson = False,
+) -> None:
+    """Rank all stored evaluations of an environment on the same tasks."""
+    board = operations.leaderboard_of(training.make_spec(settings_from(env, sets)))
+    terminal.print_as(as_json, board, terminal.print_leaderboard)
 
 
 def runs(as_json: AsJson = False) -> None:

@@ -216,7 +216,8 @@ def _choose_steps(planner: _Planner, sample: Sample, watch: Watch) -> None:
     if epoch > train.steps:
         steps = min(epoch, max(train.steps, MAX_RUN_TOKENS // max(planner.step_tokens, 1)))
         played = min(tasks, steps * train.tasks_per_step)
-        planner.choose("train.steps", steps, f"That plays {played} of the {tasks} training tasks once.")
+        unless = "" if train.leave_out == "none" else ", if none is left out"
+        planner.choose("train.steps", steps, f"That plays {played} of the {tasks} training tasks once{unless}.")
         return
     words = sample.distinct_words(watch)
     steps = min(MAX_STEPS_BY_WORDS, max(MIN_STEPS, round(words // WORDS_PER_STEP, -1)))
