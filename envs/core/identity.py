@@ -95,9 +95,8 @@ class TaskIdentity:
     def divergence(self, first: Episode, second: Episode) -> int | None:
         """The first turn that the environment answered differently, while the actions were the same. 0 is the reset."""
         max_reward_gap = NOISE_MARGIN * self.noise.reward if self.noise.reward_is_slight else 0.0
-        for turn in range(shared_turns(first, second) + 1):
-            one = first.observations[turn]
-            other = second.observations[turn]
+        turns = range(shared_turns(first, second) + 1)
+        for turn, one, other in zip(turns, first.observations, second.observations, strict=False):
             if one != other and self.noise.fingerprint(one) != self.noise.fingerprint(other):
                 return turn
             if turn == 0:

@@ -73,6 +73,9 @@ def test_it_ranks_policies_and_says_which_cannot_be_told_from_the_leader(enter, 
     assert json.loads(CliRunner().invoke(app, ["leaderboard", quiz, "--json"]).stdout) == board.model_dump()
     assert "too close to call" in CliRunner().invoke(app, ["leaderboard", quiz]).stdout
 
+    operations.rename_run(weak, "renamed")
+    assert board_of(quiz).rows[-1].policy == "renamed"
+
 
 def test_runs_bring_their_before_and_baselines_and_equal_ones_stand_once(quick):
     first, second = (quick("triage", {"seed": seed, "name": "twin", "train.credit": "episode"}) for seed in (0, 1))

@@ -20,6 +20,8 @@ def rescore(episodes: list[Episode], context: EvaluationContext) -> None:
 
 def _mark_server_failures(episodes: list[Episode]) -> None:
     """Marks an episode as lost if its last action was refused, though accepted at the same point of the same task."""
+    tasks_with_refusals = {episode.task for episode in episodes if episode.turns and _was_refused(episode.turns[-1])}
+    episodes = [episode for episode in episodes if episode.task in tasks_with_refusals]
     accepted = set()
     for episode in episodes:
         for number, turn in enumerate(episode.turns[:MAX_TURNS_COMPARED], 1):
@@ -30,10 +32,16 @@ def _mark_server_failures(episodes: list[Episode]) -> None:
         if not episode.turns or episode.end_reason not in ("invalid_action", "max_turns"):
             continue
         last = episode.turns[-1]
-        was_refused = last.error and not last.fault  # A reply with a fault was never sent.
-        if was_refused and (episode.task, canonical([*_accepted_actions(episode.turns), last.action])) in accepted:
+        if (
+            _was_refused(last)
+            and (episode.task, canonical([*_accepted_actions(episode.turns), last.action])) in accepted
+        ):
             episode.end_reason = "lost"
             episode.detail = f"The server refused an action that it took at another time, saying: {last.error}"
+
+
+def _was_refused(turn: Turn) -> bool:
+    return bool(turn.error) and not turn.fault  # A reply with a fault was never sent.
 
 
 def _accepted_actions(turns: list[Turn]) -> list[Action | None]:

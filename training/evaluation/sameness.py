@@ -13,6 +13,7 @@ from envs.core.errors import EnvlabError
 from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise, measure_ids
 from envs.core.records import Episode, Observation, Task, canonical
+from envs.core.repeats import shared_turns
 from envs.core.seeds import derive
 from envs.play.baselines import Script, play_each
 from envs.play.environment import Environment
@@ -124,7 +125,9 @@ def _changes(old: Sequence[Episode], new: Sequence[Episode], identity: TaskIdent
     for episode in old:
         old_by_task[episode.task].append(episode)
     for later in new:
-        for earlier in old_by_task[later.task][:MAX_EPISODES_PER_TASK]:
+        for number, earlier in enumerate(old_by_task[later.task][:MAX_EPISODES_PER_TASK]):
+            if number and not shared_turns(earlier, later):
+                continue  # They have only the reset in common, and that has been compared.
             turn = identity.divergence(earlier, later)
             if turn is not None:
                 yield _describe_change(earlier, later, turn)

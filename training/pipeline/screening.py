@@ -33,7 +33,7 @@ def require_list_of_tasks(environment: Environment) -> None:
     if len(_distinct_rows(environment)) == 1:
         raise EnvlabError(
             "`train.leave_out` needs a list of tasks. Here training tasks differ only by their seed, and no seed is "
-            'drawn twice. List some in `env.tasks`, as in [{"seed": 1}, {"seed": 2}], or set `train.replace_tied`, '
+            'drawn twice. List ten or more in `env.tasks`, each as in {"seed": 1}, or set `train.replace_tied`, '
             "which replaces a tied group during training."
         )
 

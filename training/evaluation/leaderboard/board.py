@@ -3,11 +3,16 @@
 One run is the anchor. Every other must pass the test that `compare` would put it to beside the anchor.
 """
 
+import gc
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from envs.core.errors import EnvlabError
+from envs.core.records import canonical
 from envs.health.report import counted
 from envs.sources.address import read_source
 from training.evaluation.across_runs import why_not_alike
@@ -22,6 +27,7 @@ from training.store.episode_tables import Parsed
 from training.store.home import open_run, stores
 from training.store.run_store import RunStore
 
+MAX_REMEMBERED_BOARDS = 16
 # The settings by which a spec asks for one variant of an environment.
 VARIANT_SETTINGS = (
     "env.arguments",
@@ -40,11 +46,7 @@ VARIANT_SETTINGS = (
 def leaderboard(run_id: str) -> Leaderboard:
     """The leaderboard of this run's environment: of all runs that were measured like it, on tasks that it played."""
     store = open_run(run_id)
-    spec = store.spec()
-    runs, damaged = _read_runs(spec.env.source, [store, *(other for other in stores() if other.id != store.id)])
-    if runs and runs[0].store.id == store.id:
-        return _board(runs[0], runs, damaged, must_show_anchor=True)
-    return _board_like(spec, runs, damaged)  # The run has evaluated nothing yet.
+    return _build(store.spec().model_dump_json(), store.folder, _progress_of_runs()).model_copy(deep=True)
 
 
 def leaderboard_of(spec: RunSpec) -> Leaderboard:
@@ -52,7 +54,44 @@ def leaderboard_of(spec: RunSpec) -> Leaderboard:
     tables = {f"env.{name}": str(path) for name, path in inputs.local_tables(spec).items()}
     source = read_source(spec.env.source).name
     spec = changed(spec, {"env.source": source} | tables | inputs.with_functions_renamed(spec, str))
-    return _board_like(spec, *_read_runs(source, stores()))
+    return _build(spec.model_dump_json(), None, _progress_of_runs()).model_copy(deep=True)
+
+
+def _progress_of_runs() -> str:
+    """Text that changes when a run is added, renamed or deleted, or ends a phase; but not with each step."""
+    progress = {}
+    for store in stores():
+        progress[str(store.folder)] = ""
+        with suppress(EnvlabError):
+            state = store.stored_state()
+            progress[str(store.folder)] = canonical([state.name, state.policy, state.finished, state.seconds])
+    return canonical(progress)
+
+
+@lru_cache(MAX_REMEMBERED_BOARDS)
+def _build(spec_json: str, folder: Path | None, progress: str) -> Leaderboard:
+    """The board around the run in `folder`, or else for the spec. It is built again only when `progress` changes."""
+    spec = RunSpec.model_validate_json(spec_json)
+    candidates = [store for store in stores() if store.folder != folder]
+    if folder:
+        candidates.insert(0, RunStore(folder))
+    with _without_garbage_collection():
+        runs, damaged = _read_runs(spec.env.source, candidates)
+        if runs and runs[0].store.folder == folder:
+            return _board(runs[0], runs, damaged, must_show_anchor=True)
+        return _board_like(spec, runs, damaged)  # A run that has evaluated nothing yet cannot be the anchor.
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The collector would search the episodes again and again while they are read, and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _read_runs(source: str, candidates: Sequence[RunStore]) -> tuple[list[StoredRun], list[LeftOut]]:
@@ -68,9 +107,10 @@ def _read_runs(source: str, candidates: Sequence[RunStore]) -> tuple[list[Stored
         if spec.env.source != source and not (_is_address(source) and _is_address(spec.env.source)):
             continue
         try:
-            run = StoredRun(store, spec, store.stored_state(), parsed)
-            if run.entrants:
-                runs.append(run)
+            with store.transaction():  # While one connection is open, SQLite keeps its side files for the others.
+                run = StoredRun(store, spec, store.stored_state(), parsed)
+                if run.entrants:
+                    runs.append(run)
         except EnvlabError as error:
             if spec.env.source == source:
                 damaged.append(LeftOut(run=store.id, name=spec.name, reason=str(error)))

@@ -10,7 +10,7 @@ import numpy as np
 
 from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise, measure_ids
-from envs.core.records import Episode, canonical, mean_score
+from envs.core.records import Episode, Observation, canonical, mean_score
 from envs.core.scoring import FULL_MARKS
 from envs.health.report import counted
 from training.evaluation import statistics
@@ -31,15 +31,15 @@ ID_CHARS = 4  # the random end of a run's id
 
 @dataclass(frozen=True)
 class _Identity(TaskIdentity):
-    """Fingerprints each first observation once. The leader's would otherwise be hashed again for every row."""
+    """Fingerprints a task's first observation once, and not again for every row."""
 
-    openings: dict[tuple[str, str], int] = field(default_factory=dict, compare=False)
+    openings: dict[str, tuple[Observation, int]] = field(default_factory=dict, compare=False)  # by task
 
     def opening(self, episode: Episode) -> int:
-        key = (episode.task, canonical(episode.first_observation))
-        if key not in self.openings:
-            self.openings[key] = super().opening(episode)
-        return self.openings[key]
+        known = self.openings.get(episode.task)
+        if known is None or known[0] != episode.first_observation:
+            known = self.openings[episode.task] = (episode.first_observation, super().opening(episode))
+        return known[1]
 
 
 @dataclass
@@ -169,7 +169,7 @@ def _score_range(episodes: list[Episode], threshold: float | None) -> Interval:
 
 def _row(result: _Result, scale: _Scale) -> Row:
     entrant = result.entrant
-    clusters = defaultdict(list)
+    clusters: dict[Hashable, list[float]] = defaultdict(list)
     for group in filter(None, map(scored, result.groups)):
         clusters[scale.identity.key(group[0])] += [episode.score or 0.0 for episode in group]
     interval = statistics.mean_interval(list(clusters.values()), scale.scores)
