@@ -10,7 +10,7 @@ from envs.core.identity import TaskIdentity
 from envs.core.noise import Noise, measure_ids
 from envs.core.records import Episode, mean_score
 from training.evaluation import seed_statistics
-from training.evaluation.across_runs import why_measured_differently
+from training.evaluation.across_runs import why_not_alike
 from training.evaluation.pairing import Sides
 from training.evaluation.records import RunEvaluation, scored
 from training.evaluation.rescoring import rescore
@@ -45,7 +45,7 @@ class Contrast(NamedTuple):
 
 def why_unalike(first: SeedRun, second: SeedRun) -> str | None:
     """Why the two runs' scores cannot be set against each other, or None."""
-    if reason := why_measured_differently(first.final, second.final):
+    if reason := why_not_alike(first.final, second.final):
         return reason
     if sorted(episode.task for episode in first.after) != sorted(episode.task for episode in second.after):
         return "they were evaluated on different tasks"

@@ -8,6 +8,8 @@ from envs.core.observation import readable
 from envs.health.checks import notice as check_notice
 from envs.starter import init_environment
 from training.evaluation.diagnoses import diagnose
+from training.evaluation.leaderboard.board import leaderboard, leaderboard_of
+from training.evaluation.leaderboard.records import Leaderboard
 from training.exports.export import export_file
 from training.hub.deploy import deployed_settings
 from training.operations.checking import folder_server_log, stop_folder_server
@@ -101,6 +103,7 @@ __all__ = [
     "Game",
     "GameOverview",
     "GameView",
+    "Leaderboard",
     "ListedStudy",
     "RunStatus",
     "Story",
@@ -138,6 +141,8 @@ __all__ = [
     "join_run",
     "keep_upload",
     "kinds",
+    "leaderboard",
+    "leaderboard_of",
     "left_to_auto",
     "list_demonstrations",
     "list_episodes",

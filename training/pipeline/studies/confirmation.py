@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from envs.core.errors import EnvlabError
 from envs.core.records import Episode, canonical
-from training.evaluation.across_runs import why_measured_differently
+from training.evaluation.across_runs import why_not_alike
 from training.evaluation.over_seeds import Scale, SeedRun
 from training.evaluation.records import RunEvaluation
 from training.evaluation.stored import final_evaluation
@@ -63,7 +63,7 @@ def confirm(trained: list[SeedRun], runs: list[StudyRun], picked_from: int, find
             pairs.append((before, afters[seed.id]))
     untrained = next(iter(befores.values()))
     for evaluation in (*befores.values(), *(after for _, after in pairs)):
-        if reason := why_measured_differently(trained[0].final, evaluation):
+        if reason := why_not_alike(trained[0].final, evaluation):
             findings.cautions.append(f"Training and the evaluation on fresh tasks were not measured alike: {reason}.")
             return
 
