@@ -24,7 +24,7 @@ from ui.tabs import check, compare, episodes, play, train
 logger = logging.getLogger(__name__)
 
 STATIC = Path(__file__).with_name("static")
-STYLES = (operations.REPORT_STATIC / "envlab.css", STATIC / "dashboard.css")
+STYLES = (operations.REPORT_STATIC / "envlab.css", operations.REPORT_STATIC / "turns.css", STATIC / "dashboard.css")
 SCRIPTS = (operations.REPORT_STATIC / "envlab.js", STATIC / "dashboard.js", STATIC / "action_form.js")
 TABS = ("check", "play", "train", "compare", "episodes")
 MAX_THREADS = 80

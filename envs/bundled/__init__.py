@@ -4,6 +4,8 @@ Each folder here that has a `recipe.toml` is an environment. The recipe holds th
 default, and its `environment.py` names the class as `ENVIRONMENT`. A `recipe.one_turn.toml` beside it adds the variant
 `<folder>_one_turn`, whose class is named as `ONE_TURN`.
 
+A `reward_parts.toml` says what each part of the reward pays for.
+
 To write another, start with `base.py`, and copy `triage/`, the simplest.
 """
 
@@ -47,6 +49,13 @@ def load(spec: EnvSpec) -> "type[BundledEnvironment]":
     module = importlib.import_module(f"envs.bundled.{path.parent.name}.environment")
     environment_class = getattr(module, _variant(path).upper() or "ENVIRONMENT")
     return environment_class.configured(spec)
+
+
+def reward_meanings(source: str) -> dict[str, str]:
+    """What each part of a bundled environment's reward pays for. Any other source has none."""
+    if source not in NAMES:
+        return {}
+    return tomllib.loads(_RECIPE_PATHS[source].with_name("reward_parts.toml").read_text("utf-8"))
 
 
 def recipe(source: str, given: Collection[str] = ()) -> dict[str, Any]:

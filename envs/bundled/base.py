@@ -12,6 +12,7 @@ from openenv.core.env_server import Action, Environment, Observation, State, cre
 from openenv.core.env_server.types import EnvironmentMetadata
 from pydantic import Field
 
+from envs.bundled import reward_meanings
 from envs.core.assumptions import Assumption
 from envs.core.chat import Endpoint
 from envs.core.errors import EnvlabError, Lost
@@ -23,6 +24,12 @@ from envs.tables.splits import Split
 
 RewardParts = dict[str, float]  # A turn's reward is the sum of these named parts.
 REWARD_DECIMALS = 9  # Rounding makes equal rewards compare equal, whatever parts they were summed from.
+
+
+def reward_parts_field(name: str) -> Any:
+    """An observation's `reward_parts`, whose schema says what each part pays for, as any environment's may."""
+    parts: dict[str, Any] = {part: {"description": meaning} for part, meaning in reward_meanings(name).items()}
+    return Field(default_factory=dict, description="The last reward, by name", json_schema_extra={"properties": parts})
 
 
 class BundledObservation(Observation):

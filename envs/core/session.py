@@ -19,7 +19,7 @@ class Conclusion(NamedTuple):
 class Session(ABC):
     """One instance of an environment, which plays one episode at a time and can be reset for the next.
 
-    Its methods raise `Rejected`, `Lost` or `Unreachable` (see errors.py). The last four are optional.
+    Its methods raise `Rejected`, `Lost` or `Unreachable` (see errors.py). The last five are optional.
     """
 
     closed = False
@@ -51,6 +51,10 @@ class Session(ABC):
     def restore(self, snapshot: Any) -> None:
         """Returns to a state that `snapshot` copied, in this session or another."""
         raise EnvlabError("This environment offers no snapshots.")
+
+    def render(self) -> str | None:
+        """The environment's own picture of its state, for a person: an image as a `data:` URL, or text."""
+        return None
 
     def oracle_action(self) -> Action:
         """The best action in the current state."""

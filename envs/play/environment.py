@@ -9,6 +9,8 @@ from typing import Any, Self
 
 from envs.core.assumptions import Assumption
 from envs.core.records import Action
+from envs.core.reward_meanings import described_parts, one_line
+from envs.core.reward_weights import labels
 from envs.core.scoring import Floors
 from envs.core.spec import PlaySpec
 from envs.core.tasks import Tasks
@@ -54,6 +56,16 @@ class Environment:
     def process(self) -> UserProcess:
         """Where the user's own code runs. It is started only if there is any."""
         return self.reward_functions.process
+
+    @property
+    def reward_meanings(self) -> dict[str, str]:
+        """What each part of the reward pays for, where the schema or a reward function's docstring says so."""
+        meanings = described_parts(self.observation_schema or {})
+        for references in (self.spec.reward.functions, self.spec.reward.shaping):
+            for reference, label in zip(references, labels(references), strict=True):
+                if docstring := self.process.docstrings.get(reference):
+                    meanings[label] = one_line(docstring)
+        return meanings
 
     @property
     def parallelism(self) -> int:

@@ -152,5 +152,8 @@ class _CountedSession(Session):
     def restore(self, snapshot: Any) -> None:
         self.session.restore(snapshot)
 
+    def render(self) -> str | None:
+        return self.session.render()
+
     def oracle_action(self) -> Action:
         return self.session.oracle_action()

@@ -59,6 +59,7 @@ class UserProcess:
         self.generation = 0  # counts the processes that have ended, each with all of its instances
         self.seconds_per_call = 0.0  # a clock, which a batch advances by the mean time of its calls
         self.tracebacks: dict[str, str] = {}  # the first few that the code has raised, by where it did
+        self.docstrings: dict[str, str] = {}  # of the loaded functions, by their reference
         self._loads: list[Call] = []
         self._modified: dict[Path, int] = {}
         self._process: subprocess.Popen[bytes] | None = None
@@ -94,7 +95,8 @@ class UserProcess:
     def load_function(self, text: str, role: str) -> None:
         """Loads a function, which later calls name by the same text. `role` is what it is for."""
         if all(call.arguments.get("reference") != text for call in self._loads):
-            self.load(f"the {role} {text}", "load_function", Reference.of(text, role), reference=text)
+            found = Reference.of(text, role)
+            self.docstrings[text] = self.load(f"the {role} {text}", "load_function", found, reference=text)
 
     def apply(self, reference: str, role: str, observation: Observation) -> Any:
         """What a loaded function returns for an observation. Any failure of it is a `UserCodeError`."""

@@ -24,6 +24,7 @@ from training.operations.playing import GameOverview, GameView, describe_game, s
 from training.operations.run_control import delete_run, resume_with_edits, start_demo
 from training.operations.runs import (
     RunStatus,
+    get_reward_meanings,
     get_spec,
     get_state,
     get_status,
@@ -97,6 +98,7 @@ __all__ = [
     "flatten",
     "folder_server_log",
     "get_episode",
+    "get_reward_meanings",
     "get_spec",
     "get_state",
     "get_status",

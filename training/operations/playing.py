@@ -37,6 +37,8 @@ class GameView:
     action_schema: dict[str, Any] | None  # for the next turn, if there is one
     files: dict[str, str]  # downloads by name, in base64
     notice: str
+    rendering: str | None  # the environment's own picture of its state, for the macro `rendering`
+    reward_meanings: dict[str, str]  # what each part of the reward pays for
 
 
 def describe_game(game: Game) -> GameOverview:
@@ -66,6 +68,8 @@ def view_game(game: Game) -> GameView:
         action_schema=None if game.is_over else game.environment.actions.schema_at(game.live.observation),
         files=game.files,
         notice=game.notice,
+        rendering=game.rendering,
+        reward_meanings=game.environment.reward_meanings,
     )
 
 

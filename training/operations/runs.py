@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from envs.core.errors import EnvlabError
 from envs.health.report import Health
+from training.reports.reward_parts import reward_meanings
 from training.spec.run_spec import RunSpec
 from training.store.example import EXAMPLE_ID
 from training.store.home import open_run, stores
@@ -44,6 +45,11 @@ def get_spec(run_id: str) -> RunSpec:
 
 def get_steps(run_id: str) -> list[Step]:
     return open_run(run_id).steps()
+
+
+def get_reward_meanings(run_id: str) -> dict[str, str]:
+    """What each part of the run's reward pays for, by the part's key."""
+    return reward_meanings(open_run(run_id))
 
 
 def run_label(run_id: str) -> str:

@@ -61,6 +61,7 @@ def _record_health(run: RunContext, health: Health) -> None:
         health=health,
         action_schema=run.environment.actions.original,
         goal=run.environment.goal,
+        reward_meanings=run.environment.reward_meanings,
         shown_field=run.environment.shown_field,
         guesses=run.environment.actions.guesses,
         seeded=bool(health.seeded),

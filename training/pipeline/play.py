@@ -59,6 +59,8 @@ class Game:
         self.spec = spec
         self.notice = ""  # a warning about the last turn or undo
         self.files: dict[str, str] = {}  # downloads: for each name, the content in base64
+        self.rendering: str | None = None  # the environment's own picture of the present state
+        self._can_render = True
         self._final: Episode | None = None
         self.environment = self._connect()
         self.connected = True
@@ -69,6 +71,7 @@ class Game:
             self.start = Start(self.environment.tasks.task(arguments, seed), seed=derive("play", seed))
             self.live = self._begin([])
             self._read_files()
+            self._render()
             mistake = misspelt_field(self.environment, workload(spec).prompt, [self.live.observation])
             if mistake:
                 raise EnvlabError(mistake)
@@ -115,6 +118,7 @@ class Game:
         self.live = self._begin(self.live.decisions[:-1])
         self.notice = "" if self._starts_with(seen) else REPLAY_DIFFERED
         self._read_files()
+        self._render()
 
     def release(self) -> None:
         """Frees the server for others. The transcript stays, and the next turn connects again."""
@@ -186,6 +190,7 @@ class Game:
         if self.live.end_reason != "lost":
             self.notice = "" if self._starts_with(seen) else REPLAY_DIFFERED
             self._read_files()
+            self._render()
         if self.is_over:
             self._final = None
             try:
@@ -207,6 +212,15 @@ class Game:
             self.files = {
                 name: data for name, data in files.items() if isinstance(data, str) and BASE64_FILE.fullmatch(data)
             }
+
+    def _render(self) -> None:
+        """An environment that gives no picture, or fails over one, is not asked again."""
+        session = self.live.last_session
+        self.rendering = None
+        if session and self._can_render:
+            with contextlib.suppress(EnvlabError):
+                self.rendering = session.render()
+            self._can_render = self.rendering is not None
 
     def _decide(self, policy: str, live: LiveEpisode) -> Decision | None:
         """The named policy's decision. A local model is loaded once, and plays for one browser at a time."""

@@ -7,11 +7,12 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from envs.core.observation import image_address
 from envs.core.scoring import is_success
 from training.evaluation.runs import read_run
 from training.reports import charts, comparison_charts, observations, words
+from training.reports.drawing.scalars import label
 from training.reports.replays import listed_tasks, load_replay, running_scores, typical_task
+from training.reports.reward_parts import explained, reward_meanings
 from training.spec.settings import command, flatten
 from training.store.run_store import RunStore
 
@@ -34,16 +35,16 @@ def templates(*folders: Path) -> Environment:
         "percent": words.percent,
         "duration": words.duration,
         "with_code": words.with_code,
-        "layout": observations.layout,
+        "label": label,
         "clip": observations.clip,
-        "columns": observations.columns,
-        "image_address": image_address,
         "json": _json,
     }
     environment.globals |= {
         "charts": charts,
         "comparison_charts": comparison_charts,
         "words": words,
+        "observations": observations,
+        "explained": explained,
         "running_scores": running_scores,
         "is_success": is_success,
     }
@@ -84,6 +85,7 @@ def report_page(store: RunStore) -> str:
         held_out=store.state().held_out,
         command=command(spec, run.policy),
         settings={key: [value] for key, value in settings.items()},
-        style=(STATIC / "envlab.css").read_text("utf-8"),
+        meanings=reward_meanings(store),
+        style="".join((STATIC / name).read_text("utf-8") for name in ("envlab.css", "turns.css")),
         scripts=[path.read_text("utf-8") for path in scripts],
     )

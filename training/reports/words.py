@@ -5,7 +5,8 @@ import re
 
 from markupsafe import Markup, escape
 
-from envs.core.records import Episode
+from envs.core.records import Action, EndReason, Episode
+from training.reports.drawing.calls import call_text
 from training.store.records import Chosen, Progress
 from training.store.report import Report, Summary, TaskResult
 
@@ -30,6 +31,16 @@ PHASES = {
     "train": "Training",
     "after": "Evaluating on held-out tasks",
     "done": "Done",
+}
+ENDINGS: dict[EndReason, str] = {
+    "done": "The episode was played to its end",
+    "max_turns": "The episode was cut short at the limit on turns",
+    "one_turn": "Training asked for only this turn",
+    "invalid_action": "The episode was abandoned for invalid actions",
+    "context_full": "The episode grew too long for the model to read",
+    "bad_reward": "The episode got no usable reward",
+    "done_at_reset": "The episode was over before its first turn",
+    "lost": "The environment failed",
 }
 
 
@@ -72,6 +83,12 @@ def chosen(setting: Chosen) -> str:
 def gist(replies: str) -> str:
     """JSON replies, which may be cut short, reduced to their values. Other text stays as it is."""
     return JSON_SYNTAX.sub("", replies) if replies.startswith('{"') else replies
+
+
+def action_text(action: Action | None, max_chars: int = 160) -> str:
+    """An action as one line of plain text, such as "label: bug" or "buy (quantity: 100)"."""
+    text = "(no action)" if action is None else call_text(action)
+    return text if len(text) <= max_chars else f"{text[: max_chars - 1]}…"
 
 
 def with_code(text: str) -> Markup:
@@ -136,9 +153,11 @@ def reward_parts(parts: dict[str, float]) -> str:
 
 
 def ending(episode: Episode) -> str:
-    """How an episode ended, and what other than the environment's rewards went into its score."""
-    replays = f", after {episode.replays} replays" if episode.replays else ""
-    sentences = [f"Ended by: {episode.end_reason}{replays}."]
+    """How an episode ended, and why its score is not what it earned, if so."""
+    sentences = [f"{ENDINGS[episode.end_reason]}."]
+    if episode.replays:
+        times = "once" if episode.replays == 1 else f"{episode.replays} times"
+        sentences.append(f"It was started again {times}, after the environment had failed.")
     if episode.detail:
         sentences.append(episode.detail)
     if episode.capped_from is not None:
@@ -146,8 +165,6 @@ def ending(episode: Episode) -> str:
             f"It earned {number(episode.capped_from)}, but did not finish, "
             "and so scores no more than the worst play that went further."
         )
-    sentences += [f"{name} added {number(value, signed=True)}." for name, value in episode.extra.items()]
-    sentences += [f"Shaping: {name} {number(value, signed=True)}." for name, value in episode.shaping.items()]
     return " ".join(sentences)
 
 

@@ -41,6 +41,7 @@ class State(BaseModel):
 
     # What the check phase found out about the environment.
     goal: str = ""
+    reward_meanings: dict[str, str] = {}  # what each part of the reward pays for
     seeded: bool = True
     noise: Noise = Noise()
     guesses: dict[str, Guess] | None = None  # the choices that action fields were limited to
@@ -97,6 +98,7 @@ class StateChanges(TypedDict, total=False):
     seconds: dict[str, float]
 
     goal: str
+    reward_meanings: dict[str, str]
     seeded: bool
     noise: Noise
     guesses: dict[str, Guess] | None

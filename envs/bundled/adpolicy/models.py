@@ -5,7 +5,7 @@ from typing import Literal
 from openenv.core.env_server import Action
 from pydantic import Field
 
-from envs.bundled.base import BundledObservation
+from envs.bundled.base import BundledObservation, RewardParts, reward_parts_field
 
 ActionType = Literal[
     "query_regulations",
@@ -34,6 +34,7 @@ class AdAction(Action):
 
 
 class AdObservation(BundledObservation):
+    reward_parts: RewardParts = reward_parts_field("adpolicy")
     advert: str | None = None
     image: str | None = Field(default=None, description="Set if the advert has an image")
     regulations: str | None = Field(default=None, description="The rule that applies, once it is queried")

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from envs.bundled.actions import TaggedAction
-from envs.bundled.base import BundledObservation
+from envs.bundled.base import BundledObservation, RewardParts, reward_parts_field
 
 MAX_CHARS = 20_000
 
@@ -20,6 +20,7 @@ class OfficeAction(TaggedAction):
 
 
 class OfficeObservation(BundledObservation):
+    reward_parts: RewardParts = reward_parts_field("office")
     task: str = ""
     files: list[str] = Field(default_factory=list, description="What the episode's folder holds")
     output: str | None = Field(default=None, description="What the last action printed")

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from envs.bundled.actions import TaggedAction
-from envs.bundled.base import BundledObservation
+from envs.bundled.base import BundledObservation, RewardParts, reward_parts_field
 
 Kind = Literal[
     "boundary", "condition", "arithmetic", "exception", "mutation", "leak", "injection", "none", "default"
@@ -41,6 +41,7 @@ class VerdictAction(TaggedAction):
 
 
 class ReviewObservation(BundledObservation):
+    reward_parts: RewardParts = reward_parts_field("review")
     title: str | None = None
     diff: str | None = Field(default=None, description="The change, with the new file's line numbers")
     changed_files: list[str] = Field(default_factory=list)

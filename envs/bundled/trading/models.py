@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from envs.bundled.actions import TaggedAction
-from envs.bundled.base import BundledObservation
+from envs.bundled.base import BundledObservation, RewardParts, reward_parts_field
 
 Vote = Literal["buy", "sell", "hold"]
 MAX_ORDER = 1000  # shares
@@ -19,6 +19,7 @@ class TradingAction(TaggedAction):
 
 
 class TradingObservation(BundledObservation):
+    reward_parts: RewardParts = reward_parts_field("trading")
     market: str = Field(default="", description="Whether the prices are simulated or the user's own")
     day: int = 0
     price: float = Field(default=0, description="Today's close, at which an order is filled")

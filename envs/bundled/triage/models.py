@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 from pydantic import Field
 
 from envs.bundled.actions import TaggedAction
-from envs.bundled.base import BundledObservation
+from envs.bundled.base import BundledObservation, RewardParts, reward_parts_field
 
 ActionType = Literal[
     "label", "close_spam", "request_info", "link_duplicate", "assign", "comment", "merge_pr", "query_history", "wait"
@@ -30,6 +30,7 @@ class TriageAction(TaggedAction):
 
 
 class TriageObservation(BundledObservation):
+    reward_parts: RewardParts = reward_parts_field("triage")
     issue: str | None = Field(default=None, description="The issue at the head of the queue")
     pull_request: str | None = Field(default=None, description="The pull request at the head of the queue")
     checks: str | None = Field(default=None, description="The state of the pull request's checks")

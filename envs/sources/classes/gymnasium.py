@@ -43,6 +43,9 @@ class GymSession(InstanceSession):
             raise StepRefused(problem)
         return read_reply(self.instance.step(action))
 
+    def render(self) -> str | None:
+        return self.instance.call("render")
+
 
 def open_gymnasium(described: dict[str, Any], spec: PlaySpec, process: UserProcess) -> Environment:
     every_action = ActionSpace(described["action_schema"], ActionSpec())

@@ -9,6 +9,7 @@ from typing import Any
 
 from . import imports
 from .gym_class import GymEnvironment
+from .gym_render import render
 from .openenv_class import OpenEnvEnvironment
 from .rewards import call_reward_function
 from .tool_class import ToolEnvironment
@@ -25,11 +26,13 @@ class Methods:
         self._instances: dict[int, Any] = {}
         self._ended: dict[int, Any] = {}  # copies of instances as their episodes ended, for reward functions
 
-    def load_function(self, reference: str, location: str, name: str, folders: list[str]) -> None:
+    def load_function(self, reference: str, location: str, name: str, folders: list[str]) -> str:
+        """Returns its docstring. That of any other callable, such as a `partial`, would describe its class."""
         function = imports.load(location, name, folders)
         if not callable(function):
             raise Refusal("it is not a function")
         self._functions[reference] = function
+        return (inspect.getdoc(function) or "") if inspect.isroutine(function) else ""
 
     def apply(self, reference: str, observation: dict[str, Any]) -> Any:
         return self._functions[reference](Fields(observation))
@@ -74,6 +77,9 @@ class Methods:
 
     def state(self, instance: int) -> Any:
         return self._instances[instance].state()
+
+    def render(self, instance: int) -> str | None:
+        return render(self._instances[instance].instance)
 
     def conclude(self, instance: int, pays: bool, keep_as: int | None, forget: list[int]) -> Any:
         """The reward of a TRL class's ended episode, if it `pays` one."""

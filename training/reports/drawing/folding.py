@@ -1,0 +1,66 @@
+"""Arranges an observation's fields so that it fits on a screen with the actions. Whatever is folded can be opened."""
+
+import re
+from collections.abc import Collection
+
+from training.reports.drawing.scalars import label
+from training.reports.drawing.shapes import Field, Fields, Stack, Tags
+
+MAX_HEIGHT = 12
+MIN_FOLDED_HEIGHT = 3  # Less is not worth a click.
+MAX_REPEATED_SHORT_FIELDS = 6
+COUNTER = r"(steps?|turns?)"
+BOOKKEEPING = re.compile(
+    rf"""
+    (.*[ ])?(uu)?id | seed | timestamp | version
+    | ((max|current|num|total|remaining)[ ])?{COUNTER}([ ](number|count|index|limit|taken|remaining|left))?
+    """,
+    re.VERBOSE,
+)
+MENU = re.compile(r"(available|legal|valid|allowed) .*|.* options")
+
+
+def arranged(fields: list[Field], unchanged_keys: Collection[str], fold: bool) -> Fields:
+    """`unchanged_keys` are of the fields that the last turn showed too. With `fold`, a long observation is cut short."""
+    minor = [field for field in fields if field.shape.is_short and BOOKKEEPING.fullmatch(label(field.key))]
+    if len(minor) == len(fields):
+        minor = []
+    main = _without(fields, minor)
+    has_few_short = sum(field.shape.is_short for field in main) <= MAX_REPEATED_SHORT_FIELDS
+    repeated = [field for field in main if field.key in unchanged_keys]
+    unchanged = [field for field in repeated if not (field.shape.is_short and has_few_short)]
+    main = _without(main, unchanged)
+    more = _overflow(main) if fold else []
+    return Fields(_short_ones_together(_without(main, more)), minor, more, unchanged)
+
+
+def _without(fields: list[Field], others: list[Field]) -> list[Field]:
+    keys = {field.key for field in others}
+    return [field for field in fields if field.key not in keys]
+
+
+def _overflow(fields: list[Field]) -> list[Field]:
+    """The fields that do not fit. Pictures have the first claim to the room, and lists of choices the last."""
+    room: float = MAX_HEIGHT
+    fitting: list[Field] = []
+    for field in sorted(fields, key=_rank):
+        if field.shape.height <= room or not fitting:
+            fitting.append(field)
+            room -= field.shape.height
+        elif field.shape.is_short:
+            fitting.append(field)
+    rest = _without(fields, fitting)
+    return rest if sum(field.shape.height for field in rest) >= MIN_FOLDED_HEIGHT else []
+
+
+def _rank(field: Field) -> int:
+    shapes = field.shape.items if isinstance(field.shape, Stack) else [field.shape]
+    if any(shape.is_picture for shape in shapes):
+        return 0
+    return 2 if isinstance(field.shape, Tags) and MENU.fullmatch(label(field.key)) else 1
+
+
+def _short_ones_together(fields: list[Field]) -> list[Field]:
+    """The short fields move up to the first of them, to share its line."""
+    first = next((index for index, field in enumerate(fields) if field.shape.is_short), 0)
+    return fields[:first] + sorted(fields[first:], key=lambda field: not field.shape.is_short)
