@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from markupsafe import escape
 
 from envs.core.observation import image_address, is_binary
+from envs.core.payloads import clean
 from envs.core.records import Decision
 from training.reports.drawing import calls, code, conversations, folding, prices, scalars
 from training.reports.drawing.diffs import diff
@@ -151,7 +152,7 @@ def _json_shape(text: str, place: _Place) -> Shape | None:
     if len(text) > scalars.MAX_CHARS or not text.lstrip().startswith(('{"', "{\n", "[{", "[[", "[\n")):
         return None
     try:
-        return _shape(json.loads(text), place.inside(place.key))
+        return _shape(clean(json.loads(text)), place.inside(place.key))
     except (ValueError, RecursionError):
         return None
 
@@ -204,15 +205,16 @@ def _rest(items: Sequence[Any]) -> list[Text]:
 
 def _table(header: list[str], rows: Sequence[list[Any]], place: _Place) -> Shape:
     keys = header or [""] * len(rows[0])
-    cells = [
-        [Text("") if cell in (None, "") else _shape(cell, place.inside(key)) for key, cell in zip(keys, row, strict=True)]
-        for row in rows[:MAX_ITEMS]
-    ]
+    cells = [[_cell(cell, place.inside(key)) for key, cell in zip(keys, row, strict=True)] for row in rows[:MAX_ITEMS]]
     table: Shape = Table(header, cells)
     if rest := _rest(rows):
         table = Stack([table, *rest])
     chart = prices.table_chart(header, rows)
     return replace(chart, values=table) if chart else table
+
+
+def _cell(value: Any, place: _Place) -> Shape:
+    return Text("") if value in (None, "") else _shape(value, place)
 
 
 def _conversation(value: Any, place: _Place) -> Shape | None:

@@ -6,7 +6,6 @@ from envs import bundled
 from training.reports.drawing.scalars import label
 from training.store.run_store import RunStore
 
-MAX_SHOWN_ZEROS = 2
 SHAPING_MEANINGS = {
     "invalid_penalty": "a penalty for invalid actions",
     "format_bonus": "a bonus for valid actions",
@@ -31,12 +30,12 @@ def reward_meanings(store: RunStore) -> dict[str, str]:
 
 
 def explained(amounts: dict[str, float], meanings: dict[str, str] | None, is_shaping: bool = False) -> Parts:
-    """Parts that paid nothing are folded, unless they are few and all there is to show."""
+    """Parts that paid nothing are folded, but if none paid, the first is still shown."""
     known = (SHAPING_MEANINGS if is_shaping else {}) | (meanings or {})
     parts = [Part(_name(key), amount, known.get(key, "")) for key, amount in amounts.items()]
     paid = [part for part in parts if part.amount]
-    if not paid and len(parts) <= MAX_SHOWN_ZEROS:
-        return Parts(parts, [])
+    if not paid:
+        return Parts(parts[:1], parts[1:])
     return Parts(paid, [part for part in parts if not part.amount])
 
 

@@ -20,7 +20,8 @@ SQL = re.compile(
 SQL_CLAUSE = re.compile(r"\b(select|selct|from|where|join|values|set|table)\s", re.IGNORECASE)
 PYTHON_LINE = re.compile(
     r"""
-    (async[ ])?def[ ]\w+\(.* | class[ ]\w+[(:].* | import[ ][\w.]+([ ]as[ ]\w+|(,[ ]\w+)+)? | from[ ][\w.]+[ ]import[ ].+
+    (async[ ])?def[ ]\w+\(.* | class[ ]\w+[(:].* | import[ ][\w.]+([ ]as[ ]\w+|(,[ ]\w+)+)?
+    | from[ ][\w.]+[ ]import[ ].+
     | (if|elif|for|while|with|except)[ ].*: | (else|try|finally): | (return|raise|assert|yield)\b.* | @[\w.]+(\(.*)?
     | [a-z_][\w.]*(\[.*\])?[ ][-+*]?=[ ].+ | [a-z_][\w.]*\(.*\)
     """,

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 
 from training.reports.drawing.scalars import label
-from training.reports.drawing.shapes import Field, Fields, Stack, Tags
+from training.reports.drawing.shapes import Conversation, Field, Fields, Shape, Stack, Tags, Text
 
 MAX_HEIGHT = 12
 MIN_FOLDED_HEIGHT = 3  # Less is not worth a click.
@@ -21,8 +21,8 @@ MENU = re.compile(r"(available|legal|valid|allowed) .*|.* options")
 
 
 def arranged(fields: list[Field], unchanged_keys: Collection[str], fold: bool) -> Fields:
-    """`unchanged_keys` are of the fields that the last turn showed too. With `fold`, a long observation is cut short."""
-    minor = [field for field in fields if field.shape.is_short and BOOKKEEPING.fullmatch(label(field.key))]
+    """`unchanged_keys` name the fields that the last turn showed too. With `fold`, what does not fit is folded."""
+    minor = [field for field in fields if field.shape.is_short and _is_minor(field)]
     if len(minor) == len(fields):
         minor = []
     main = _without(fields, minor)
@@ -30,8 +30,31 @@ def arranged(fields: list[Field], unchanged_keys: Collection[str], fold: bool) -
     repeated = [field for field in main if field.key in unchanged_keys]
     unchanged = [field for field in repeated if not (field.shape.is_short and has_few_short)]
     main = _without(main, unchanged)
-    more = _overflow(main) if fold else []
+    copies = _copies(main)
+    more = (_overflow(_without(main, copies)) if fold else []) + copies
     return Fields(_short_ones_together(_without(main, more)), minor, more, unchanged)
+
+
+def _is_minor(field: Field) -> bool:
+    return bool(BOOKKEEPING.fullmatch(label(field.key))) or _is_menu(field)
+
+
+def _is_menu(field: Field) -> bool:
+    return isinstance(field.shape, Tags) and bool(MENU.fullmatch(label(field.key)))
+
+
+def _copies(fields: list[Field]) -> list[Field]:
+    """The long fields that repeat an earlier one, be it as the only message of a conversation."""
+    seen: list[Shape] = []
+    copies = []
+    for field in fields:
+        shape = field.shape
+        if isinstance(shape, Conversation) and len(shape.messages) == 1 and not shape.earlier:
+            shape = shape.messages[0].body
+        if shape.height >= MIN_FOLDED_HEIGHT and shape in seen:
+            copies.append(field)
+        seen.append(shape)
+    return copies
 
 
 def _without(fields: list[Field], others: list[Field]) -> list[Field]:
@@ -57,10 +80,14 @@ def _rank(field: Field) -> int:
     shapes = field.shape.items if isinstance(field.shape, Stack) else [field.shape]
     if any(shape.is_picture for shape in shapes):
         return 0
-    return 2 if isinstance(field.shape, Tags) and MENU.fullmatch(label(field.key)) else 1
+    return 2 if _is_menu(field) else 1
 
 
 def _short_ones_together(fields: list[Field]) -> list[Field]:
-    """The short fields move up to the first of them, to share its line."""
-    first = next((index for index, field in enumerate(fields) if field.shape.is_short), 0)
-    return fields[:first] + sorted(fields[first:], key=lambda field: not field.shape.is_short)
+    """The short scalars move up to the first of them, to share its line."""
+    first = next((index for index, field in enumerate(fields) if _is_short_scalar(field)), 0)
+    return fields[:first] + sorted(fields[first:], key=lambda field: not _is_short_scalar(field))
+
+
+def _is_short_scalar(field: Field) -> bool:
+    return isinstance(field.shape, Text) and field.shape.is_short

@@ -216,7 +216,7 @@ class Fields(Shape):
     kind = "fields"
     shown: Sequence[Field]
     minor: Sequence[Field] = ()  # bookkeeping, in small print
-    more: Sequence[Field] = ()  # folded for lack of room
+    more: Sequence[Field] = ()  # folded for lack of room, or as a copy of another
     unchanged: Sequence[Field] = ()  # folded, since the last turn showed them
 
     @property
