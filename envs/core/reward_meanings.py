@@ -13,7 +13,7 @@ def described_parts(schema: dict[str, Any]) -> dict[str, str]:
     """The descriptions of the fields that a reply's parts are read from, under the names that those parts get."""
     fields = _properties(schema, schema)
     owners = [fields, *(_properties(fields.get(key), schema) for key in SIDE_KEYS)]
-    meanings = {}
+    meanings: dict[str, str] = {}
     for owner in owners:
         for key, field in owner.items():
             if PARTS_KEY.fullmatch(key) or key == "reward":

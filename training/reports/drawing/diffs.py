@@ -25,7 +25,7 @@ def diff(text: str) -> Diff | None:
 
 
 def _unified(lines: list[str]) -> list[DiffLine]:
-    read = []
+    read: list[DiffLine] = []
     number: int | None = None  # of the next line in the new file
     for before, line, after in zip(["", *lines[:-1]], lines, [*lines[1:], ""], strict=True):
         # Inside a hunk, a line that starts with --- or +++ is content, unless the two come as a pair.

@@ -25,6 +25,7 @@ def arranged(fields: list[Field], unchanged_keys: Collection[str], fold: bool) -
     minor = [field for field in fields if field.shape.is_short and _is_minor(field)]
     if len(minor) == len(fields):
         minor = []
+    old_menus = [field for field in minor if _is_menu(field) and field.key in unchanged_keys]
     main = _without(fields, minor)
     has_few_short = sum(field.shape.is_short for field in main) <= MAX_REPEATED_SHORT_FIELDS
     repeated = [field for field in main if field.key in unchanged_keys]
@@ -32,7 +33,8 @@ def arranged(fields: list[Field], unchanged_keys: Collection[str], fold: bool) -
     main = _without(main, unchanged)
     copies = _copies(main)
     more = (_overflow(_without(main, copies)) if fold else []) + copies
-    return Fields(_short_ones_together(_without(main, more)), minor, more, unchanged)
+    shown = _short_ones_together(_without(main, more))
+    return Fields(shown, _without(minor, old_menus), more, unchanged + old_menus)
 
 
 def _is_minor(field: Field) -> bool:
@@ -67,7 +69,10 @@ def _overflow(fields: list[Field]) -> list[Field]:
     room: float = MAX_HEIGHT
     fitting: list[Field] = []
     for field in sorted(fields, key=_rank):
-        if field.shape.height <= room or not fitting:
+        if not fitting:  # It is shown however tall it is, and leaves room for the words that go with it.
+            fitting.append(field)
+            room -= min(field.shape.height, MAX_HEIGHT / 2)
+        elif field.shape.height <= room:
             fitting.append(field)
             room -= field.shape.height
         elif field.shape.is_short:

@@ -16,7 +16,7 @@ MAX_SHORT_CHARS = 40
 
 class Shape:
     kind: ClassVar[str]
-    is_picture: ClassVar[bool] = False  # The first picture of an observation is never folded for lack of room.
+    is_picture: ClassVar[bool] = False  # whether it is more than words, and so is folded last
 
     @property
     def height(self) -> float:
@@ -67,6 +67,7 @@ class Tags(Shape):
 @dataclass(frozen=True)
 class Code(Shape):
     kind = "code"
+    is_picture = True
     html: Markup
 
     @property
@@ -79,7 +80,6 @@ class Board(Code):
     """Text whose columns must stay aligned, so that it is never wrapped."""
 
     kind = "board"
-    is_picture = True
 
 
 @dataclass(frozen=True)
@@ -135,6 +135,7 @@ class Diff(Shape):
 @dataclass(frozen=True)
 class Table(Shape):
     kind = "table"
+    is_picture = True
     columns: Sequence[str]
     rows: Sequence[Sequence[Shape]]
 
