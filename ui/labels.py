@@ -78,6 +78,8 @@ RUN_GROUPS = {
         "train.warmup_steps": "Warm-up steps",
         "train.exploration": "Exploration",
         "train.replace_tied": "Replace tied groups",
+        "train.leave_out": "Tasks to leave out",
+        "train.screen_tries": "Tries to find those tasks",
         "train.temperature": "Temperature",
         "train.checkpoint_every": "Steps between checkpoints",
         "train.keep_checkpoints": "Checkpoints to keep",
@@ -129,6 +131,7 @@ RUN_GROUPS = {
     },
     "Evaluation": {
         "eval.episodes": "Held-out episodes",
+        "eval.tries": "Tries a held-out task",
         "eval.skip": "Held-out tasks to skip",
         "eval.temperature": "Temperature in evaluation",
         "eval.max_turns": "Most turns in evaluation",

@@ -227,7 +227,7 @@ def test_a_flaw_in_a_folder_is_found_and_is_gone_after_an_edit_and_a_restart(arr
     expect(page.locator("#health")).to_contain_text("Copying the observation's hint")
     expect(page.locator("#health .lead")).to_contain_text("The reward may be exploitable. Sending hint as kind")
     press(page, "Replay it in Play")
-    expect(page.locator("#play-lead")).to_contain_text("over (done) after 2 turns, with a score of 2.00")
+    expect(page.locator("#play-lead")).to_contain_text("over after 2 turns, with a score of 2.00")
     tab(page, "Check")
     expect(page.locator("#server-log")).to_contain_text("opening")
     (tmp_path / "app.py").write_text(source.format(""))

@@ -180,6 +180,10 @@ def test_runs_are_picked_compared_and_renamed_in_one_table_by_keyboard_alone(arr
     expect(page.locator("#story .lead")).to_contain_text(
         re.compile(r"Trial b \(trained\) scores .* Trial a \(trained\)")
     )
+    tab(page, "Runs")
+    press(page, "Leaderboard")
+    page.locator("#leaderboard [data-pick]").first.press("Enter")
+    expect(page.locator("#story .bar.after")).to_be_visible()
     assert address_of(page)["env"] == open_run("run-b").spec().env.source
 
 

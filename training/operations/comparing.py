@@ -11,6 +11,7 @@ from envs.core.spec import Reduce
 from training.evaluation.stored import locate, references
 from training.operations.runs import label_of, stores_with_example
 from training.reports import replays
+from training.reports.reward_parts import reward_meanings
 from training.reports.story import Story
 
 
@@ -18,13 +19,14 @@ from training.reports.story import Story
 class TaskReplay:
     replay: replays.Replay
     reduce: Reduce  # how the later run turns an episode's rewards into its score
+    meanings: dict[str, str]  # what each part of a reward pays for
 
 
 def load_replay(story: Story, task_index: int) -> TaskReplay:
     """Both sides' episodes of one of the report's tasks."""
     store, _ = locate(story.after)
     replay = replays.load_replay(story.before, story.after, story.report, task_index)
-    return TaskReplay(replay, store.spec().reward.reduce)
+    return TaskReplay(replay, store.spec().reward.reduce, reward_meanings(store))
 
 
 def list_evaluations() -> dict[str, dict[str, str]]:

@@ -10,6 +10,7 @@ from envs.health.report import Health
 from envs.sources.address import read_source
 from training.evaluation.stored import REFERENCE
 from training.reports import words
+from training.reports.reward_parts import reward_meanings
 from training.reports.story import Subject, short
 from training.spec.run_spec import RunSpec
 from training.store.example import EXAMPLE_ID
@@ -127,6 +128,11 @@ def get_spec(run_id: str) -> RunSpec:
 
 def get_steps(run_id: str) -> list[Step]:
     return open_run(run_id).steps()
+
+
+def get_reward_meanings(run_id: str) -> dict[str, str]:
+    """What each part of the run's reward pays for, by the part's key."""
+    return reward_meanings(open_run(run_id))
 
 
 def run_label(run_id: str) -> str:

@@ -7,11 +7,12 @@ from typing import Any
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
-from envs.core.observation import image_address
 from envs.core.scoring import is_success
 from training.evaluation.runs import read_run
 from training.reports import charts, comparison_charts, observations, study_charts, words
+from training.reports.drawing.scalars import label
 from training.reports.replays import listed_tasks, load_replay, opening_task, running_scores, unsolved_tasks
+from training.reports.reward_parts import explained, reward_meanings
 from training.reports.story import Subject, load_story
 from training.spec.settings import command, flatten
 from training.store.run_store import RunStore
@@ -19,7 +20,7 @@ from training.store.run_store import RunStore
 STATIC = Path(__file__).with_name("static")
 TEMPLATES = Path(__file__).with_name("templates")
 # The dashboard uses these too.
-STYLES = (STATIC / "envlab.css", STATIC / "story.css")
+STYLES = (STATIC / "envlab.css", STATIC / "turns.css", STATIC / "story.css")
 SCRIPTS = (STATIC / "replay.js", STATIC / "envlab.js")
 MAX_REPLAYS = 64
 
@@ -38,10 +39,8 @@ def templates(*folders: Path) -> Environment:
         "percent": words.percent,
         "duration": words.duration,
         "with_code": words.with_code,
-        "layout": observations.layout,
+        "label": label,
         "clip": observations.clip,
-        "columns": observations.columns,
-        "image_address": image_address,
         "json": _json,
     }
     environment.globals |= {
@@ -49,6 +48,8 @@ def templates(*folders: Path) -> Environment:
         "comparison_charts": comparison_charts,
         "study_charts": study_charts,
         "words": words,
+        "observations": observations,
+        "explained": explained,
         "running_scores": running_scores,
         "is_success": is_success,
         "unsolved_tasks": unsolved_tasks,
@@ -98,6 +99,7 @@ def report_page(store: RunStore, before: str | None = None, after: str | None = 
         held_out=store.state().held_out,
         command=command(spec, run.policy),
         settings={key: [value] for key, value in settings.items()},
+        meanings=reward_meanings(store),
         style="".join(path.read_text("utf-8") for path in STYLES),
         scripts=[path.read_text("utf-8") for path in scripts],
     )

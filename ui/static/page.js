@@ -68,12 +68,17 @@ window.envlabPage = (() => {
     refresh(isTyping ? TYPING_MILLISECONDS : 0);
   }
 
+  // A row of the leaderboard opens its run's result. A baseline is set against that run's model.
+  function comparisonOf(evaluation) {
+    const [run, name = "before"] = evaluation.split(":");
+    return {tab: "compare", run, before: name === "before" ? "" : evaluation, after: ""};
+  }
+
   // A click on a task, a step or an episode in a view.
   function pick(view, {evaluation, ...picked}) {
     const implied = JSON.parse(view.dataset.picks ?? "{}");
     const cleared = implied.phase ? Object.fromEntries([...FILTERS, "episode"].map((name) => [name, ""])) : {};
-    const ofEvaluation = evaluation ? {tab: "compare", run: "", env: "", before: "", after: evaluation} : {};
-    go({...cleared, ...implied, ...picked, ...ofEvaluation});
+    go({...cleared, ...implied, ...picked, ...(evaluation && comparisonOf(evaluation))});
   }
 
   // Makes the page's controls show the state.

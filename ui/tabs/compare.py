@@ -52,7 +52,7 @@ def replay(visit: Visit) -> str:
     if story is None or not story.report.tasks:
         return ""
     loaded = operations.load_replay(story, _opened(visit, story))
-    return render("replay.html", replay=loaded.replay, reduce=loaded.reduce, hidden=False)
+    return render("replay.html", replay=loaded.replay, reduce=loaded.reduce, meanings=loaded.meanings, hidden=False)
 
 
 def tasks(visit: Visit) -> str:

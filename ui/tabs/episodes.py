@@ -46,7 +46,7 @@ def detail(visit: Visit) -> str:
     found = None if number is None else operations.get_episode(visit.run, number)
     if found is None:
         raise EnvlabError(f"This run has no episode {visit.address.episode[:20]}.")
-    return render("episode.html", detail=found)
+    return render("episode.html", detail=found, meanings=operations.get_reward_meanings(visit.run))
 
 
 def mix(visit: Visit) -> str:

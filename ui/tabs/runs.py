@@ -34,6 +34,17 @@ def _overlay_version(visit: Visit) -> object:
     return [(run, (state := operations.get_state(run)).revision, state.name) for run in _ticked(visit)]
 
 
+def leaderboard(visit: Visit) -> str:
+    """Of the picked run's environment as that run measured it, or else of the form's."""
+    board = operations.leaderboard(visit.run) if visit.address.run else operations.leaderboard_of(visit.spec())
+    return render("leaderboard.html", board=board)
+
+
+def _leaderboard_version(visit: Visit) -> object:
+    runs = [(row.id, row.title, row.state and row.state.finished) for row in operations.run_rows()]
+    return visit.address.run, visit.subject, runs
+
+
 def rename(visit: Visit, fields: Mapping[str, str]) -> Outcome:
     if not fields["name"].strip():
         raise EnvlabError("Give the run a name. It keeps its old one until then.")
@@ -54,7 +65,7 @@ def delete(visit: Visit, fields: Mapping[str, str]) -> Outcome:
 
 
 VIEWS = {"runs": View(table), "overlay": View(overlay, _overlay_version)}
-LEADERBOARD_VIEWS: dict[str, View] = {}
+LEADERBOARD_VIEWS = {"leaderboard": View(leaderboard, _leaderboard_version)}
 ACTIONS = {
     "rename": Action(rename, "rename a run"),
     "clone": Action(clone, "clone a run"),
