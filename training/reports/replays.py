@@ -56,6 +56,13 @@ class Replay:
                 return index
         return None
 
+    @property
+    def telling_turn(self) -> int:
+        """The index of the turn to rest on: the first that the two sides were paid differently for, if there is one."""
+        pairs = zip(self.before.turns if self.before else [], self.after.turns, strict=False)
+        unlike = (index for index, (one, other) in enumerate(pairs) if (one.reward or 0) != (other.reward or 0))
+        return next(unlike, self.first_difference or 0)
+
     def shared_observation(self, index: int) -> Observation | None:
         """The observation at this turn, if both sides saw the same one."""
         if self.before is None or index >= min(len(self.before.turns), len(self.after.turns)):

@@ -10,7 +10,7 @@ from training.evaluation.records import EXPLOIT
 from training.evaluation.stored import compare, locate
 from training.reports import words
 from training.store.home import open_run
-from training.store.report import Report
+from training.store.report import Report, Summary
 from training.store.run_store import RunStore
 
 # Each baseline's name, and what it means.
@@ -34,16 +34,16 @@ class Subject:
     def of(cls, store: RunStore) -> "Subject":
         spec = store.spec()
         state = store.state()
-        method = "SFT and GRPO" if spec.sft.teacher else "GRPO"
+        method = "imitation and reinforcement learning" if spec.sft.teacher else "reinforcement learning"
         trained = (
-            "trained with" if state.status == "done" else "training with" if state.is_live else "partly trained by"
+            "trained by" if state.status == "done" else "being trained by" if state.is_live else "partly trained by"
         )
         player = f"evaluation of {state.policy}" if state.policy else f"{short(spec.model.name)}, {trained} {method}"
         return cls(short(spec.env.source), spec.prompt.goal or state.goal, player)
 
 
 class Bar(NamedTuple):
-    """A policy's mean score. `start` and `width` are percentages of the range of all the bars."""
+    """A policy's mean score. `start`, `width` and `zero` are percentages of the range of all the bars."""
 
     role: str  # before, after or baseline
     name: str
@@ -51,6 +51,7 @@ class Bar(NamedTuple):
     mean: float
     start: float
     width: float
+    zero: float
 
 
 @dataclass(frozen=True)
@@ -109,24 +110,24 @@ class Story:
         if self.is_own and not report.seen_in_training:
             tasks += ", which training never used"
         low, high = (words.number(end, signed=True) for end in (report.delta.low, report.delta.high))
-        return f"Tested on {tasks}. Allowing for luck, the change is between {low} and {high} (95% interval)."
+        return f"A score is the mean reward on {tasks}. Allowing for luck, the change is between {low} and {high} (95% interval)."
 
     @property
     def bars(self) -> list[Bar]:
         report = self.report
         rows = [
-            (role, side.policy, "", side.mean)
+            (role, side.policy, _solves(side), side.mean)
             for role, side in (("before", report.before), ("after", report.after))
             if side
         ]
         blind = next((baseline.mean for baseline in report.baselines if baseline.policy == "blind"), None)
         for baseline in report.baselines:
             if baseline.policy != "random" or blind is None or (baseline.mean or 0) > blind:
-                rows.append(("baseline", *BASELINES.get(baseline.policy, (baseline.policy, "")), baseline.mean))
+                rows.append(("baseline", *BASELINES.get(baseline.policy, (baseline.policy, "a fixed script")), baseline.mean))
         scored = [(role, name, meaning, mean) for role, name, meaning, mean in rows if mean is not None]
         ends = [0, *(mean for *_, mean in scored)]
         unit = 100 / (max(ends) - min(ends) or 1)
-        return [Bar(*row, (min(row[3], 0) - min(ends)) * unit, abs(row[3]) * unit) for row in scored]
+        return [Bar(*row, (min(row[3], 0) - min(ends)) * unit, abs(row[3]) * unit, -min(ends) * unit) for row in scored]
 
 
 def load_story(run_id: str, before: str | None = None, after: str | None = None) -> Story | None:
@@ -147,6 +148,10 @@ def load_story(run_id: str, before: str | None = None, after: str | None = None)
         report.before.policy = _name(before, report.before.policy, earlier, later)
         report.after.policy = _name(after, report.after.policy, later, earlier)
     return Story(before, after, report, Subject.of(later), is_own)
+
+
+def _solves(side: Summary) -> str:
+    return "" if side.success_rate is None else f"succeeds in {side.success_rate:.0%} of tries"
 
 
 def _name(reference: str, policy: str, store: RunStore, other: RunStore) -> str:

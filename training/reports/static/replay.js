@@ -25,7 +25,7 @@ window.envlabReplay = (() => {
     replay.querySelector("[data-play]")?.replaceChildren("Play");
   }
 
-  // Plays to the last turn, and then rests on the one at which the two sides first differ.
+  // Plays to the last turn, and then rests on the one that best shows the difference.
   function playFrom(replay, turn) {
     const isOver = turn >= replay.querySelectorAll("[data-turn]").length;
     pause(replay);
@@ -54,12 +54,11 @@ window.envlabReplay = (() => {
 
   function start(replay) {
     replay.onclick = ({target}) => onClick(replay, target);
-    const opening = Number(replay.dataset.opening);
     const mayMove = !matchMedia("(prefers-reduced-motion: reduce)").matches;
     if (mayMove && replay.querySelector("[data-play]")) {
-      playFrom(replay, opening);
+      playFrom(replay, 0);
     } else {
-      showTurn(replay, opening);
+      showTurn(replay, Number(replay.dataset.opening));
     }
   }
 
