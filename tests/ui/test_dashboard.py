@@ -225,7 +225,7 @@ def test_a_flaw_in_a_folder_is_found_and_is_gone_after_an_edit_and_a_restart(arr
     setting(page, "eval.success").fill("2")
     press(page, "Run the check")
     expect(page.locator("#health")).to_contain_text("Copying the observation's hint")
-    expect(page.locator("#health .lead")).to_contain_text("The reward may be exploitable. Sending hint as kind")
+    expect(page.locator("#health .lead")).to_contain_text("The reward can be exploited. Sending hint as kind")
     press(page, "Replay it in Play")
     expect(page.locator("#play-lead")).to_contain_text("over after 2 turns, with a score of 2.00")
     tab(page, "Check")
