@@ -124,7 +124,8 @@ def test_repeats_of_a_row_are_shown_as_episodes_and_add_no_evidence():
         episode.reset["row"] = episode.group % 12
     report = compared(before, after)
     assert "changed on only 7 of the tasks" in cautions(report)
-    assert "36 episodes of 12 tasks: 21 wins, 15 ties" in render("verdict.html", report=report, listed=[], price=0)
+    assert (report.wins, report.ties) == (21, 15)
+    assert "36 tries at 12 tasks" in render("task_list.html", report=report, listed=[], show="", opened=0)
 
 
 def test_tasks_that_only_look_alike_are_not_repeats():

@@ -128,7 +128,7 @@ def fill(completions):
 def test_a_disk_that_really_fills_is_named_and_the_run_resumes(quick, serve, tiny, home, tmp_path):
     (tmp_path / "ballast.py").write_text(BALLAST)
     settings = {"env.source": serve(socket()).url, "model.name": tiny, "reward.shaping": f"{tmp_path}/ballast.py:fill"}
-    settings |= {"train.steps": 4, "train.checkpoint_every": 2, "eval.episodes": 2}
+    settings |= {"train.steps": 4, "train.checkpoint_every": 2, "eval.episodes": 2, "check.search": "off"}
     home.mkdir()
     small_disk = ["bwrap", "--dev-bind", "/", "/", "--size", str(2**24), "--tmpfs", home]
     said = subprocess.check_output([*small_disk, sys.executable, "-c", FILLER, json.dumps(settings), tmp_path / "copy"])

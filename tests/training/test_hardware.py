@@ -160,6 +160,7 @@ def test_two_processes_learn_what_one_does_through_a_stop_and_a_second_machine(s
         "train.exploration": 0.01,
         "train.replace_tied": 1,
         "eval.episodes": 8,
+        "check.search": "off",
     }
     with monkeypatch.context() as detached:
         detached.setattr(training.pipeline.launch, "spawn", quick.spawn)

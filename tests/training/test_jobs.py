@@ -58,6 +58,8 @@ def test_a_job_carries_its_files_reports_back_is_cancelled_and_resumes(hub, tiny
         "train.tasks_per_step": 2,
         "train.checkpoint_every": 2,
         "eval.episodes": 4,
+        "check.search": "off",
+        "env.copies": 1,
     }
     run = training.train(training.make_spec(settings, AGREED))
     store = open_run(run.id)

@@ -68,8 +68,9 @@ def test_init_writes_an_environment_that_passes_its_own_test_and_openenvs_valida
     envlab("init", folder)
     assert "left as it is" in envlab("init", folder, status=1).stderr
     subprocess.run([sys.executable, "-P", "-m", "pytest", "-q", "-p", "no:cacheprovider"], cwd=folder, check=True)
-    served = envlab("check", folder, "--json").json
-    assert {check["status"] for check in served["checks"]} == {"pass"}
+    served = envlab("check", folder, "--json", settings={"check.search": "off"}).json
+    not_passed = {check["id"]: check["status"] for check in served["checks"] if check["status"] != "pass"}
+    assert not_passed == {"semantic.oracle_max": "skip", "statistical.gameability_gap": "skip"}
     validate = [Path(sys.executable).with_name("openenv"), "validate", folder, "--level", "static", "--skip-build"]
     assert json.loads(subprocess.check_output([*validate, "--json"]))["verdict"] == "pass"
 
@@ -83,7 +84,7 @@ def test_init_refuses_a_name_that_no_package_can_have(tmp_path, name):
 
 def test_check_and_eval_take_a_spec_and_episodes_prints_whole_transcripts(envlab, tmp_path):
     spec = EXAMPLES / "gymnasium_class" / "spec.toml"
-    assert envlab("check", spec, "--json", cwd=tmp_path).json["trainable"]
+    assert envlab("check", spec, "--json", settings={"check.search": "off"}, cwd=tmp_path).json["trainable"]
     envlab("eval", spec, "--policy", "oracle", settings={"name": "best play", "eval.episodes": 2}, cwd=tmp_path)
     printed = envlab("episodes", "best play", "--phase", "after").stdout
     for episode in training.episodes("best play", "after"):

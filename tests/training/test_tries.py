@@ -63,7 +63,7 @@ def test_an_evaluation_gives_pass_at_k_and_each_tasks_difficulty(quick, serve, c
     terminal.print_report(report)
     assert f"In none: {report.tries.never_solved}." in capsys.readouterr().out
 
-    comparison = operations.Comparison("", run.id, report)
+    comparison = operations.load_story(run.id)
     replayed = [operations.load_replay(comparison, number).replay.after.score for number in range(96)]
     assert replayed == [task.after for task in report.tasks]
 

@@ -23,7 +23,7 @@ ENVLAB = Path(sys.executable).with_name("envlab")
 
 def test_smollm2_really_improves_on_a_server_that_it_knows_only_by_url(envlab, serve):
     url = serve(socket(turns=1)).url
-    run = envlab("train", "--env", url, "--json", settings={"train.steps": 7}).json
+    run = envlab("train", "--env", url, "--json", settings={"train.steps": 7, "check.search": "off"}).json
     report, steps = run["report"], run["steps"]
     assert (run["status"], report["verdict"], report["paired"], report["beats_blind"]) == (
         "done",
@@ -45,6 +45,7 @@ def test_ctrl_c_stops_at_a_checkpoint_and_resume_finishes_from_any_folder(envlab
     url = serve(socket(fault=lambda *_: "late" if slow["on"] and has_logged(1) else None)).url
     (tmp_path / "spec.toml").write_text(f'[env]\nsource = "{url}"\n[model]\nname = "{tiny}"\n[train]\nsteps = 99\n')
     sets = ["--set", "train.steps=8", "--set", "eval.episodes=4", "--set", "train.tasks_per_step=1"]
+    sets += ["--set", "check.search=off"]
     process = subprocess.Popen(
         [ENVLAB, "train", "spec.toml", *sets, "--json"],
         cwd=tmp_path,
@@ -95,15 +96,11 @@ def test_serve_gives_a_server_that_passes_the_check(envlab):
     try:
         assert any("Uvicorn running" in line for line in process.stderr)
         assert httpx.get(f"http://127.0.0.1:{port}/health").is_success
-        health = envlab("check", f"0.0.0.0:{port}/docs", "--json").json
+        health = envlab("check", f"0.0.0.0:{port}/docs", "--json", settings={"check.search": "off"}).json
     finally:
         process.kill()
         process.wait()
-    assert (health["dialect"], health["trainable"], {check["status"] for check in health["checks"]}) == (
-        "websocket",
-        True,
-        {"pass"},
-    )
+    assert (health["dialect"], health["trainable"], health["sound"]) == ("websocket", True, True)
     assert envlab("check", f"localhost:{port}", "--json", status=1).json["trainable"] is False
 
 

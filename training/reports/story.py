@@ -123,7 +123,9 @@ class Story:
         blind = next((baseline.mean for baseline in report.baselines if baseline.policy == "blind"), None)
         for baseline in report.baselines:
             if baseline.policy != "random" or blind is None or (baseline.mean or 0) > blind:
-                rows.append(("baseline", *BASELINES.get(baseline.policy, (baseline.policy, "a fixed script")), baseline.mean))
+                rows.append(
+                    ("baseline", *BASELINES.get(baseline.policy, (baseline.policy, "a fixed script")), baseline.mean)
+                )
         scored = [(role, name, meaning, mean) for role, name, meaning, mean in rows if mean is not None]
         ends = [0, *(mean for *_, mean in scored)]
         unit = 100 / (max(ends) - min(ends) or 1)
