@@ -91,7 +91,7 @@ class AdvisorSpec(Section):
 
 
 class TrainSpec(Section):
-    steps: int = Field(default=60, ge=1, description="Optimiser steps. Left as it is, auto may choose it.")
+    steps: int = Field(default=60, ge=1, description="Optimiser steps. Left as it is, envlab may choose it.")
     epochs: float | None = Field(
         default=None, gt=0, description="Epochs over a list of tasks, in place of `train.steps`."
     )
