@@ -1,6 +1,5 @@
 """A real dashboard, and a real Chromium."""
 
-import os
 import shutil
 from urllib.parse import urlsplit
 
@@ -12,7 +11,7 @@ from tests.ui.running import Dashboard
 
 LAPTOP = {"width": 1366, "height": 768}
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-expect.set_options(timeout=int(os.environ.get("ENVLAB_TEST_PATIENCE", 150)) * 1000)
+expect.set_options(timeout=150_000)
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +45,7 @@ def visit(browser):
     def open_page(address, on_space=False, **options):
         contexts.append(browser.new_context(**{"viewport": LAPTOP, "reduced_motion": "reduce"} | options))
         page = contexts[-1].new_page()
-        page.set_default_timeout(int(os.environ.get("ENVLAB_TEST_PATIENCE", 60)) * 1000)
+        page.set_default_timeout(60_000)
         page.route(
             lambda url: url.startswith("http") and urlsplit(url).hostname != "127.0.0.1",
             lambda route: refuse(route, on_space),

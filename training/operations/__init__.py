@@ -16,8 +16,6 @@ from training.operations.checking import folder_server_log, stop_folder_server
 from training.operations.comparing import list_evaluations, load_replay
 from training.operations.episodes import (
     EPISODE_ORDERS,
-    EpisodeDetail,
-    EpisodePage,
     get_episode,
     list_episodes,
     logged_steps,
@@ -25,8 +23,6 @@ from training.operations.episodes import (
 )
 from training.operations.exporting import available_exports, export_descriptions, export_files, script_warning
 from training.operations.playing import (
-    GameOverview,
-    GameView,
     describe_game,
     list_demonstrations,
     remove_demonstration,
@@ -34,8 +30,8 @@ from training.operations.playing import (
     view_game,
 )
 from training.operations.run_control import delete_run, resume_with_edits, start_demo
+from training.operations.run_table import newest_run, run_label, run_labels, run_rows, trained_run_labels
 from training.operations.runs import (
-    RunStatus,
     describe_run,
     get_log_tail,
     get_reward_meanings,
@@ -44,14 +40,9 @@ from training.operations.runs import (
     get_status,
     get_steps,
     is_unfinished,
-    newest_run,
     run_exists,
-    run_label,
-    run_labels,
     run_of,
-    run_rows,
     source_of,
-    trained_run_labels,
 )
 from training.operations.serving import has_lasting_storage, join_run, restore_featured_run, serve_environment
 from training.operations.settings import left_to_auto, server_overrides, suggested_models
@@ -62,7 +53,7 @@ from training.pipeline.launch import rename as rename_run
 from training.pipeline.play import Game
 from training.pipeline.probe import check_stream, probe
 from training.pipeline.studies.control import resume_interrupted as resume_studies
-from training.pipeline.studies.reading import ListedStudy, get_study, list_studies
+from training.pipeline.studies.reading import get_study, list_studies
 from training.reports import words
 from training.reports.pages import SCRIPTS as REPORT_SCRIPTS
 from training.reports.pages import STYLES as REPORT_STYLES
@@ -98,15 +89,9 @@ __all__ = [
     "REPORT_SCRIPTS",
     "REPORT_STYLES",
     "SETTINGS",
-    "EpisodeDetail",
     "EpisodeFilter",
-    "EpisodePage",
     "Game",
-    "GameOverview",
-    "GameView",
     "Leaderboard",
-    "ListedStudy",
-    "RunStatus",
     "Story",
     "Study",
     "Typed",

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from envs.core.errors import EnvlabError
 from envs.core.spec import Reduce
 from training.evaluation.stored import locate, references
-from training.operations.runs import label_of, stores_with_example
+from training.operations.run_table import row_of, stores_with_example
 from training.reports import replays
 from training.reports.reward_parts import reward_meanings
 from training.reports.story import Story
@@ -34,5 +34,5 @@ def list_evaluations() -> dict[str, dict[str, str]]:
     labels = {}
     for store in stores_with_example():
         with suppress(EnvlabError):
-            labels[label_of(store)] = references(store)
+            labels[row_of(store).label] = references(store)
     return labels

@@ -110,7 +110,10 @@ class Story:
         if self.is_own and not report.seen_in_training:
             tasks += ", which training never used"
         low, high = (words.number(end, signed=True) for end in (report.delta.low, report.delta.high))
-        return f"A score is the mean reward on {tasks}. Allowing for luck, the change is between {low} and {high} (95% interval)."
+        return (
+            f"A score is the mean reward on {tasks}. "
+            f"Allowing for luck, the change is between {low} and {high} (95% interval)."
+        )
 
     @property
     def bars(self) -> list[Bar]:

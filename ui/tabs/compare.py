@@ -73,7 +73,7 @@ def figures(visit: Visit) -> str:
 
 
 def sides(visit: Visit) -> str:
-    return render("sides.html", evaluations=operations.list_evaluations(), address=visit.address)
+    return render("sides.html", evaluations=operations.list_evaluations())
 
 
 def links(visit: Visit) -> str:
@@ -100,6 +100,10 @@ def publish(visit: Visit, fields: Mapping[str, str]) -> Outcome:
     return Outcome(f"Published to {training.publish(visit.run, fields['repo'].strip(), 'public' in fields)}")
 
 
+def _sides_version(visit: Visit) -> object:
+    return [(row.label, row.state and row.state.finished) for row in operations.run_rows()]
+
+
 def _following(*names: str) -> Callable[[Visit], object]:
     """A version that changes with the comparison, and with these fields of the address."""
     return lambda visit: (_comparison_version(visit), visit.is_owner, visit.address.query(*names))
@@ -110,7 +114,7 @@ VIEWS = {
     "replay": View(replay, _following("task"), explains_errors=False),
     "tasks": View(tasks, _following("task", "show"), explains_errors=False),
     "verdict": View(figures, _following("price"), explains_errors=False),
-    "sides": View(sides, lambda visit: (operations.run_labels(), visit.address.query("run", "before", "after"))),
+    "sides": View(sides, _sides_version),
     "downloads": View(links, _following("task"), explains_errors=False),
 }
 ACTIONS = {"evaluate": Action(evaluate, "start a run"), "publish": Action(publish, "publish")}

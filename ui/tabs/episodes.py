@@ -21,6 +21,8 @@ def families(visit: Visit) -> str:
 
 def listing(visit: Visit) -> str:
     """One page of the episodes that match the filters."""
+    if not operations.run_exists(visit.address.run):
+        return ""  # The heading says so.
     address = visit.address
     wanted = address.episode_filter()
     order = address.order if address.order in operations.EPISODE_ORDERS else DEFAULT_ORDER
@@ -59,14 +61,14 @@ def _listing_version(visit: Visit) -> object:
     return has_run and run_version(visit), visit.address.query(*FILTERS, "order", "skip", "episode")
 
 
+def _detail_version(visit: Visit) -> object:
+    return operations.run_exists(visit.address.run), visit.address.query("run", "episode")
+
+
 VIEWS = {
     "heading": View(heading),
     "families": View(families, lambda visit: (run_version(visit), visit.address.family), explains_errors=False),
-    "episode": View(
-        detail, lambda visit: (visit.address.query("run", "episode"), operations.run_exists(visit.address.run))
-    ),
-    "episode-list": View(
-        lambda visit: listing(visit) if operations.run_exists(visit.address.run) else "", _listing_version
-    ),
+    "episode": View(detail, _detail_version),
+    "episode-list": View(listing, _listing_version),
     "mix": View(mix, run_version, explains_errors=False),
 }

@@ -66,7 +66,7 @@ def stop(visit: Visit, fields: Mapping[str, str]) -> Outcome:
 
 def resume(visit: Visit, fields: Mapping[str, str]) -> Outcome:
     browsers.release_game(visit.state.session)
-    operations.resume_with_edits(fields["run"], {"env.source": visit.address.env} | read_edits(visit.state.edits))
+    operations.resume_with_edits(fields["run"], read_edits(visit.state.edits))
     return Outcome()
 
 
