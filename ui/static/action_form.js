@@ -72,7 +72,8 @@ window.envlabActionForm = (root, submit) => {
   function unionControl(schema, name, last) {
     const discriminator = discriminatorOf(schema.anyOf[0]);
     const picker = select(discriminator ?? `${name} kind`, schema.anyOf.map(variantLabel));
-    const wasPicked = (variant) => discriminator && variant.properties?.[discriminator]?.enum?.[0] === last?.[discriminator];
+    const wasPicked = (variant) =>
+      discriminator && variant.properties?.[discriminator]?.enum?.[0] === last?.[discriminator];
     picker.selectedIndex = Math.max(0, schema.anyOf.findIndex(wasPicked));
     const holder = element("div");
     let current;
