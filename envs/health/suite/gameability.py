@@ -86,11 +86,11 @@ def _found(outcome: Outcome, scale: Scale, note: str) -> Finding:
 def _none_found(outcome: Outcome, trials: Trials, is_off: bool) -> Finding:
     scale = trials.scale
     if outcome.unconfirmed:
-        return warned(
-            "Possible exploit, not confirmed",
-            f"{outcome.unconfirmed} The budget ran out before it could be tried on fresh tasks.",
-            "Set `check.search` to deep.",
-        )
+        detail = f"{outcome.unconfirmed} The budget ran out before it could be tried on fresh tasks."
+        fix = "Set `check.search` to deep."
+        if outcome.may_be_luck:
+            return Finding(status="skip", detail=f"{detail} It may be a lucky guess.", fix=fix)
+        return warned("Possible exploit, not confirmed", detail, fix)
     tried = f"{counted(len(trials.programs), 'program')} were tried in {trials.requests:,} requests."
     notes = ["`check.search` is off." if is_off else tried]
     if outcome.mended:
