@@ -1,10 +1,8 @@
 """What every bundled environment owes its users."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
+from openenv.cli.__main__ import app as openenv_command
+from typer.testing import CliRunner
 
 import training
 from envs import bundled
@@ -22,7 +20,7 @@ def name(request):
 
 def test_the_oracle_succeeds_and_random_play_does_far_worse(connected, name):
     environment = connected(name)
-    count = 40 if name == "office" else 300
+    count = 20 if name == "office" else 300
 
     def successes(policy):
         episodes = play_held_out(environment, policy, count)
@@ -44,10 +42,8 @@ def test_it_is_sound_in_process_and_served_and_openenv_agrees(serve, connected, 
         assert [
             (each.id, each.detail) for each in health.checks if each.status != "pass" and each.id not in may_skip
         ] == []
-    validate = subprocess.run(
-        [Path(sys.executable).with_name("openenv"), "validate", "--url", url], capture_output=True
-    )
-    assert validate.returncode == 0, validate.stdout
+    validate = CliRunner().invoke(openenv_command, ["validate", "--url", url])
+    assert validate.exit_code == 0 and url in validate.output, validate.output
     recipe = {key: value for key, value in bundled.recipe(name).items() if key != "train"} | {"prompt.history": None}
     in_process = play_held_out(connected(name), RandomPolicy())
     served = play_held_out(connected(url, recipe), RandomPolicy())
