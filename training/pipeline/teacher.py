@@ -15,6 +15,7 @@ from envs.play.episode import play
 from training.pipeline.policies import make_policy
 from training.spec.run_spec import RunSpec
 from training.store.home import home
+from training.store.run_folder import write_atomically
 
 TEACHER_TEMPERATURE = 0.7
 
@@ -66,7 +67,7 @@ def write_demonstrations(source: str, episodes: list[Episode]) -> None:
     lines = dict.fromkeys(f"{episode.model_dump_json()}\n" for episode in episodes)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text("".join(lines), "utf-8")
+        write_atomically(path, "".join(lines))
     except OSError as error:
         raise EnvlabError(f"Cannot write to {path.parent}: {error.strerror}.") from None
 
