@@ -20,7 +20,7 @@ from starlette.routing import Route
 from envs.core.errors import EnvlabError
 from training import operations
 from ui import access, downloads, views
-from ui.visit import PageState, Visit
+from ui.visit import OUT_OF_DATE, PageState, Visit
 
 MAX_UPLOAD_MEGABYTES = 100
 MAX_EXPORTS_AT_ONCE = 2
@@ -62,7 +62,7 @@ async def _answer(request: Request, handle: Callable[[Visit, Message], dict[str,
     try:
         message = Message.model_validate_json(await request.body())
     except ValidationError:
-        return JSONResponse({"error": "This page is out of date. Reload it."}, HTTPStatus.BAD_REQUEST)
+        return JSONResponse({"error": OUT_OF_DATE}, HTTPStatus.BAD_REQUEST)
     try:
         return JSONResponse(await run_in_threadpool(handle, Visit(message.state, _is_owner(request)), message))
     except EnvlabError as error:

@@ -9,7 +9,7 @@ from training import operations
 from ui import data, hosting, settings_form
 from ui.panels import Action, Outcome, View, message, render
 from ui.tabs import compare, episodes, play, runs, studies, train
-from ui.visit import NoRun, Visit
+from ui.visit import OUT_OF_DATE, NoRun, Visit
 
 ENVIRONMENT_VIEWS = {"defaults": settings_form.DEFAULTS, "data": data.VIEW}
 VIEWS_BY_TAB: dict[str, Mapping[str, View]] = {
@@ -68,7 +68,7 @@ def _digest(value: object) -> str:
 def act(visit: Visit, name: str, fields: Mapping[str, str]) -> Outcome:
     action = ACTIONS.get(name)
     if action is None:
-        raise EnvlabError("This page is out of date. Reload it.")
+        raise EnvlabError(OUT_OF_DATE)
     if action.for_owner:
         visit.require_owner(action.for_owner)
     return action.do(visit, fields)

@@ -17,6 +17,7 @@ SOURCE = "env.source"
 PROSE_KEYS = ("prompt.goal", "prompt.system", "prompt.template", "name")
 ENVIRONMENT_SECTIONS = ("env.", "actions.", "reward.", "check.", "prompt.", "eval.success")
 COLUMN_PREFIX = "env.columns."
+OUT_OF_DATE = "This page is out of date. Reload it."
 GONE = "That run is gone. It was deleted, or this link is from another machine. Runs lists those that are here."
 
 
@@ -41,7 +42,7 @@ class Visit:
         try:
             return cls(PageState.model_validate_json(state or "{}"), access.is_owner())
         except ValidationError:
-            raise EnvlabError("This page is out of date. Reload it.") from None
+            raise EnvlabError(OUT_OF_DATE) from None
 
     @cached_property
     def address(self) -> Address:

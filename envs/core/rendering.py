@@ -81,6 +81,11 @@ def clip(value: Any, max_chars: int) -> str:
     return f"{text[:half]} [{len(text) - max_chars} characters clipped] {text[-half:]}"
 
 
+def truncated(text: str, max_chars: int) -> str:
+    """The text, ending in an ellipsis if it had to be cut to `max_chars`."""
+    return text if len(text) <= max_chars else f"{text[: max_chars - 1]}…"
+
+
 def unknown_paths(paths: Sequence[str], observations: Iterable[Observation], known: Iterable[str]) -> dict[str, str]:
     """The paths that no observation has, each with the one that it may be a misspelling of, or else with ""."""
     seen = {path for observation in observations for path in paths_in(observation)} | set(known)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from envs.core.rendering import truncated
 from envs.core.visibility import PARTS_KEY, REWARD_KEY, SIDE_KEYS
 
 MAX_CHARS = 200
@@ -26,7 +27,7 @@ def described_parts(schema: dict[str, Any]) -> dict[str, str]:
 def one_line(description: str) -> str:
     """The first paragraph, cut short if it is long."""
     text = " ".join(description.strip().partition("\n\n")[0].split())
-    return text if len(text) <= MAX_CHARS else f"{text[: MAX_CHARS - 1]}…"
+    return truncated(text, MAX_CHARS)
 
 
 def _descriptions(fields: dict[str, Any], root: dict[str, Any], depth: int = 1) -> Iterator[tuple[str, str]]:

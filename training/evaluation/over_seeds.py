@@ -14,7 +14,7 @@ from training.evaluation.across_runs import why_not_alike
 from training.evaluation.pairing import Sides
 from training.evaluation.records import RunEvaluation, scored
 from training.evaluation.rescoring import rescore
-from training.evaluation.sameness import field_names, without_fields
+from training.evaluation.sameness import unshared_fields, without_fields
 from training.evaluation.significance import SignificanceTest
 from training.store.study import ArmResult, Estimate
 
@@ -66,8 +66,7 @@ class Scale:
     @classmethod
     def shared_by(cls, runs: Sequence[SeedRun]) -> Self:
         """Scores the runs' episodes again, together and in place, and keeps the fields that all of them recorded."""
-        recorded = [field_names([*run.before, *run.after]) for run in runs]
-        unshared = set.union(*recorded) - set.intersection(*recorded)
+        unshared = unshared_fields(*([*run.before, *run.after] for run in runs))
         for run in runs:
             run.before[:] = without_fields(run.before, unshared)
             run.after[:] = without_fields(run.after, unshared)

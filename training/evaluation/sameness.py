@@ -150,9 +150,10 @@ def field_names(episodes: Iterable[Episode]) -> set[str]:
     return {name for episode in episodes for observation in episode.observations for name in observation}
 
 
-def unshared_fields(first: Iterable[Episode], second: Iterable[Episode]) -> set[str]:
-    """The observation fields that only one side recorded, as when it asked for one that is withheld by default."""
-    return field_names(first) ^ field_names(second)
+def unshared_fields(*sides: Iterable[Episode]) -> set[str]:
+    """The observation fields that only some sides recorded, as when one asked for one that is withheld by default."""
+    recorded = [field_names(side) for side in sides]
+    return set.union(*recorded) - set.intersection(*recorded)
 
 
 def without_fields(episodes: Iterable[Episode], names: set[str]) -> list[Episode]:

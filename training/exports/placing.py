@@ -1,7 +1,6 @@
 """Puts exported files in place, whole, and without writing over what the user has changed in a folder."""
 
 import errno
-import hashlib
 import json
 import os
 import tempfile
@@ -10,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from envs.core.errors import EnvlabError
+from training.store.inputs import file_digest
 
 MANIFEST = ".envlab-export.json"  # the digests of what was written into a folder, by which edits are recognised
 MAX_NAMED_FILES = 5
@@ -71,7 +71,4 @@ def _read_manifest(folder: Path) -> dict[str, str]:
 
 
 def _digest(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return file_digest(path) if path.is_file() else None

@@ -10,12 +10,10 @@ from envs.sources.address import read_source
 from training.reports import words
 from training.reports.story import short
 from training.store.example import EXAMPLE_ID
-from training.store.home import open_run, stores
+from training.store.home import open_run, short_id, stores
 from training.store.report import Report
 from training.store.run_store import RunStore
 from training.store.state import State
-
-LABEL_ID_CHARS = 4  # The random end of an id, which tells apart runs that began in the same minute.
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class RunRow:
     def title(self) -> str:
         if self.state is None:
             return self.id
-        return self.state.name or f"{'Evaluation' if self.state.policy else 'Run'} {self.id[-LABEL_ID_CHARS:]}"
+        return self.state.name or f"{'Evaluation' if self.state.policy else 'Run'} {short_id(self.id)}"
 
     @property
     def label(self) -> str:
@@ -45,7 +43,7 @@ class RunRow:
         if state.example:
             return f"Example run · {self.source}"
         title = state.name or (f"evaluation of {state.policy}" if state.policy else self.environment)
-        return f"{title} · {words.date(state.created)} · {self.id[-LABEL_ID_CHARS:]}"
+        return f"{title} · {words.date(state.created)} · {short_id(self.id)}"
 
 
 _ended: dict[Path, tuple[object, RunRow]] = {}  # each with the stamp of its files

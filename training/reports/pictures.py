@@ -7,6 +7,8 @@ from operator import attrgetter
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, NamedTuple
 
+from envs.core.rendering import truncated
+from envs.health.report import counted
 from training.reports import words
 from training.reports.figures import BLUE, GREEN, GREY, ORANGE, RED
 from training.reports.series import needs_own_axis, series, smoothed
@@ -116,15 +118,15 @@ def write_scores(store: RunStore, path: Path) -> None:
 
 
 def _finding(report: Report) -> str:
-    tasks = f"{report.n} held-out {'task' if report.n == 1 else 'tasks'}"
+    tasks = counted(report.n, "held-out task")
     if report.before is None:
         return f"On {tasks}."
     if report.verdict is None or report.delta is None:
         return f"No verdict, on {tasks}."
-    mean, low, high = (words.number(end, signed=True) for end in attrgetter("mean", "low", "high")(report.delta))
+    change = words.change(report.delta.mean, report.delta.low, report.delta.high)
     verdict = report.verdict.replace("_", " ").capitalize()
     cautions = "\nIt comes with cautions: see the report." if report.cautions else ""
-    return f"{verdict}: {mean} (95% interval {low} to {high}) on {tasks}.{cautions}"
+    return f"{verdict}: {change} on {tasks}.{cautions}"
 
 
 def _draw_curve(axes: "Axes", steps: Sequence[Step], metric: str, label: str) -> None:
@@ -189,9 +191,7 @@ def _save(figure: "Figure", path: Path, has_legend: bool) -> None:
 
 def _plain(text: str, max_chars: int) -> str:
     """A user's text as a short label of one line. Matplotlib would read what lies between two $ as a formula."""
-    line = " ".join(text.split())
-    shortened = line if len(line) <= max_chars else f"{line[: max_chars - 1]}…"
-    return shortened.replace("$", r"\$")
+    return truncated(" ".join(text.split()), max_chars).replace("$", r"\$")
 
 
 def _with_gaps(values: Iterable[float | None]) -> list[float]:

@@ -9,7 +9,7 @@ from envs.health.finding import counted
 from training.evaluation.records import EXPLOIT
 from training.evaluation.stored import compare, locate
 from training.reports import words
-from training.store.home import open_run
+from training.store.home import open_run, short_id
 from training.store.report import Report, Summary
 from training.store.run_store import RunStore
 
@@ -171,7 +171,7 @@ def _name(reference: str, policy: str, store: RunStore, other: RunStore) -> str:
     if store.id == other.id:
         return policy[:1].upper() + policy[1:] if policy in ("trained", "untrained") else policy
     name = store.state().name
-    title = name if name and name != other.state().name else f"{name or 'Run'} {store.id[-4:]}"
+    title = name if name and name != other.state().name else f"{name or 'Run'} {short_id(store.id)}"
     return f"{title} ({policy})"
 
 

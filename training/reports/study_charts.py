@@ -1,5 +1,6 @@
 """Charts of a Study: each arm's gain, and its curves with their spread over seeds."""
 
+from envs.core.rendering import truncated
 from training.reports.charts import DASHES, FULL_HEIGHT
 from training.reports.figures import GREY, PALETTE, Figure, Trace, figure, label
 from training.spec.settings import as_text
@@ -115,4 +116,4 @@ def _name(arm: Arm) -> str:
     if not arm.settings:
         return "all seeds"
     name = f"{arm.name}: {', '.join(map(as_text, arm.settings.values()))}"
-    return label(name if len(name) <= MAX_LABEL_CHARS else f"{name[: MAX_LABEL_CHARS - 1]}…")
+    return label(truncated(name, MAX_LABEL_CHARS))

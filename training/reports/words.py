@@ -8,6 +8,7 @@ from itertools import groupby
 from markupsafe import Markup, escape
 
 from envs.core.records import Action, EndReason, Episode
+from envs.core.rendering import truncated
 from training.reports.drawing.calls import call_text
 from training.store.records import Chosen, Progress
 from training.store.report import PassAt, Report, Summary, TaskResult, Tries
@@ -78,11 +79,17 @@ def date(timestamp: float) -> str:
     return time.strftime("%d %b %H:%M", time.localtime(timestamp))
 
 
+def listed(names: list[str], conjunction: str = "and") -> str:
+    """As in "A, B and C"."""
+    *others, last = names
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
 def steps(numbers: list[int]) -> str:
     """Ascending numbers of steps, as in "steps 1 to 20 and 100"."""
     runs = [[number for _, number in run] for _, run in groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])]
-    *others, last = (str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs)
-    return f"step{'s' if numbers[1:] else ''} {', '.join(others)}{' and ' if others else ''}{last}"
+    ranges = [str(run[0]) if len(run) == 1 else f"{run[0]} to {run[-1]}" for run in runs]
+    return f"step{'s' if numbers[1:] else ''} {listed(ranges)}"
 
 
 def expected_time(seconds: float) -> str:
@@ -103,8 +110,7 @@ def gist(replies: str) -> str:
 
 def action_text(action: Action | None, max_chars: int = 160) -> str:
     """An action as one line of plain text, such as "label: bug" or "buy (quantity: 100)"."""
-    text = "(no action)" if action is None else call_text(action)
-    return text if len(text) <= max_chars else f"{text[: max_chars - 1]}…"
+    return truncated("(no action)" if action is None else call_text(action), max_chars)
 
 
 def with_code(text: str) -> Markup:
@@ -160,7 +166,12 @@ def difficulty_counts(tries: Tries) -> str:
     return f"Tasks solved in every try: {tries.always_solved}. In some: {sometimes}. In none: {tries.never_solved}."
 
 
-def span(low: float, high: float, signed: bool = False) -> str:
+def change(mean: float | None, low: float | None, high: float | None) -> str:
+    """As in "+0.30 (95% interval +0.10 to +0.50)"."""
+    return f"{number(mean, signed=True)} (95% interval {span(low, high, signed=True)})"
+
+
+def span(low: float | None, high: float | None, signed: bool = False) -> str:
     return f"{number(low, signed)} to {number(high, signed)}"
 
 

@@ -21,6 +21,11 @@ def home() -> Path:
     return Path(os.environ.get("ENVLAB_HOME") or "runs").expanduser().resolve()
 
 
+def short_id(identifier: str) -> str:
+    """The random end of a run's or a study's id, which tells apart those that began in the same minute."""
+    return identifier[-4:]
+
+
 def stores() -> list[RunStore]:
     """All runs but the example, newest first."""
     folders = {path.parent for name in RUN_FILES for path in home().glob(f"*/{name}")}

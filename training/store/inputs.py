@@ -32,7 +32,7 @@ def keep_upload(upload: Path, name: str) -> Path:
     """Copies a browser's upload into the home, since a run may be resumed or cloned long after the upload is gone."""
     safe_name = re.sub(r"[^\w.-]", "_", name)[-MAX_NAME_CHARS:].lstrip(".") or "_"
     try:
-        folder = uploads_folder() / _digest(upload)[:UPLOAD_DIGEST_CHARS]
+        folder = uploads_folder() / file_digest(upload)[:UPLOAD_DIGEST_CHARS]
         folder.mkdir(parents=True, exist_ok=True)
         return Path(shutil.copyfile(upload, folder / safe_name))
     except OSError as error:
@@ -75,13 +75,13 @@ def digests(spec: RunSpec) -> dict[str, str]:
 
     A key is `SETTING` for a table, and `SETTING INDEX FILE` for code, as in `reward.functions 0 grader.py`.
     """
-    found = {f"env.{name}": _digest(path) for name, path in local_tables(spec).items()}
+    found = {f"env.{name}": file_digest(path) for name, path in local_tables(spec).items()}
     for key, references in functions(spec).items():
         for index, reference in enumerate(references):
             for name, path in watched_code(Reference.of(reference, "function")).items():
-                found[f"{key} {index} {name}"] = _digest(path)
+                found[f"{key} {index} {name}"] = file_digest(path)
     for name, path in read_source(spec.env.source).watched_files().items():
-        found[f"env.source 0 {name}" if name else "env.source"] = _digest(path)
+        found[f"env.source 0 {name}" if name else "env.source"] = file_digest(path)
     return found
 
 
@@ -108,6 +108,6 @@ def _describe(key: str) -> str:
     return f"file {name} of `{setting}`"
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -19,14 +19,14 @@ from training.evaluation.leaderboard.records import Kind, Leaderboard, LeftOut, 
 from training.evaluation.pairing import Sides, TaskKey, groups_by_task
 from training.evaluation.records import scored
 from training.evaluation.rescoring import rescore, success_threshold
-from training.evaluation.sameness import field_names, without_fields
+from training.evaluation.sameness import unshared_fields, without_fields
 from training.evaluation.significance import SignificanceTest
 from training.evaluation.statistics import ALPHA, Interval
 from training.evaluation.wording import MIN_TASKS
+from training.store.home import short_id
 from training.store.report import Summary
 
 MAX_NAMES_IN_SENTENCE = 3
-ID_CHARS = 4  # the random end of a run's id
 
 
 @dataclass(frozen=True)
@@ -122,8 +122,7 @@ def rank(anchor: StoredRun, runs: list[StoredRun], tasks: frozenset[TaskKey]) ->
 
 def _results(runs: list[StoredRun], tasks: list[TaskKey]) -> tuple[list[_Result], list[LeftOut]]:
     """Each evaluation on the board's tasks, without the observation fields that only some runs asked for."""
-    fields = [field_names(run.as_checked.all_episodes) for run in runs]
-    unshared = set.union(*fields) - set.intersection(*fields)
+    unshared = unshared_fields(*(run.as_checked.all_episodes for run in runs))
     results = []
     left_out = []
     for run in runs:
@@ -206,7 +205,7 @@ def _tell_namesakes_apart(rows: list[Row]) -> None:
     counts = Counter(row.policy for row in rows)
     for row in rows:
         if counts[row.policy] > 1:
-            row.policy += f" ({row.run[-ID_CHARS:]})"
+            row.policy += f" ({short_id(row.run)})"
 
 
 def _set_standings(rows: list[Row], results: list[_Result], scale: _Scale) -> bool:

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 from envs.core.errors import EnvlabError
+from envs.core.rendering import truncated
 from envs.core.secrets import redact
 from training.pipeline import launch
 from training.pipeline.studies.confirmation import confirming_slots
@@ -19,13 +20,13 @@ from training.pipeline.worker_log import logging_to_stdout
 from training.spec.grid import describe
 from training.spec.settings import changed, flatten
 from training.store import inputs
+from training.store.home import short_id
 from training.store.study import ArmDesign, Slot, StudyState
 from training.store.study_store import StudyStore
 
 logger = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.5
-ID_CHARS = 4  # The random end of the study's id, by which its runs are found in a list.
 
 
 @logging_to_stdout()
@@ -135,6 +136,6 @@ def _run_name(store: StudyStore, arm: ArmDesign, slot: Slot) -> str:
         "fresh_before": "untrained, fresh tasks",
         "fresh_after": f"seed {slot.seed}, fresh tasks",
     }[slot.role]
-    study = f"Study {store.id[-ID_CHARS:]}"
+    study = f"Study {short_id(store.id)}"
     name = f"{study} {arm.name}, {which}: {describe(arm.settings)}" if arm.settings else f"{study}, {which}"
-    return name if len(name) <= launch.MAX_NAME_CHARS else f"{name[: launch.MAX_NAME_CHARS - 1]}…"
+    return truncated(name, launch.MAX_NAME_CHARS)

@@ -1,6 +1,5 @@
 """A study as it stands now, with its result so far."""
 
-import time
 from contextlib import suppress
 from typing import Literal, NamedTuple
 
@@ -9,11 +8,10 @@ from training.pipeline.studies import wording
 from training.pipeline.studies.findings import findings_of
 from training.pipeline.studies.slots import read_slots, status_of, store_of
 from training.reports import words
+from training.store.home import short_id
 from training.store.report import Verdict
 from training.store.study import Arm, Findings, Study, StudyRun, StudyState, StudyStatus
 from training.store.study_store import StudyStore, open_study, study_stores
-
-LABEL_ID_CHARS = 4  # The random end of an id, which tells apart studies that began in the same minute.
 
 
 class ListedStudy(NamedTuple):
@@ -72,8 +70,7 @@ def get_study(study_id: str) -> Study:
 
 
 def _label(store: StudyStore, state: StudyState) -> str:
-    created = time.strftime("%d %b %H:%M", time.localtime(state.created))
-    return f"{state.title} · {created} · {store.id[-LABEL_ID_CHARS:]}"
+    return f"{state.title} · {words.date(state.created)} · {short_id(store.id)}"
 
 
 def _verdict(arms: list[Arm], findings: Findings) -> Verdict | None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from envs.health.report import counted
 from training.evaluation.wording import MIN_TASKS, VERDICT_WORDS
-from training.reports.words import number
+from training.reports.words import change, listed, number
 from training.spec.grid import describe
 from training.store.study import Arm, ArmResult, Estimate, Findings, StudyRun, StudyStatus
 
@@ -46,11 +46,11 @@ def sentence(arms: list[Arm], findings: Findings, status: StudyStatus) -> str:
 def _one_arm(arm: Arm) -> str:
     if arm.verdict is None:
         return f"No verdict: {arm.withheld}."
-    change = f"the mean score went from {number(arm.before)} to {number(arm.after)}, a change of {_interval(arm)}"
+    movement = f"the mean score went from {number(arm.before)} to {number(arm.after)}, a change of {_interval(arm)}"
     tasks = counted(arm.n, "held-out task")
     if len(arm.gains) == 1:
-        return f"{ONE_SEED}. In this one run, {change}. That covers only the choice of the {tasks}."
-    return f"{VERDICT_WORDS[arm.verdict]} over {len(arm.gains)} seeds: {change} on {tasks}."
+        return f"{ONE_SEED}. In this one run, {movement}. That covers only the choice of the {tasks}."
+    return f"{VERDICT_WORDS[arm.verdict]} over {len(arm.gains)} seeds: {movement} on {tasks}."
 
 
 def _ranking(best: Arm, arms: list[Arm]) -> str:
@@ -80,12 +80,7 @@ def _gain_of_best(best: Arm, findings: Findings, status: StudyStatus) -> str:
 
 
 def _interval(estimate: ArmResult | Estimate) -> str:
-    mean, low, high = (number(value, signed=True) for value in (estimate.mean, estimate.low, estimate.high))
-    return f"{mean} (95% interval {low} to {high})"
-
-
-def listed(names: list[str], conjunction: str = "and") -> str:
-    return f" {conjunction} ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+    return change(estimate.mean, estimate.low, estimate.high)
 
 
 def run_title(run: StudyRun, has_arms: bool) -> str:
