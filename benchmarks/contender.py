@@ -98,7 +98,7 @@ def _envlab(settings: Mapping[str, Any]) -> Measured:
     found = _measured([step.seconds for step in steps], episodes)
     found.parts = {name: seconds / len(steps) for name, seconds in spent.items()}
     found.parts["rest"] = found.seconds - sum(found.parts.values())
-    found.tokens = replica.sampler.cache.computed_tokens / len(steps)
+    found.tokens = replica.sampler.tree_cache.computed_tokens / len(steps)
 
     # What no trainer can do without: each distinct token and its attention, and the head at free ones, both ways.
     weights = sum(each.numel() for each in network.causal_lm.base_model.layers.parameters())

@@ -53,7 +53,7 @@ class Stock(TrainerCallback):
         self.environment, self.horizon = environment, store.state().horizon or 1
         tokenizer = load_tokenizer(spec.model)
         self.model = with_new_adapter(load_model(spec.model, store_in_16_bits=False), spec.model, spec.seed)
-        model = LocalModel(self.model, tokenizer, spec.actions)
+        model = LocalModel(self.model, tokenizer, spec)
         self.policy = LocalPolicy(model, environment, spec, spec.train.temperature, sampler=self)
         self.generate = self.model.generate
         self.model.set_attn_implementation("sdpa")

@@ -21,6 +21,45 @@ SIZES = {
     "pad_token_id": 2,
 }
 
+WINDOW = {"sliding_window": 8}
+ALTERNATING = {**WINDOW, "layer_types": ["sliding_attention", "full_attention"]}
+# By `model_type`, what each needs besides `SIZES`. Their windows are short, so that a test passes them.
+ARCHITECTURES = {
+    "llama": {},
+    "qwen2": {},
+    "qwen3": {},
+    "granite": {"logits_scaling": 4.0},
+    "phi3": WINDOW,
+    "gemma3_text": ALTERNATING,
+    "gemma4_text": {
+        **ALTERNATING,
+        "num_hidden_layers": 4,
+        "layer_types": ["sliding_attention", "full_attention"] * 2,
+        "num_kv_shared_layers": 2,
+        "global_head_dim": 16,
+        "hidden_size_per_layer_input": 4,
+        "vocab_size_per_layer_input": SIZES["vocab_size"],
+    },
+    "qwen3_5_text": {
+        "layer_types": ["linear_attention", "full_attention"],
+        "linear_key_head_dim": 8,
+        "linear_value_head_dim": 8,
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 4,
+    },
+    "granitemoehybrid": {
+        "layer_types": ["mamba", "attention"],
+        "num_local_experts": 0,
+        "shared_intermediate_size": 64,
+        "mamba_n_heads": 4,
+        "mamba_d_state": 8,
+        "mamba_chunk_size": 16,
+    },
+    "lfm2": {"layer_types": ["conv", "full_attention"]},
+    "mamba": {"state_size": 4},
+    "rwkv": {},
+}
+
 
 def random_model(kind="llama", **changes):
     """`kind` is a `model_type` of transformers, and `changes` go into its config."""
@@ -30,7 +69,7 @@ def random_model(kind="llama", **changes):
 
 def local_policy(model, tokenizer, environment, temperature):
     spec = environment.spec
-    return LocalPolicy(LocalModel(model, tokenizer, spec.actions), environment, spec, temperature)
+    return LocalPolicy(LocalModel(model, tokenizer, spec), environment, spec, temperature)
 
 
 # Tool calls as Qwen and Hermes write them.

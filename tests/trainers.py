@@ -27,7 +27,7 @@ from training.models.path_choice import choose_path
 from training.sampling.draws import Draws
 from training.sampling.local_model import LocalModel
 from training.sampling.sampler import Request
-from training.sampling.tree_sampler import TreeSampler
+from training.sampling.local_sampler import LocalSampler
 from training.spec.run_spec import ModelSpec
 
 gc.freeze()  # Every training run collects garbage, and need not search the libraries for it.
@@ -147,12 +147,12 @@ class TreeRun:
             model = adapted_model() if schema else adapted_model(vocab_size=SMALL_VOCABULARY)
         self.initial_model = copy.deepcopy(model)
         choose_path(fast).prepare_adapters(model)
-        self.model = LocalModel(model, tokenizer, self.spec.actions, fast)
+        self.model = LocalModel(model, tokenizer, self.spec, fast)
         self.learner = WatchedLearner(self.model, self.spec, folder)
         self.rollouts = []
 
     def train(self):
-        self.sampler = TreeSampler(self.model, self.learner.activations)
+        self.sampler = LocalSampler(self.model, self.learner.activations)
         for step in range(1, self.spec.train.steps + 1):
             self.rows = self.sample_rows(step)
             self.metrics = self.learner.update(self.rows)

@@ -101,6 +101,7 @@ RUN_GROUPS = {
         "model.lora_dropout": "LoRA dropout",
         "model.lora_targets": "LoRA modules",
         "train.batch_tokens": "Tokens in a micro-batch",
+        "train.cache_gigabytes": "Gigabytes of KV cache",
         "train.backend": "Generation backend",
         "train.accelerate_config": "Accelerate's config",
         "vllm.server_url": "vLLM server",

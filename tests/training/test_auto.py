@@ -21,7 +21,7 @@ from training.pipeline.loop import StepLog
 from training.pipeline.planning import plan
 from training.pipeline.policies import policy_spec
 from training.pipeline.probe import workload
-from training.sampling.tree_sampler import TreeSampler
+from training.sampling.local_sampler import LocalSampler
 from training.store.home import open_run
 
 
@@ -174,7 +174,7 @@ def test_a_continued_adapter_keeps_its_history_and_gets_no_caution(quick, serve)
 def test_before_is_reused_only_for_the_same_model_and_prompt(quick, serve, monkeypatch):
     url = serve(socket()).url
     greedy_requests = []
-    sample = TreeSampler.sample
+    sample = LocalSampler.sample
 
     def counted(self, requests, temperature):
         greedy_requests.extend([] if temperature else requests)
@@ -185,7 +185,7 @@ def test_before_is_reused_only_for_the_same_model_and_prompt(quick, serve, monke
         ended = quick(url, {"train.steps": 1} | (settings or {}))
         return ended, len(greedy_requests)
 
-    monkeypatch.setattr(TreeSampler, "sample", counted)
+    monkeypatch.setattr(LocalSampler, "sample", counted)
     first, asked = run()
     again, asked_again = run({"seed": 1})
     assert (asked, asked_again) == (32, 16)  # 8 episodes of 2 turns, before and after, and then only after

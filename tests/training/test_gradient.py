@@ -7,7 +7,7 @@ import torch
 
 from tests.trainers import END, GROUP_SIZE, TreeRun, flat, plain_log_probabilities, relative_error, stock_gradients
 from training.models.fast.activation_cache import ActivationCache
-from training.sampling.tree_sampler import TreeSampler
+from training.sampling.local_sampler import LocalSampler
 
 # The second group is tied. The others span 0 to 1, so rescaling leaves them alone and TRL's epsilon acts alike.
 REWARDS = [0, 1, 1, 1, 1, 1, 0.25, 0, 1, 1, 0, 0]
@@ -143,7 +143,7 @@ def test_exploration_has_the_value_and_the_gradient_of_its_formula(tokenizer, tm
 
 def test_a_step_may_have_any_number_of_rows_each_with_its_own_advantage(tokenizer, tmp_path):
     run = TreeRun(tokenizer, tmp_path, [0] * 9, SPLIT, turns=2, schema=CLOSED_AND_FREE)
-    run.sampler = TreeSampler(run.model, run.learner.activations)
+    run.sampler = LocalSampler(run.model, run.learner.activations)
     advantages = [2.0, -0.5, 0.0, 0.25, 1.5, -3.0, 0.75]
     run.rows = [replace(row, advantage=each) for row, each in zip(run.sample_rows(1), advantages, strict=False)]
     run.learner.update(run.rows)

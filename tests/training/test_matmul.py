@@ -11,6 +11,7 @@ from training.models.fast import matmul
 from training.models.loading import load_model, load_trainable
 from training.models.network import Network
 from training.sampling.prefix_cache import PrefixCache
+from training.sampling.waves import last_hidden
 from training.spec.run_spec import ModelSpec
 
 IDS = torch.arange(3, 27).view(2, 12)
@@ -90,7 +91,7 @@ def test_an_update_from_cached_activations_equals_plain_fp32(stored, each_kernel
     plain = as_peft_loads_it(spec, folder)
     activations = net.new_activation_cache(30)
     with torch.no_grad():
-        PrefixCache(net, activations).last_hidden(IDS.tolist())
+        last_hidden(PrefixCache(net, activations=activations), IDS.tolist())
     ours = net.head.logits(net.hidden(IDS.tolist(), [range(12)] * 2, activations)).view(2, 12, -1)
     assert activations.skipped
     assert len(activations.tree) == 24

@@ -1,5 +1,6 @@
 """Sharing prefixes must change nothing but the time."""
 
+import math
 import random
 
 import numpy as np
@@ -22,6 +23,7 @@ from training.sampling import prefix_cache
 from training.sampling.draws import Draws
 from training.sampling.prefix_cache import PrefixCache
 from training.sampling.sampler import Choice
+from training.sampling.waves import last_hidden
 
 VOCABULARY = 512
 PROMPT_TOKENS = 6
@@ -108,7 +110,7 @@ def test_two_sequences_are_packed_as_in_the_modules_example():
     tree = PrefixTree.of([[a, b, c], [a, b, d, e]])
     assert tree.tokens == [a, b, c, d, e]
     assert tree.depths == [0, 1, 2, 2, 3]
-    assert tree.attention_mask(range(5), range(5)).astype(int).tolist() == [
+    assert tree.attention_mask(range(5), np.arange(5)).astype(int).tolist() == [
         [1, 0, 0, 0, 0],
         [1, 1, 0, 0, 0],
         [1, 1, 1, 0, 0],
@@ -179,9 +181,9 @@ def test_an_update_from_cached_activations_equals_the_plain_computation(
     rows = branching_rows()
     activations = net.new_activation_cache(batch_tokens)
     with torch.no_grad():
-        cache = PrefixCache(net, activations)
+        cache = PrefixCache(net, activations=activations)
         for end in (PROMPT_TOKENS, PROMPT_TOKENS + 3, None):
-            cache.last_hidden([row.inputs[:end] for row in reversed(rows[:sampled])])
+            last_hidden(cache, [row.inputs[:end] for row in reversed(rows[:sampled])])
 
     watched = net.causal_lm.model.layers[-1].self_attn.o_proj
     forward = torch.nn.Linear.forward
@@ -210,31 +212,31 @@ def test_there_is_no_activation_cache_for_layers_that_pass_on_more_than_their_ou
     assert network().new_activation_cache(100) is not None
 
 
-@pytest.mark.parametrize("kind", ["llama", "mistral"])
+@pytest.mark.parametrize("max_bytes", [math.inf, 8000])
 @torch.no_grad()
-def test_the_cache_agrees_with_a_fresh_pass_through_chunks_and_evictions(monkeypatch, kind):
-    monkeypatch.setattr(prefix_cache, "MAX_PASS_NODES", 5)
-    monkeypatch.setattr(prefix_cache, "MAX_NODES", 20)
-    net = network(kind)
+def test_the_cache_agrees_with_a_fresh_pass_through_chunks_and_evictions(monkeypatch, max_bytes):
+    monkeypatch.setattr(prefix_cache, "pass_tokens", lambda device: 5)
+    monkeypatch.setattr(prefix_cache, "KEPT_NODES", 20)
+    net = network()
     rng = random.Random(0)
-    cache = PrefixCache(net)
+    cache = PrefixCache(net, max_bytes)
     sequences = [[7, 8] for _ in range(5)]
     for _ in range(12):
         sequences = [[*rng.choice(sequences), *rng.choices(range(3), k=rng.randint(0, 4))] for _ in sequences]
         expected = net.padded_hidden(sequences, [[len(ids) - 1] for ids in sequences])
-        torch.testing.assert_close(cache.last_hidden(sequences), expected, atol=1e-4, rtol=0)
+        torch.testing.assert_close(last_hidden(cache, sequences), expected, atol=1e-4, rtol=0)
 
 
 @torch.no_grad()
 def test_each_distinct_prefix_is_computed_once():
     net = network()
+    cache = PrefixCache(net)
     computed = []
     net.causal_lm.get_input_embeddings().register_forward_hook(
         lambda module, inputs, output: computed.append(inputs[0].numel())
     )
-    cache = PrefixCache(net)
     for sequences in ([[1, 2, 3], [1, 2, 3], [1, 2, 4]], [[1, 2, 3, 5], [1, 2]], [[1, 2, 4]]):
-        cache.last_hidden(sequences)
+        last_hidden(cache, sequences)
     assert computed == [4, 1]
     rows = branching_rows()
     Scorer(net, 1.0)(rows)

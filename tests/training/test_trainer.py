@@ -21,7 +21,7 @@ from training.models.loading import with_new_adapter
 from training.pipeline.rollouts import play_groups, play_step
 from training.sampling.local_model import LocalModel
 from training.sampling.local_policy import LocalPolicy
-from training.sampling.tree_sampler import TreeSampler
+from training.sampling.local_sampler import LocalSampler
 
 SMALL = {"train.steps": 1, "train.tasks_per_step": 2, "train.group_size": 4, "actions.string_tokens": 4}
 NO_GRAMMAR = {"actions.grammar": False, "actions.max_tokens": 8}
@@ -47,9 +47,9 @@ class Step:
             if "lora_B" in name:
                 torch.nn.init.normal_(weight, std=0.05)
         self.initial_model = copy.deepcopy(weights)
-        model = LocalModel(weights, tokenizer, spec.actions)
+        model = LocalModel(weights, tokenizer, spec)
         self.learner = WatchedLearner(model, spec, tmp_path)
-        sampler = TreeSampler(model, self.learner.activations)
+        sampler = LocalSampler(model, self.learner.activations)
         policy = LocalPolicy(model, environment, spec, spec.train.temperature, sampler)
         self.episodes = play_step(environment, policy, spec, 1, 2, no_watch).episodes
         self.rows = credit_episodes(self.episodes, advantage_scale(spec))

@@ -20,7 +20,7 @@ from training.pipeline.rollouts import play_step
 from training.sampling.local_model import LocalModel
 from training.sampling.local_policy import LocalPolicy
 from training.sampling.sampler import Sample
-from training.sampling.tree_sampler import TreeSampler
+from training.sampling.local_sampler import LocalSampler
 
 
 def episode(*visits, group=0, scored=True):
@@ -111,9 +111,9 @@ def test_merged_rows_and_targets_have_the_gradient_of_plain_unmerged_ones(connec
         tokenizer.chat_template = TOOL_TEMPLATE
     weights = adapted_model()
     plain = copy.deepcopy(weights)
-    model = LocalModel(weights, tokenizer, spec.actions)
+    model = LocalModel(weights, tokenizer, spec)
     learner = WatchedLearner(model, spec, tmp_path)
-    policy = LocalPolicy(model, environment, spec, 1.0, TreeSampler(model, learner.activations))
+    policy = LocalPolicy(model, environment, spec, 1.0, LocalSampler(model, learner.activations))
     episodes = play_step(environment, policy, spec, 1, 3, lambda ended: None).episodes
     rows, targets, _ = Crediting(environment, policy, spec, Noise())(episodes, 1, lambda ended: None)
     learner.update(rows, targets)

@@ -19,6 +19,7 @@ GB = 2**30
 LIBRARY_BYTES = 0.8 * GB
 BYTES_PER_4_BIT_WEIGHT = 0.55  # with its share of the scales
 BYTES_PER_ADAPTER_WEIGHT = 16  # fp32, with its gradient and Adam's two moments
+CACHE_SHARE = 0.25
 WAYS_OUT = "Lower `train.batch_tokens`, set `model.gradient_checkpointing`, or set `train.backend` to transformers"
 SMALLER = "set `model.precision` to 4bit, or choose a smaller `model.name`"
 
@@ -55,6 +56,13 @@ def uses_vllm(spec: RunSpec, job_gpu: int | None = None) -> bool:
     is_available = gpu_bytes() > 0 and installed("vllm") if job_gpu is None else job_gpu > 0
     # With 4 bits it is not the default, since vLLM's own copy of the weights would not be quantised.
     return is_available and spec.model.precision != "4bit" and not _is_quantised(spec)
+
+
+def cache_budget(spec: RunSpec, job_gpu: int | None = None) -> float:
+    """The most bytes that the sampler's KV cache may take."""
+    if spec.train.cache_gigabytes:
+        return spec.train.cache_gigabytes * GB
+    return CACHE_SHARE * (job_gpu or gpu_bytes() or psutil.virtual_memory().total)
 
 
 def require_room(spec: RunSpec, job_gpu: int | None = None) -> None:

@@ -7,6 +7,7 @@ attention in blocks, the activation cache) is first tried on the model, and is u
 import math
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from envs.core.errors import EnvlabError
+from training.models.cache_size import CacheSize, measure_cache
 from training.models.output_head import OutputHead
 from training.models.path_choice import choose_path
 from training.models.plain_path import Activations, TreeAttention, masked_attention
@@ -59,6 +61,10 @@ class Network:
             self._try_tree()
         finally:
             model.train(was_training)
+
+    @cached_property
+    def cache_size(self) -> CacheSize:
+        return measure_cache(self.causal_lm)
 
     def shares_prefixes(self, sequences: Sequence[Ids]) -> bool:
         """Whether these sequences can run as a prefix tree. Otherwise they run as a padded batch."""

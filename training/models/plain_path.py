@@ -4,11 +4,12 @@
 each. Both paths compute the same log-probabilities and gradients, up to rounding.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import Linear, Module
@@ -38,9 +39,7 @@ class Activations(Protocol):
         """Drops what was recorded. Call after each optimiser step."""
 
 
-def additive_mask(
-    tree: PrefixTree, nodes: range, keys: Sequence[int], dtype: torch.dtype, device: torch.device
-) -> Tensor:
+def additive_mask(tree: PrefixTree, nodes: range, keys: np.ndarray, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Returns a matrix of `nodes` by `keys` to add to attention scores: 0, or the lowest float where masked."""
     is_masked = torch.from_numpy(~tree.attention_mask(nodes, keys)).to(device)
     return torch.zeros(is_masked.shape, dtype=dtype, device=device).masked_fill_(is_masked, torch.finfo(dtype).min)
@@ -48,7 +47,7 @@ def additive_mask(
 
 def masked_attention(tree: PrefixTree, nodes: range, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
     """A `TreeAttention` that gives the model's own attention one 4D mask, over all nodes so far."""
-    mask = additive_mask(tree, nodes, range(nodes.stop), dtype, device)
+    mask = additive_mask(tree, nodes, np.arange(nodes.stop), dtype, device)
     return {"attention_mask": mask[None, None]}
 
 

@@ -22,11 +22,13 @@ node's hidden state h. All copies are one function of the weights w, so their te
 The right-hand side is what autograd computes for the tree, where several losses read one h.
 """
 
+from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 ROOT = -1  # the parent of each sequence's first token
+MAX_KEPT_PATHS = 2048
 
 
 class PrefixTree:
@@ -37,6 +39,7 @@ class PrefixTree:
         self.parents: list[int] = []
         self.depths: list[int] = []
         self._children: dict[tuple[int, int], int] = {}  # by parent and token
+        self._paths: OrderedDict[int, np.ndarray] = OrderedDict()  # the latest results of `path`
 
     @classmethod
     def of(cls, sequences: Iterable[Sequence[int]]) -> "PrefixTree":
@@ -48,11 +51,11 @@ class PrefixTree:
     def __len__(self) -> int:
         return len(self.tokens)
 
-    def add(self, ids: Sequence[int]) -> list[int]:
-        """Adds the nodes that the sequence lacks, and returns the node of each of its tokens."""
+    def add(self, ids: Sequence[int], after: int = ROOT) -> list[int]:
+        """Adds the nodes that the sequence lacks, and returns the node of each of its tokens. It continues `after`."""
         nodes = []
-        parent = ROOT
-        for depth, token in enumerate(ids):
+        parent = after
+        for depth, token in enumerate(ids, self.length_at(after)):
             node = self._children.setdefault((parent, token), len(self.tokens))
             if node == len(self.tokens):
                 self.tokens.append(token)
@@ -62,15 +65,9 @@ class PrefixTree:
             parent = node
         return nodes
 
-    def match_length(self, ids: Sequence[int]) -> int:
-        """Returns the length of the sequence's longest prefix that is in the tree."""
-        parent = ROOT
-        for depth, token in enumerate(ids):
-            node = self._children.get((parent, token))
-            if node is None:
-                return depth
-            parent = node
-        return len(ids)
+    def length_at(self, node: int) -> int:
+        """Returns the length of the prefix that ends at the node."""
+        return 0 if node == ROOT else self.depths[node] + 1
 
     def locate(self, other: "PrefixTree") -> list[int] | None:
         """Returns the node here with the same prefix as each node of `other`, or None if one of them is missing."""
@@ -83,29 +80,46 @@ class PrefixTree:
             found.append(node)
         return found
 
-    def collect_ancestors(self, node: int, collected: set[int]) -> None:
-        """Adds the node and its ancestors to a set that holds `ROOT`, and the ancestors of all its members."""
-        while node not in collected:
-            collected.add(node)
-            node = self.parents[node]
+    def path(self, node: int) -> np.ndarray:
+        """Returns the node's ancestors and then itself, or nothing for `ROOT`.
 
-    def with_ancestors(self, nodes: Iterable[int]) -> list[int]:
+        Recent paths are kept, so that a reply which grows by a token costs one step here, however long its context.
+        """
+        walked = []
+        known = node
+        while known != ROOT and known not in self._paths:
+            walked.append(known)
+            known = self.parents[known]
+        path = np.array(walked[::-1], dtype=np.int32)
+        self._paths[node] = path if known == ROOT else np.concatenate([self._paths[known], path])
+        self._paths.move_to_end(node)
+        if len(self._paths) > MAX_KEPT_PATHS:
+            self._paths.popitem(last=False)
+        return self._paths[node]
+
+    def with_ancestors(self, nodes: Iterable[int]) -> np.ndarray:
         """Returns the nodes and all their ancestors, in order."""
-        collected = {ROOT}
+        is_included = np.zeros(len(self), dtype=bool)
         for node in nodes:
-            self.collect_ancestors(node, collected)
-        return sorted(collected - {ROOT})
+            is_included[self.path(node)] = True
+        return np.flatnonzero(is_included)
 
-    def attention_mask(self, nodes: Sequence[int], keys: Sequence[int]) -> np.ndarray:
-        """Returns a matrix of `nodes` by `keys`, which is true where the key is the node or one of its ancestors."""
-        column_of = {key: column for column, key in enumerate(keys)}
-        row_of = {node: row for row, node in enumerate(nodes)}
+    def only(self, nodes: Iterable[int]) -> tuple["PrefixTree", dict[int, int]]:
+        """Returns a tree of these nodes, which are in order and hold their ancestors, and the new number of each."""
+        tree = PrefixTree()
+        renumbered = {ROOT: ROOT}
+        for node in nodes:
+            [renumbered[node]] = tree.add([self.tokens[node]], after=renumbered[self.parents[node]])
+        return tree, renumbered
+
+    def attention_mask(self, nodes: range, keys: np.ndarray) -> np.ndarray:
+        """Returns a matrix of `nodes` by the sorted `keys`, true where the key is the node or one of its ancestors."""
         mask = np.zeros((len(nodes), len(keys)), dtype=bool)
-        for row, node in enumerate(nodes):
+        for row, (node, own_column) in enumerate(zip(nodes, np.searchsorted(keys, nodes), strict=True)):
             parent = self.parents[node]
-            if parent in row_of:
-                mask[row] = mask[row_of[parent]]
+            if parent in nodes:
+                mask[row] = mask[parent - nodes.start]
             else:
-                mask[row, [column_of[ancestor] for ancestor in self.with_ancestors([parent])]] = True
-            mask[row, column_of[node]] = True
+                mask[row, np.searchsorted(keys, self.path(parent))] = True
+            mask[row, own_column] = True
         return mask

@@ -38,6 +38,7 @@ POLL_SECONDS = 0.2
 # The settings that a resume may change. They decide what the run takes of the machine, and not what it learns.
 CHANGEABLE = (
     "train.batch_tokens",
+    "train.cache_gigabytes",
     "model.gradient_checkpointing",
     "vllm.memory_share",
     "vllm.server_url",

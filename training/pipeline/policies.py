@@ -136,7 +136,7 @@ def local_policy(environment: Environment, spec: RunSpec, adapter: Path | None, 
     from training.sampling.local_model import LocalModel
     from training.sampling.local_policy import LocalPolicy
 
-    model = LocalModel(load_model(spec.model, adapter), load_tokenizer(spec.model), spec.actions)
+    model = LocalModel(load_model(spec.model, adapter), load_tokenizer(spec.model), spec)
     return LocalPolicy(model, environment, spec, temperature)
 
 

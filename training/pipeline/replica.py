@@ -10,7 +10,7 @@ from training.models.loading import load_tokenizer, load_trainable
 from training.models.memory import uses_vllm
 from training.sampling.local_model import LocalModel
 from training.sampling.sampler import Sampler
-from training.sampling.tree_sampler import TreeSampler
+from training.sampling.local_sampler import LocalSampler
 from training.sampling.vllm_sampler import VllmSampler
 from training.spec.run_spec import RunSpec
 
@@ -29,12 +29,12 @@ def load_replica(
     tokenizer = load_tokenizer(spec.model)
     # For vLLM, TRL merges the adapter into the weights and out again, which 16-bit storage would not survive.
     weights = load_trainable(spec.model, spec.seed, adapter, store_in_16_bits=not uses_vllm(spec))
-    model = LocalModel(weights, tokenizer, spec.actions)
+    model = LocalModel(weights, tokenizer, spec)
     learner = GrpoLearner(model.network, tokenizer, spec, output, processes or Processes(), checkpoint)
     sampler: Sampler
     if uses_vllm(spec):
         sampler = VllmSampler(learner.trl.vllm_generation, model.grammars)
     else:
-        sampler = TreeSampler(model, learner.activations)
+        sampler = LocalSampler(model, learner.activations)
     sampler.sync()
     return Replica(model, sampler, learner)

@@ -192,6 +192,6 @@ class _BaseModelVoter:
     @cached_property
     def _sampler(self) -> Any:
         from training.sampling.local_model import LocalModel
-        from training.sampling.tree_sampler import TreeSampler
+        from training.sampling.local_sampler import LocalSampler
 
-        return TreeSampler(LocalModel(self._model, self._tokenizer, self.spec.actions))
+        return LocalSampler(LocalModel(self._model, self._tokenizer, self.spec))

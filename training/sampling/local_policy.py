@@ -14,7 +14,7 @@ from training.sampling.advisors import council
 from training.sampling.draws import Draws
 from training.sampling.local_model import LocalModel
 from training.sampling.sampler import Choice, Completion, Request, Sample, Sampler
-from training.sampling.tree_sampler import TreeSampler
+from training.sampling.local_sampler import LocalSampler
 from training.spec.run_spec import RunSpec
 
 SPECIAL_TOKEN_MARKER = b"\xff"  # llguidance puts it before the bytes of a special token.
@@ -33,7 +33,7 @@ class _Draft:
 
 
 class LocalPolicy:
-    """A `Policy`. A temperature of 0 plays greedily. Without a `sampler`, it has a `TreeSampler` of its own."""
+    """A `Policy`. A temperature of 0 plays greedily. Without a `sampler`, it has a `LocalSampler` of its own."""
 
     def __init__(
         self,
@@ -47,7 +47,7 @@ class LocalPolicy:
         self.tokenizer = model.tokenizer
         self.actions = environment.actions
         self.temperature = temperature
-        self.sampler = sampler or TreeSampler(model)
+        self.sampler = sampler or LocalSampler(model)
         self.dialogue = Dialogue(model.tokenizer, environment, spec.prompt, council(spec, model.network.model))
         self.template = self.dialogue.template
         self.end_tokens = self._end_tokens()

@@ -1,5 +1,8 @@
 """The sampler's KV cache. It holds one prefix tree, so that all sequences and turns share the entries of a prefix."""
 
+import itertools
+import math
+import os
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -7,12 +10,13 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
-from training.models.network import Ids, Network
+from training.models.network import Network
 from training.models.plain_path import Activations
 from training.models.prefix_tree import PrefixTree
+from training.sampling.waves import FILL_AFTER_MAKING_ROOM, FILL_AT_START, Growing, pass_tokens
 
-MAX_PASS_NODES = 512  # in one forward pass
-MAX_NODES = 6144  # Beyond this, nodes that the current sequences do not need are evicted.
+# Beyond this, a new wave evicts the nodes that it does not need, even if there is memory for them.
+KEPT_NODES = 6144
 MIN_SPARE_NODES = 256  # A tensor that has to grow gets at least this much room to spare.
 HIDDEN = "hidden"
 
@@ -20,7 +24,8 @@ HIDDEN = "hidden"
 class _NodeStore:
     """Named tensors that grow along their second-last dimension, which is the node."""
 
-    def __init__(self) -> None:
+    def __init__(self, max_nodes: float) -> None:
+        self.max_nodes = max_nodes
         self.tensors: dict[Hashable, Tensor] = {}
 
     def write(self, name: Hashable, start: int, values: Tensor) -> Tensor:
@@ -28,7 +33,7 @@ class _NodeStore:
         stop = start + values.shape[-2]
         old = self.tensors.get(name)
         if old is None or old.shape[-2] < stop:
-            capacity = stop + max(stop // 2, MIN_SPARE_NODES)
+            capacity = int(max(stop + MIN_SPARE_NODES, min(stop * 3 // 2, self.max_nodes)))
             self.tensors[name] = values.new_empty((*values.shape[:-2], capacity, values.shape[-1]))
             if old is not None:
                 self.tensors[name][..., :start, :] = old[..., :start, :]
@@ -37,7 +42,8 @@ class _NodeStore:
 
     def keep(self, nodes: Tensor) -> None:
         """Drops all other nodes, and numbers these from 0."""
-        self.tensors = {name: tensor.index_select(-2, nodes) for name, tensor in self.tensors.items()}
+        for tensor in self.tensors.values():
+            tensor[..., : len(nodes), :] = tensor.index_select(-2, nodes)
 
 
 class _PassCache(DynamicCache):
@@ -55,46 +61,75 @@ class _PassCache(DynamicCache):
 
 
 class PrefixCache:
-    """Keeps each node's keys, values and last hidden state. Its forward passes are recorded in `activations`."""
+    """A `KvCache` of each node's keys, values and last hidden state. Its passes are recorded in `activations`."""
 
-    def __init__(self, network: Network, activations: Activations | None = None) -> None:
+    def __init__(self, network: Network, max_bytes: float = math.inf, activations: Activations | None = None) -> None:
         self.network = network
         self.activations = activations
+        hidden_bytes = network.head.layer.weight.shape[1] * network.head.dtype.itemsize
+        self.max_nodes = max_bytes / (network.cache_size.token_bytes + hidden_bytes)
         self.computed_tokens = 0
         self.clear()
 
     def clear(self) -> None:
         """Drops every node. Call after each optimiser step."""
         self.tree = PrefixTree()
-        self.store = _NodeStore()
-        self.max_nodes = MAX_NODES
+        self.store = _NodeStore(self.max_nodes)
+        self.computed_nodes = 0  # The tree's later nodes are not in the store yet.
+        self.nodes_after_eviction = 0
 
-    def last_hidden(self, sequences: Sequence[Ids]) -> Tensor:
-        """Returns the state after each sequence's last token. Only prefixes that are new to the cache are computed."""
-        if not self.network.shares_prefixes(sequences):
-            return torch.cat([self.network.padded_hidden([ids], [[len(ids) - 1]]) for ids in sequences])
+    def order(self, sequence: Growing) -> tuple[int, list[int]]:
+        return 0, sequence.ids
+
+    def begin_wave(self, waiting: Sequence[Growing]) -> int:
+        size = nodes = 0
+        previous: list[int] = []
+        for ids, equal in itertools.groupby(waiting, key=lambda sequence: sequence.ids):
+            nodes += len(ids) - len(os.path.commonprefix([previous, ids]))  # type: ignore[type-var]
+            if size and nodes > FILL_AT_START * self.max_nodes:
+                break
+            node = self.tree.add(ids)[-1]
+            for sequence in equal:
+                sequence.read, sequence.place = len(ids), node
+                size += 1
+            previous = ids
         # An eviction ends the recording of activations, so it waits until they have no more room.
         recordable = self.activations.max_nodes if self.activations else 0
-        if len(self.tree) > max(self.max_nodes, recordable):
-            self._evict_all_but(sequences)
+        if self.computed_nodes > max(KEPT_NODES, recordable, self.nodes_after_eviction * 3 // 2):
+            self._evict_all_but(waiting[:size])
+        return size
 
-        first_new = len(self.tree)
-        keys = list(map(tuple, sequences))
-        last_node_of = {ids: self.tree.add(ids)[-1] for ids in dict.fromkeys(keys)}
-        for start in range(first_new, len(self.tree), MAX_PASS_NODES):
-            nodes = range(start, min(start + MAX_PASS_NODES, len(self.tree)))
+    def read(self, wave: Sequence[Growing]) -> tuple[int, Tensor]:
+        """Only prefixes that are new to the cache are computed."""
+        for sequence in wave:
+            if sequence.unread:
+                sequence.place = self.tree.add(sequence.ids[sequence.read :], after=sequence.place)[-1]
+                sequence.read = len(sequence.ids)
+        if len(self.tree) > max(self.max_nodes, self.nodes_after_eviction / FILL_AFTER_MAKING_ROOM):
+            wave = self._those_that_fit(wave)
+            self._evict_all_but(wave)
+
+        step = pass_tokens(self.network.device)
+        for start in range(self.computed_nodes, len(self.tree), step):
+            nodes = range(start, min(start + step, len(self.tree)))
             hidden = self.network.run_nodes(self.tree, nodes, _PassCache(self.store, start), self.activations)
             self.store.write(HIDDEN, start, hidden)
+            self.computed_nodes = nodes.stop
             self.computed_tokens += len(nodes)
-        return self.store.tensors[HIDDEN][[last_node_of[ids] for ids in keys]]
+        return len(wave), self.store.tensors[HIDDEN][[sequence.place for sequence in wave]]
 
-    def _evict_all_but(self, sequences: Sequence[Ids]) -> None:
-        tree = PrefixTree()
-        old_node_of: dict[int, int] = {}
-        for ids in sequences:
-            cached = ids[: self.tree.match_length(ids)]
-            old_node_of.update(zip(tree.add(cached), self.tree.add(cached), strict=True))
-        kept = [old_node_of[node] for node in range(len(tree))]
-        self.store.keep(torch.tensor(kept, dtype=torch.long, device=self.network.device))
-        self.tree = tree
-        self.max_nodes = max(MAX_NODES, len(tree) * 3 // 2)  # Else a large tree would be copied at every call.
+    def _those_that_fit(self, wave: Sequence[Growing]) -> Sequence[Growing]:
+        room = FILL_AFTER_MAKING_ROOM * self.max_nodes
+        while len(wave) > 1 and len(self.tree.with_ancestors(sequence.place for sequence in wave)) > room:
+            wave = wave[: len(wave) * 7 // 8]
+        return wave
+
+    def _evict_all_but(self, wave: Sequence[Growing]) -> None:
+        kept = self.tree.with_ancestors(sequence.place for sequence in wave)
+        computed = kept[kept < self.computed_nodes]
+        self.store.keep(torch.from_numpy(computed).to(self.network.device))
+        self.tree, renumbered = self.tree.only(kept.tolist())
+        self.computed_nodes = len(computed)
+        self.nodes_after_eviction = len(kept)
+        for sequence in wave:
+            sequence.place = renumbered[sequence.place]

@@ -164,6 +164,9 @@ class TrainSpec(Section):
     batch_tokens: int = Field(
         default=1536, ge=1, description="Tokens in a micro-batch of the update. A shared prefix counts once."
     )
+    cache_gigabytes: float | None = Field(
+        default=None, gt=0, description="The most memory for the sampler's KV cache. Unset: a quarter of the device's."
+    )
     backend: Literal["auto", "transformers", "vllm"] = Field(
         default="auto",
         description="The generation backend in training. Auto is vLLM if it is installed and there is a GPU.",

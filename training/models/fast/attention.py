@@ -8,6 +8,7 @@ are 100 * 100 + 200 * 50 * 150 pairs, or 1.5 million. The pairs left out all had
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
@@ -15,7 +16,7 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
 from training.models.plain_path import additive_mask
-from training.models.prefix_tree import ROOT, PrefixTree
+from training.models.prefix_tree import PrefixTree
 
 IMPLEMENTATION = "prefix_tree"
 # What it costs to gather one key for a block, in masked pairs. A GPU would rather mask many than start another kernel.
@@ -26,7 +27,7 @@ KEYS_PER_CALL = 128  # One more call of attention costs as much as gathering thi
 
 class Block(NamedTuple):
     nodes: range
-    keys: list[int]  # the nodes and their ancestors
+    keys: np.ndarray  # the nodes and their ancestors
 
 
 @dataclass(frozen=True)
@@ -39,30 +40,32 @@ class BlockMasks:
 
 def split_into_blocks(tree: PrefixTree, nodes: range, key_cost: float) -> list[Block]:
     """Cuts the nodes into consecutive blocks. One ends when its masked pairs cost more than a new block would."""
-    ranges = []
+    blocks = []
     start = nodes.start
-    keys = {ROOT}
-    unmasked_pairs = 0
+    is_key = np.zeros(nodes.stop, dtype=bool)
+    key_count = unmasked_pairs = 0
     for node in nodes:
-        depth = tree.depths[node]
-        own_pairs = depth + 2  # its ancestors, itself, and ROOT, which `keys` counts too
-        tree.collect_ancestors(node, keys)
+        parent = tree.parents[node]
+        own_pairs = tree.length_at(node)
+        ancestors = [] if parent >= start else tree.path(parent)  # Those of a node in the block are keys already.
+        key_count += 1 + (len(ancestors) and len(ancestors) - np.count_nonzero(is_key[ancestors]))
         unmasked_pairs += own_pairs
-        masked_pairs = (node + 1 - start) * len(keys) - unmasked_pairs
-        if masked_pairs > key_cost * (depth + KEYS_PER_CALL):
-            ranges.append(range(start, node))
+        if (node + 1 - start) * key_count - unmasked_pairs > key_cost * (own_pairs + KEYS_PER_CALL):
+            blocks.append(Block(range(start, node), np.flatnonzero(is_key)))
             start = node
-            keys = {ROOT}
-            tree.collect_ancestors(node, keys)
-            unmasked_pairs = own_pairs
-    ranges.append(range(start, nodes.stop))
-    return [Block(block, tree.with_ancestors(block)) for block in ranges]
+            is_key[:] = False
+            ancestors = tree.path(parent)
+            key_count = unmasked_pairs = own_pairs
+        if len(ancestors):
+            is_key[ancestors] = True
+        is_key[node] = True
+    return [*blocks, Block(range(start, nodes.stop), np.flatnonzero(is_key))]
 
 
 def block_attention(tree: PrefixTree, nodes: range, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
     """A `TreeAttention` for a model that has been through `enable_block_attention`."""
     blocks = split_into_blocks(tree, nodes, CPU_KEY_COST if device.type == "cpu" else GPU_KEY_COST)
-    keys = torch.tensor([key for block in blocks for key in block.keys], device=device)
+    keys = torch.from_numpy(np.concatenate([block.keys for block in blocks])).to(device)
     masks = [additive_mask(tree, block.nodes, block.keys, dtype, device) for block in blocks]
     # Never read, and takes no memory. Without a 4D mask, the model would build one of its own.
     placeholder = torch.zeros((), dtype=dtype, device=device).expand(len(nodes), nodes.stop)
