@@ -93,7 +93,7 @@ class Tasks:
         """The `index`-th training task of the run with this seed. Every row comes once before any comes again."""
         epoch, position = divmod(index, len(self.train_rows))
         order = _epoch_order(len(self.train_rows), seed, epoch)
-        return self.task(self.train_rows[order[position]], derive("task", seed, index) % FIRST_HELD_OUT_SEED)
+        return self.task(self.train_rows[order[position]], training_seed(seed, index))
 
     def without(self, rows: list[Arguments]) -> "Tasks":
         """A copy that does not train on these rows. Its held-out tasks are the same."""
@@ -119,6 +119,11 @@ class Tasks:
         if 0 < count < len(self.test_rows) and not self._is_shuffled:
             return _sample_order(self.test_rows)[:count]
         return list(range(count))
+
+
+def training_seed(seed: int | str, index: int) -> int:
+    """The seed of the `index`-th training task of the run with this seed."""
+    return derive("task", seed, index) % FIRST_HELD_OUT_SEED
 
 
 def stable_split(items: list[Item], key: Callable[[Item], object]) -> tuple[list[Item], list[Item]]:

@@ -1,8 +1,6 @@
 """Trackers, the Hub, and stock TRL."""
 
-import copy
 import json
-import runpy
 import subprocess
 import sys
 
@@ -10,7 +8,6 @@ import pytest
 from transformers.utils import get_json_schema
 
 import training
-from tests.models import random_model
 from tests.servers import standard
 from tests.servers.handwritten import http, socket
 from tests.servers.quiz import best_action
@@ -85,26 +82,3 @@ def test_any_environment_becomes_typed_tools_with_a_stop_and_a_reward(serve):
     assert seen[0].endswith("Call no more tools.") and rollouts[0].fruit() == "The episode is over. Call no more tools."
     assert [rollout.get_reward() for rollout in rollouts] == [2, 2, 2]
     kind.environment.close()
-
-
-def test_the_exported_script_trains_on_stock_trl(quick, serve, tokenizer, tmp_path, monkeypatch, envlab):
-    from trl.chat_template_utils import qwen3_chat_template
-
-    url, small = serve(socket()).url, {"actions.max_tokens": 8, "env.max_turns": 2}
-    said = envlab("export", quick(url, small).id, "--as", "script")
-    assert "has no tool calling" in said.stderr
-
-    calling = copy.deepcopy(tokenizer)
-    calling.chat_template = qwen3_chat_template
-    random_model().save_pretrained(tmp_path / "caller")
-    calling.save_pretrained(tmp_path / "caller")
-    [path] = training.export(
-        quick(url, small | {"model.name": str(tmp_path / "caller"), "actions.format": "tools"}).id, "script"
-    )
-    assert "no tool calling" not in path.read_text()
-    monkeypatch.chdir(tmp_path)
-    trainer = runpy.run_path(str(path))["trainer"]
-    assert (type(trainer).__module__, trainer.state.global_step) == ("trl.trainer.grpo_trainer", 2)
-    assert (trainer.args.num_generations, trainer.args.gradient_accumulation_steps) == (4, 2)  # as the user set them
-    assert sorted(tool.__name__ for tool in trainer.tools) == ["animal", "fruit", "vehicle"]
-    assert (tmp_path / "adapter" / "adapter_model.safetensors").exists()

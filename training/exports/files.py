@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from training.exports import submission
+from training.exports.script import script
 from training.reports import pictures, tables
 from training.reports.pages import report_page
-from training.reports.script import script
 from training.spec.settings import to_toml
 from training.store.database import EpisodeFilter
 from training.store.run_store import RunStore
@@ -32,7 +32,7 @@ def _write_spec(store: RunStore, path: Path) -> None:
 
 
 def _write_script(store: RunStore, path: Path) -> None:
-    path.write_text(script(store.spec(), store.action_schema(), store.state().plan), "utf-8")
+    path.write_text(script(store), "utf-8")
 
 
 def _lack_of_steps(store: RunStore) -> str | None:

@@ -1,7 +1,7 @@
 """What can be said of an export without writing it."""
 
+from training.exports import script
 from training.exports.files import FILES, FORMATS
-from training.reports.script import tool_calling_warning
 from training.store.home import open_run
 
 
@@ -22,5 +22,5 @@ def export_descriptions() -> dict[str, str]:
 
 
 def script_warning(run_id: str) -> str | None:
-    """A warning if the run's model cannot call tools, which the exported TRL script needs."""
-    return tool_calling_warning(open_run(run_id).spec())
+    """A warning if the exported TRL script needs envlab, and if TRL cannot call tools with its model then."""
+    return script.warning(open_run(run_id))
