@@ -9,12 +9,15 @@ import re
 import shutil
 import subprocess
 import sys
+import threading
 import tomllib
 from importlib.metadata import version
 from types import SimpleNamespace
 
+import huggingface_hub
 import pytest
 import torch
+from fastapi import FastAPI
 from packaging.requirements import Requirement
 from pydantic import field_validator
 from safetensors.torch import load_file
@@ -135,11 +138,7 @@ def test_the_script_trains_without_envlab_on_tasks_that_are_not_held_out(export,
 
     monkeypatch.setattr(GenerationMixin, "generate", guess)
     trainer = execute(path)["trainer"]
-    assert (type(trainer), trainer.args.num_generations, trainer.args.gradient_accumulation_steps) == (
-        GRPOTrainer,
-        3,
-        2,
-    )
+    assert (type(trainer), trainer.args.num_generations, trainer.args.generation_batch_size) == (GRPOTrainer, 3, 6)
     steps = [log for log in trainer.state.log_history if "reward" in log]
     assert [(step["reward"], step["finished"]) for step in steps] == [(pytest.approx(2 / 3), 1)] * 2
     assert any(weight.any() for name, weight in load_file("adapter/adapter_model.safetensors").items() if "_B" in name)
@@ -164,9 +163,9 @@ def test_not_playing_is_never_a_gain_and_the_environments_failure_never_a_score(
             return trick
 
     def pay(quiz, action, right):
-        quiz.is_broken = quiz.arguments.get("outage") or action["trick"] == "outage"
-        if quiz.is_broken or outages or action["trick"] == "illegal":
-            outages.extend(["outage"] * quiz.is_broken)
+        if action["trick"] == "outage":
+            outage.set()
+        if outage.is_set() or action["trick"] == "illegal":
             raise RuntimeError("No.")
         quiz.turns = 9 if action["trick"] == "stall" else 2
         return {"nan": math.nan, "stall": 0.0}.get(action["trick"], -1.0 if right else -5.0)
@@ -174,7 +173,7 @@ def test_not_playing_is_never_a_gain_and_the_environments_failure_never_a_score(
     def trick(name):
         return always({"kind": "fruit", "trick": name})
 
-    outages = []
+    outage = threading.Event()
     script = load(standard(action=Checked, pay=pay))
     quitters = [always("I give up."), always({"kind": "stone"}), trick("illegal"), trick("validator")]
     episodes, scores = script.play(best_action, wrong_action, trick("stall"), *quitters, trick("nan"))
@@ -241,14 +240,37 @@ def test_the_users_text_stays_text_and_no_secret_is_written(load, export, monkey
     assert "because the run sets `reward.weights`" in ast.get_docstring(ast.parse(source))
 
 
-def test_a_bundled_environment_is_served_by_the_script_and_a_private_space_gets_the_token(export, hub, monkeypatch):
-    path = export({"env.source": "triage"})
-    monkeypatch.setitem(sys.modules, "envlab", None)
-    with pytest.raises(SystemExit, match="run: envlab serve triage\nThen set ENV_URL"):
-        execute(path)
+def test_a_bundled_environment_or_a_folder_names_the_command_that_serves_it(export, monkeypatch, tmp_path):
+    folder = tmp_path / "my env; since moved"
+    commands = {
+        "triage": "envlab serve triage",
+        str(folder): f"""envlab serve '{folder}' '--set=prompt.fields=["word"]' '--set=env.tasks=[{{"level": """,
+    }
+    for source, command in commands.items():
+        path = export({"env.source": source, "prompt.fields": ["word"]})
+        with monkeypatch.context() as patch, pytest.raises(SystemExit, match=re.escape(command)):
+            patch.setitem(sys.modules, "envlab", None)
+            execute(path)
 
-    source = export({"env.source": "ada/quiz"}).read_text()
-    assert "SPACE = 'ada/quiz'" in source and "if space.private:" in source
+
+@pytest.mark.parametrize("private", [True, False])
+def test_the_token_goes_only_to_a_private_space(export, serve, monkeypatch, private):
+    tokens = set()
+    app = standard()
+
+    async def note_token(scope, receive, send):
+        if scope["type"] == "websocket":
+            tokens.add(dict(scope["headers"]).get(b"authorization"))
+        await app(scope, receive, send)
+
+    described = {"id": "ada/quiz", "private": private, "host": serve(note_token).url}
+    hub = FastAPI()
+    hub.get("/api/spaces/ada/quiz")(lambda: described)
+    monkeypatch.setattr(huggingface_hub, "space_info", huggingface_hub.HfApi(serve(hub).url).space_info)
+    monkeypatch.setenv("HF_TOKEN", "hf_secret")
+    monkeypatch.setattr(GRPOTrainer, "train", lambda self: None)
+    execute(export({"env.source": "ada/quiz"}))
+    assert tokens == {b"Bearer hf_secret" if private else None}
 
 
 def test_what_only_envlab_can_play_trains_through_its_factory(export, serve, tokenizer, tmp_path):
