@@ -22,6 +22,7 @@ from training.learning.log_probs import Scorer
 from training.models import memory
 from training.models.loading import load_model
 from training.spec import presets, trl_options
+from training.spec.gpus import Gpu
 from training.spec.run_spec import ModelSpec
 from training.spec.settings import SETTINGS, command
 from training.store.home import open_run
@@ -34,7 +35,7 @@ GB = 2**30
     [(0, "SmolLM2-135M", "auto"), (15, "Qwen3-4B", "4bit"), (22, "Qwen3-4B", "auto"), (79, "Qwen3-8B", "auto")],
 )
 def test_the_preset_follows_the_hardware_and_yields_to_the_user(monkeypatch, gigabytes, model, precision):
-    monkeypatch.setattr(presets, "gpu_bytes", lambda: gigabytes * GB)
+    monkeypatch.setattr(presets, "local_gpu", lambda: Gpu("a card", gigabytes * GB, True) if gigabytes else None)
     spec = training.make_spec({})
     assert model in spec.model.name and spec.model.precision == precision
     assert command(spec) == "envlab train --env triage"

@@ -31,6 +31,7 @@ from training.exports.submission.privacy import Redactor
 from training.exports.submission.rerun import plan_rerun
 from training.hub.distribution import PACKAGES
 from training.spec import presets
+from training.spec.gpus import flavor_gpu
 from training.spec.settings import differences
 from training.store import inputs
 from training.store.home import open_run
@@ -223,7 +224,7 @@ def test_the_settings_give_the_same_run_on_a_gpu_without_the_authors_accounts(ho
     own = {"publish.repo": "ada/model", "trackers.log_to": ["wandb"], "hourly_price": 2.0}
     spec = stored_run(home, {"env.source": "triage", "prompt.history": None, "preset": "cpu"} | own).spec()
     rerun = plan_rerun(open_run("run-0"), Redactor(spec), with_files=True)
-    monkeypatch.setattr(presets, "gpu_bytes", lambda: 80 * 2**30)
+    monkeypatch.setattr(presets, "local_gpu", lambda: flavor_gpu("a100-large"))
     assert set(differences([spec, make_spec(tomllib.loads(rerun.toml))])) == {*own, "preset"}
     assert (rerun.blanks, rerun.notes, rerun.files) == ([], [], {})
 

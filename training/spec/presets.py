@@ -1,11 +1,9 @@
 """Presets: the model, precision and backend that suit the hardware."""
 
-import contextlib
 import importlib.util
-import os
-import subprocess
-from functools import cache
 from typing import Any
+
+from training.spec.gpus import Gpu, flavor_gpu, local_gpu
 
 _ANY_GPU = {"train.learning_rate": 5e-5, "train.exploration": 0.02, "train.batch_tokens": 4096}
 # Qwen3 has an open licence, tool calls in its chat template, and plain attention, which the prefix tree needs.
@@ -29,21 +27,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     },
 }
 MIN_GIGABYTES = {"gpu_80": 60, "gpu_24": 20}  # A smaller GPU gets gpu_16.
-# By how the name of a job's hardware begins. Any other gets gpu_24.
-JOB_PRESETS = {"cpu": "cpu", "t4": "gpu_16", "a100": "gpu_80", "h100": "gpu_80", "h200": "gpu_80"}
-NVIDIA_SMI_TIMEOUT_SECONDS = 20
 
 
-@cache
 def gpu_bytes() -> int:
-    """The memory of the smallest GPU, or 0 if there is none. It asks the driver: importing torch takes seconds."""
-    if os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1"):
-        return 0
-    query = ["nvidia-smi", "--query-gpu=memory.total", "--format=csv,noheader,nounits"]
-    with contextlib.suppress(OSError, ValueError, subprocess.SubprocessError):
-        output = subprocess.check_output(query, timeout=NVIDIA_SMI_TIMEOUT_SECONDS, stderr=subprocess.DEVNULL)
-        return min(int(mebibytes) for mebibytes in output.split()) * 2**20
-    return 0
+    """The memory of this machine's GPU, or 0 if there is none."""
+    gpu = local_gpu()
+    return gpu.memory if gpu else 0
 
 
 def installed(package: str) -> bool:
@@ -55,16 +44,13 @@ def preset_settings(name: object, flavor: object) -> dict[str, Any]:
     if name != "auto":
         return PRESETS.get(str(name).strip(), {})
     if isinstance(flavor, str) and flavor.strip():
-        return PRESETS[_preset_for_job(flavor.strip())]
-    return PRESETS[_preset_for_this_machine()]
+        return PRESETS[preset_for(flavor_gpu(flavor.strip()))]
+    return PRESETS[preset_for(local_gpu())]
 
 
-def _preset_for_job(flavor: str) -> str:
-    return next((preset for prefix, preset in JOB_PRESETS.items() if flavor.startswith(prefix)), "gpu_24")
-
-
-def _preset_for_this_machine() -> str:
-    gigabytes = gpu_bytes() / 2**30
-    if not gigabytes:
+def preset_for(gpu: Gpu | None) -> str:
+    if gpu is None:
         return "cpu"
-    return next((preset for preset, minimum in MIN_GIGABYTES.items() if gigabytes >= minimum), "gpu_16")
+    if not gpu.has_bf16:  # It computes in fp32, which doubles what the larger presets need.
+        return "gpu_16"
+    return next((preset for preset, minimum in MIN_GIGABYTES.items() if gpu.memory >= minimum * 2**30), "gpu_16")
