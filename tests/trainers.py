@@ -26,8 +26,8 @@ from training.models.loading import with_new_adapter
 from training.models.path_choice import choose_path
 from training.sampling.draws import Draws
 from training.sampling.local_model import LocalModel
-from training.sampling.sampler import Request
 from training.sampling.local_sampler import LocalSampler
+from training.sampling.sampler import Request
 from training.spec.run_spec import ModelSpec
 
 gc.freeze()  # Every training run collects garbage, and need not search the libraries for it.

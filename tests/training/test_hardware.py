@@ -46,8 +46,10 @@ def test_the_preset_follows_the_hardware_and_yields_to_the_user(monkeypatch, gig
 
 def test_a_model_that_cannot_fit_is_refused_before_it_is_loaded(tmp_path, monkeypatch):
     shape = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36, "num_attention_heads": 32}
-    (tmp_path / "config.json").write_text(json.dumps(shape | {"num_key_value_heads": 8, "vocab_size": 151936}))
-    monkeypatch.setattr(memory, "gpu_bytes", lambda: 15 * GB)
+    (tmp_path / "config.json").write_text(
+        json.dumps(shape | {"num_key_value_heads": 8, "vocab_size": 151936, "tie_word_embeddings": False})
+    )
+    monkeypatch.setattr(memory, "local_gpu", lambda: Gpu("a card", 15 * GB, has_bf16=True))
     settings = {"model.name": str(tmp_path), "train.backend": "transformers"}
     with pytest.raises(training.EnvlabError, match=r"needs about 1[789]\.\d GB of the 15 GB of the GPU.*4bit"):
         training.train(training.make_spec(settings))
@@ -60,7 +62,7 @@ def test_a_cpu_needs_half_the_room_for_weights_stored_in_16_bits(tmp_path):
     for dtype in ("float32", "bfloat16"):
         (tmp_path / "config.json").write_text(json.dumps(shape | {"vocab_size": 49152, "dtype": dtype}))
         needed[dtype] = memory.estimate(training.make_spec({"model.name": str(tmp_path)})).needed
-    assert needed["float32"] - needed["bfloat16"] == pytest.approx(2 * 1.81e9, rel=0.01)
+    assert needed["float32"] - needed["bfloat16"] == pytest.approx(2 * 1.71e9, rel=0.01)
 
 
 def test_out_of_memory_keeps_the_last_step_and_a_resume_takes_a_smaller_batch(quick, serve, monkeypatch):

@@ -215,7 +215,7 @@ def test_there_is_no_activation_cache_for_layers_that_pass_on_more_than_their_ou
 @pytest.mark.parametrize("max_bytes", [math.inf, 8000])
 @torch.no_grad()
 def test_the_cache_agrees_with_a_fresh_pass_through_chunks_and_evictions(monkeypatch, max_bytes):
-    monkeypatch.setattr(prefix_cache, "pass_tokens", lambda device: 5)
+    monkeypatch.setattr(prefix_cache, "pass_tokens", lambda on_gpu: 5)
     monkeypatch.setattr(prefix_cache, "KEPT_NODES", 20)
     net = network()
     rng = random.Random(0)

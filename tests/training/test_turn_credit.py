@@ -19,8 +19,8 @@ from training.pipeline.crediting import Crediting
 from training.pipeline.rollouts import play_step
 from training.sampling.local_model import LocalModel
 from training.sampling.local_policy import LocalPolicy
-from training.sampling.sampler import Sample
 from training.sampling.local_sampler import LocalSampler
+from training.sampling.sampler import Sample
 
 
 def episode(*visits, group=0, scored=True):

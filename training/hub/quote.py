@@ -34,7 +34,7 @@ def confirmed(spec: RunSpec) -> RunSpec:
     if hardware.accelerator:
         gigabytes = re.match(r"\d+", str(hardware.accelerator.vram))  # The Hub gives text, such as "24 GB".
         if gigabytes:
-            memory.require_room(spec, int(gigabytes[0]) * memory.GB)
+            memory.require_room(spec)
 
     hourly_price = hardware.unit_cost_usd * UNITS_PER_HOUR[hardware.unit_label]
     _require_agreed_cost(spec, hardware.pretty_name, hourly_price)

@@ -11,16 +11,21 @@ from dataclasses import dataclass
 import psutil
 
 from envs.core.errors import EnvlabError
-from training.models.model_shape import ModelShape, read_config, read_shape
-from training.spec.presets import gpu_bytes, installed
+from training.models.footprint import Footprint, StepSize
+from training.models.model_shape import read_config, read_shape
+from training.spec.gpus import Gpu, flavor_gpu, local_gpu
+from training.spec.presets import installed
 from training.spec.run_spec import RunSpec
 
 GB = 2**30
 LIBRARY_BYTES = 0.8 * GB
-BYTES_PER_4_BIT_WEIGHT = 0.55  # with its share of the scales
-BYTES_PER_ADAPTER_WEIGHT = 16  # fp32, with its gradient and Adam's two moments
+# The sampler's cache gets the smaller of these: of the device, and of what the weights leave.
 CACHE_SHARE = 0.25
-WAYS_OUT = "Lower `train.batch_tokens`, set `model.gradient_checkpointing`, or set `train.backend` to transformers"
+CACHE_SHARE_OF_FREE = 0.6
+WAYS_OUT = (
+    "Lower `train.batch_tokens` or `train.cache_gigabytes`, set `model.gradient_checkpointing`, or set `train.backend` "
+    "to transformers"
+)
 SMALLER = "set `model.precision` to 4bit, or choose a smaller `model.name`"
 
 # glibc's numbers for two options of `mallopt`.
@@ -44,34 +49,39 @@ class Estimate:
     available: float
     where: str
     vllm_share: float = 0.0  # the part of the GPU that colocated vLLM needs
+    is_upper_bound: bool = False
 
     def __str__(self) -> str:
-        return f"The run needs about {self.needed / GB:.1f} GB of the {self.available / GB:.0f} GB of {self.where}."
+        about = "at most about" if self.is_upper_bound else "about"
+        return f"The run needs {about} {self.needed / GB:.1f} GB of the {self.available / GB:.0f} GB of {self.where}."
 
 
-def uses_vllm(spec: RunSpec, job_gpu: int | None = None) -> bool:
+def uses_vllm(spec: RunSpec, job_gpu: Gpu | None = None) -> bool:
     """Whether vLLM samples in training. For a Job, `job_gpu` is the size of its GPU in bytes, or 0 if it has none."""
     if spec.train.backend != "auto" or spec.vllm.server_url:
         return spec.train.backend != "transformers"
-    is_available = gpu_bytes() > 0 and installed("vllm") if job_gpu is None else job_gpu > 0
+    is_available = bool(_gpu(spec, job_gpu)) and bool(job_gpu or spec.job.flavor or installed("vllm"))
     # With 4 bits it is not the default, since vLLM's own copy of the weights would not be quantised.
     return is_available and spec.model.precision != "4bit" and not _is_quantised(spec)
 
 
-def cache_budget(spec: RunSpec, job_gpu: int | None = None) -> float:
+def cache_budget(spec: RunSpec, job_gpu: Gpu | None = None) -> float:
     """The most bytes that the sampler's KV cache may take."""
     if spec.train.cache_gigabytes:
         return spec.train.cache_gigabytes * GB
-    return CACHE_SHARE * (job_gpu or gpu_bytes() or psutil.virtual_memory().total)
+    device = _device_bytes(_gpu(spec, job_gpu))
+    footprint = _footprint(spec, job_gpu)
+    free = device - LIBRARY_BYTES - (footprint.weights() if footprint else 0)
+    return max(0, min(CACHE_SHARE * device, CACHE_SHARE_OF_FREE * free))
 
 
-def require_room(spec: RunSpec, job_gpu: int | None = None) -> None:
+def require_room(spec: RunSpec, job_gpu: Gpu | None = None) -> None:
     """Raises an error that says what to change, if the run would not fit in memory."""
     if uses_vllm(spec, job_gpu) and not spec.vllm.server_url and _is_quantised(spec):
         raise EnvlabError("TRL cannot sync vLLM's copy of a quantised checkpoint. Set `train.backend` to transformers.")
     if spec.train.force:
         return
-    found = estimate(spec, job_gpu)
+    found = estimate(spec, job_gpu, StepSize.one_micro_batch(spec))
     if found is None:
         return
     if found.needed > found.available:
@@ -81,59 +91,43 @@ def require_room(spec: RunSpec, job_gpu: int | None = None) -> None:
         raise EnvlabError(f"vLLM's copy of the model needs a `vllm.memory_share` of {rounded_up}.")
 
 
-def estimate(spec: RunSpec, job_gpu: int | None = None) -> Estimate | None:
-    """Estimates the peak with full micro-batches, here or on a Job's GPU. Returns None for an unusual config."""
-    shape = read_shape(spec.model)
-    if shape is None:
+def estimate(spec: RunSpec, job_gpu: Gpu | None = None, step: StepSize | None = None) -> Estimate | None:
+    """Estimates the peak of such a step, or else of the largest that the settings allow.
+
+    Returns None for a model whose config is unusual.
+    """
+    footprint = _footprint(spec, job_gpu)
+    if footprint is None:
         return None
-    gpu = job_gpu or gpu_bytes()
-    with_vllm = uses_vllm(spec, job_gpu)
-    computes_in_bf16 = spec.model.precision == "bf16" or (gpu and spec.model.precision != "fp32")
-    value_bytes = 2 if computes_in_bf16 else 4
-    has_16_bit_storage = shape.is_stored_in_16_bits and not (gpu or spec.sft.teacher or with_vllm)
-    weights = _weight_bytes(spec, shape, 2 if has_16_bit_storage else value_bytes)
-    update = _update_bytes(spec, shape, value_bytes, on_gpu=bool(gpu))
-    kv_cache = 2 * spec.prompt.max_tokens * shape.layers * shape.kv_size * value_bytes  # of two full contexts
-
+    gpu = footprint.gpu
+    is_upper_bound = step is None
+    step = step or StepSize.largest(spec)
     vllm_share = 0.0
-    if not (gpu and with_vllm):
-        working = max(update, kv_cache)  # The sampler frees its cache before the update.
-    elif spec.vllm.server_url:
-        working = update
-    else:
-        working = update + spec.vllm.memory_share * gpu
-        vllm_share = (2 * (shape.linear_weights + shape.embedding_weights) + kv_cache) / gpu
+    working = footprint.update(step)
+    if not footprint.with_vllm:  # The sampler frees its cache before the update.
+        working = max(working, footprint.sampling(step, cache_budget(spec, job_gpu)))
+    elif gpu and not spec.vllm.server_url:
+        working += spec.vllm.memory_share * gpu.memory
+        vllm_share = footprint.vllm() / gpu.memory
+    needed = LIBRARY_BYTES + footprint.weights() + footprint.recorded(step) + working
+    return Estimate(needed, _device_bytes(gpu), "the GPU" if gpu else "this machine", vllm_share, is_upper_bound)
 
-    needed = LIBRARY_BYTES + weights + working
-    if gpu:
-        return Estimate(needed, gpu, "the GPU", vllm_share)
-    return Estimate(needed, psutil.virtual_memory().total, "this machine")
+
+def _footprint(spec: RunSpec, job_gpu: Gpu | None) -> Footprint | None:
+    shape = read_shape(spec.model)
+    return shape and Footprint(spec, shape, _gpu(spec, job_gpu), uses_vllm(spec, job_gpu))
+
+
+def _gpu(spec: RunSpec, job_gpu: Gpu | None) -> Gpu | None:
+    return job_gpu or (flavor_gpu(spec.job.flavor) if spec.job.flavor else local_gpu())
+
+
+def _device_bytes(gpu: Gpu | None) -> int:
+    return gpu.memory if gpu else psutil.virtual_memory().total
 
 
 def _is_quantised(spec: RunSpec) -> bool:
     return "quantization_config" in read_config(spec.model)
-
-
-def _weight_bytes(spec: RunSpec, shape: ModelShape, bytes_per_weight: int) -> float:
-    """The base model and the adapter."""
-    is_4_bit = spec.model.precision == "4bit" or shape.is_quantised
-    linear = shape.linear_weights * (BYTES_PER_4_BIT_WEIGHT if is_4_bit else bytes_per_weight)
-    embeddings = shape.embedding_weights * (1 if shape.has_tied_embeddings else 2) * bytes_per_weight
-    # The inputs and outputs of a layer's seven linear maps add up to about this many values.
-    adapter_weights = spec.model.lora_rank * shape.layers * (11 * shape.hidden_size + 3 * shape.intermediate_size)
-    return linear + embeddings + adapter_weights * BYTES_PER_ADAPTER_WEIGHT
-
-
-def _update_bytes(spec: RunSpec, shape: ModelShape, value_bytes: int, on_gpu: bool) -> float:
-    """The activations of one micro-batch."""
-    tokens = spec.train.batch_tokens
-    # Autograd keeps about this many values for each token in each layer.
-    one_layer = tokens * value_bytes * (10 * shape.hidden_size + 4 * shape.intermediate_size)
-    checkpointing = on_gpu if spec.model.gradient_checkpointing is None else spec.model.gradient_checkpointing
-    if checkpointing:
-        layer_inputs = tokens * value_bytes * shape.hidden_size * shape.layers
-        return one_layer + layer_inputs
-    return one_layer * shape.layers
 
 
 def keep_freed() -> None:

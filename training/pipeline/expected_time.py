@@ -9,6 +9,7 @@ from envs.play.environment import Environment
 from envs.play.lockstep import Watch
 from training.evaluation.held_out import require_some
 from training.learning.credit import add_shaping
+from training.models.footprint import StepSize
 from training.models.prefix_tree import PrefixTree
 from training.pipeline.crediting import Crediting
 from training.pipeline.rollouts import play_groups
@@ -25,6 +26,7 @@ class Trial:
     episodes: list[Episode]  # with their shaping
     with_targets: set[int]  # the groups in which search found something to learn
     run_seconds: float  # of training and both evaluations
+    step: StepSize  # what a whole step is expected to hold
 
 
 def try_groups(
@@ -59,4 +61,9 @@ def try_groups(
     tokens_per_group = max(1, len(PrefixTree.of([row.inputs for row in credit.rows]))) / groups
     growth = max(1.0, step_tokens / train.tasks_per_step / tokens_per_group)
     run_seconds = in_groups * growth * (sampled - began) / groups + train.steps * search_seconds
-    return Trial(episodes, {target.group for target in credit.targets}, run_seconds)
+    step = StepSize(
+        episodes=train.tasks_per_step * train.group_size,
+        context=max((len(row.ids) for row in credit.rows), default=1),
+        tokens=train.tasks_per_step * tokens_per_group * growth,
+    )
+    return Trial(episodes, {target.group for target in credit.targets}, run_seconds, step)

@@ -83,6 +83,8 @@ def _estimate_time(run: RunContext, greedy: "LocalPolicy") -> None:
     )
     run.store.update(plan=state.plan.model_copy(update={"seconds": trial.run_seconds}))
     logger.info(words.expected_time(trial.run_seconds))
+    if needed := memory.estimate(run.spec, step=trial.step):
+        logger.info(f"{needed} That is for steps like the first, of about {trial.step.tokens:,.0f} distinct tokens.")
 
 
 def collect_teacher_episodes(run: RunContext) -> None:

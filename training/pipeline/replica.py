@@ -9,8 +9,8 @@ from training.learning.processes import Processes
 from training.models.loading import load_tokenizer, load_trainable
 from training.models.memory import uses_vllm
 from training.sampling.local_model import LocalModel
-from training.sampling.sampler import Sampler
 from training.sampling.local_sampler import LocalSampler
+from training.sampling.sampler import Sampler
 from training.sampling.vllm_sampler import VllmSampler
 from training.spec.run_spec import RunSpec
 

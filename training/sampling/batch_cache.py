@@ -17,8 +17,9 @@ import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from training.models.footprint import pass_tokens
 from training.models.network import Network
-from training.sampling.waves import FILL_AFTER_MAKING_ROOM, FILL_AT_START, Growing, KvCache, in_waves, pass_tokens
+from training.sampling.waves import FILL_AFTER_MAKING_ROOM, FILL_AT_START, Growing, KvCache, in_waves
 
 PADDING = 0  # It is masked, so any token will do.
 MIN_CHUNK_TOKENS = 64  # Recurrent layers compute in chunks of about this size, however few tokens they get.
@@ -86,7 +87,7 @@ class BatchCache:
         if not self.abilities.chunks:
             return 1 if self.width else wave[0].unread
         rows = self.rows or len(wave)
-        return self.chunk_tokens or max(MIN_CHUNK_TOKENS, pass_tokens(self.network.device) // rows)
+        return self.chunk_tokens or max(MIN_CHUNK_TOKENS, pass_tokens(self.network.device.type != "cpu") // rows)
 
     def _pass(self, wave: Sequence[Growing], count: int) -> Tensor:
         """Reads `count` more tokens of each sequence, and returns the last hidden state of each row."""
@@ -125,7 +126,7 @@ class NoCache:
         return -len(sequence.ids), sequence.ids
 
     def begin_wave(self, waiting: Sequence[Growing]) -> int:
-        return min(len(waiting), max(1, pass_tokens(self.network.device) // len(waiting[0].ids)))
+        return min(len(waiting), max(1, pass_tokens(self.network.device.type != "cpu") // len(waiting[0].ids)))
 
     def read(self, wave: Sequence[Growing]) -> tuple[int, Tensor]:
         for sequence in wave:

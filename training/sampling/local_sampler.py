@@ -107,7 +107,9 @@ class LocalSampler:
         free = [row for row, draft in enumerate(drafts) if not draft.allowed.ids]
         chunks = [free[start : start + FREE_BRANCHES_AT_ONCE] for start in range(0, len(free), FREE_BRANCHES_AT_ONCE)]
         for rows in filter(None, [closed, *chunks]):
-            table, tokens = self.network.log_probs(hidden[rows], [drafts[row].allowed for row in rows], temperature or 1)
+            table, tokens = self.network.log_probs(
+                hidden[rows], [drafts[row].allowed for row in rows], temperature or 1
+            )
             table = table.cpu()
             for row, log_probs, probs in zip(rows, table.numpy(), table.exp().numpy(), strict=True):
                 draft = drafts[row]

@@ -2,18 +2,19 @@
 
 import itertools
 import math
-import os
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from training.models.footprint import pass_tokens
 from training.models.network import Network
 from training.models.plain_path import Activations
 from training.models.prefix_tree import PrefixTree
-from training.sampling.waves import FILL_AFTER_MAKING_ROOM, FILL_AT_START, Growing, pass_tokens
+from training.sampling.waves import FILL_AFTER_MAKING_ROOM, FILL_AT_START, Growing
 
 # Beyond this, a new wave evicts the nodes that it does not need, even if there is memory for them.
 KEPT_NODES = 6144
@@ -85,7 +86,7 @@ class PrefixCache:
         size = nodes = 0
         previous: list[int] = []
         for ids, equal in itertools.groupby(waiting, key=lambda sequence: sequence.ids):
-            nodes += len(ids) - len(os.path.commonprefix([previous, ids]))  # type: ignore[type-var]
+            nodes += len(ids) - _shared_length(previous, ids)
             if size and nodes > FILL_AT_START * self.max_nodes:
                 break
             node = self.tree.add(ids)[-1]
@@ -109,7 +110,7 @@ class PrefixCache:
             wave = self._those_that_fit(wave)
             self._evict_all_but(wave)
 
-        step = pass_tokens(self.network.device)
+        step = pass_tokens(self.network.device.type != "cpu")
         for start in range(self.computed_nodes, len(self.tree), step):
             nodes = range(start, min(start + step, len(self.tree)))
             hidden = self.network.run_nodes(self.tree, nodes, _PassCache(self.store, start), self.activations)
@@ -133,3 +134,9 @@ class PrefixCache:
         self.nodes_after_eviction = len(kept)
         for sequence in wave:
             sequence.place = renumbered[sequence.place]
+
+
+def _shared_length(first: list[int], second: list[int]) -> int:
+    length = min(len(first), len(second))
+    differences = np.flatnonzero(np.not_equal(first[:length], second[:length]))
+    return int(differences[0]) if len(differences) else length

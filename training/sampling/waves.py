@@ -48,11 +48,6 @@ class KvCache(Protocol):
 G = TypeVar("G", bound=Growing)
 
 
-def pass_tokens(device: torch.device) -> int:
-    """The most tokens in one forward pass. A CPU gains nothing from more, and they take memory."""
-    return 512 if device.type == "cpu" else 4096
-
-
 def in_waves(cache: KvCache, sequences: Sequence[G], grow: Callable[[list[G], Tensor], list[G]]) -> None:
     """Calls `grow` with sequences and their last hidden states. It lengthens them, and returns those that go on."""
     waiting = list(sequences)

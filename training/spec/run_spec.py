@@ -165,7 +165,7 @@ class TrainSpec(Section):
         default=1536, ge=1, description="Tokens in a micro-batch of the update. A shared prefix counts once."
     )
     cache_gigabytes: float | None = Field(
-        default=None, gt=0, description="The most memory for the sampler's KV cache. Unset: a quarter of the device's."
+        default=None, gt=0, description="The most memory for the sampler's KV cache. Unset: up to a quarter of all."
     )
     backend: Literal["auto", "transformers", "vllm"] = Field(
         default="auto",

@@ -42,12 +42,9 @@ from transformers import GradientCheckpointingLayer
 
 from training.models.fast.matmul import FrozenMatmul
 from training.models.fast.storage import Linear16Bit
+from training.models.footprint import LAYER_BATCHES, MATMUL_BATCHES, REPLAYED_BATCHES
 from training.models.prefix_tree import PrefixTree
 
-# Multiples of `train.batch_tokens`. Together they take less memory than one micro-batch's activations in every layer.
-MATMUL_BATCHES = 1 / 3  # the nodes whose x W^T is recorded
-LAYER_BATCHES = 8  # the nodes whose h_l is recorded
-REPLAYED_BATCHES = 3  # the nodes in one replayed micro-batch
 # If more of a micro-batch's nodes lack their x W^T, picking out the rest would cost more than it saves.
 MAX_MISSING_SHARE = 0.85
 
