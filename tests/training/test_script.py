@@ -35,7 +35,7 @@ from training.exports.script.source import literal
 from training.spec.settings import changed
 from training.store.home import open_run
 
-# The interpreter of a venv without envlab, which has the packages of the script's header.
+# The interpreter of a venv without envlab, which has Triton and the packages of the script's header.
 OTHER_PYTHON = os.environ.get("SCRIPT_PYTHON")
 LEVELS = [{"level": level, "api_key": "hunter2-hunter2"} for level in range(12)]
 SMALL = {"train.credit": "episode", "eval.episodes": 2, "actions.max_tokens": 16, "env.max_turns": 3}
@@ -293,5 +293,7 @@ def test_what_only_envlab_can_play_trains_through_its_factory(export, serve, tok
 def test_the_script_runs_in_a_venv_without_envlab(export, serve, tmp_path):
     variables = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     assert subprocess.run([OTHER_PYTHON, "-c", "import envlab"], env=variables, capture_output=True).returncode
-    subprocess.run([OTHER_PYTHON, export()], env=variables | {"ENV_URL": serve(standard()).url}, check=True)
+    variables |= {"ENV_URL": serve(standard()).url, "TRITON_INTERPRET": "1"}  # TRL 1.15's loss is a Triton kernel.
+    small = {"train.steps": 1, "train.tasks_per_step": 1, "train.group_size": 2, "actions.max_tokens": 8}
+    subprocess.run([OTHER_PYTHON, export(small | {"env.max_turns": 2})], env=variables, check=True)
     assert (tmp_path / "adapter" / "adapter_model.safetensors").exists()
