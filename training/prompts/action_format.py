@@ -55,8 +55,9 @@ class Format(ABC):
         return Decision(completion=text, action=action, error=problem, fault="invalid" if problem else None)
 
     def _only_action(self, text: str, cut_off: bool) -> Action:
-        is_json = text.lstrip().startswith("{")  # Then a `</think>` can only be inside one of its strings.
-        actions = self.find_actions(text if is_json else THINKING.sub("", text))
+        start = self.toolbox.syntax.start if self.toolbox else "{"
+        is_bare = text.lstrip().startswith(start)  # Then a `</think>` can only be inside one of its strings.
+        actions = self.find_actions(text if is_bare else THINKING.sub("", text))
         if len(actions) == 1:
             return actions[0]
         if actions:

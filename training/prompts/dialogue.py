@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from envs.core.records import Observation, Turn
+from envs.core.records import Action, Observation, Turn
 from envs.play.environment import Environment
+from envs.schema.nodes import Schema
 from training.prompts.formats import make_format
 from training.prompts.prompt import Advise, Conversation, Prompter
+from training.prompts.syntax.annotation import with_syntax
 from training.prompts.template import ChatTemplate
 from training.prompts.thinking import Thinking
 from training.spec.run_spec import PromptSpec
@@ -17,19 +19,31 @@ class Dialogue:
 
     def __init__(self, tokenizer: Any, environment: Environment, spec: PromptSpec, advise: Advise | None) -> None:
         self.format = make_format(environment.actions)
-        self.template = ChatTemplate(tokenizer, spec.template_options, self.format.toolbox)
-        self.thinking = Thinking.of(self.template) if environment.actions.spec.think_tokens else None
+        thinks = environment.actions.spec.think_tokens > 0
+        self.template = ChatTemplate(tokenizer, spec.template_options, self.format.toolbox, thinks)
+        self.thinking = Thinking.of(self.template) if thinks else None
         instructions = self.thinking.told(self.format.instructions) if self.thinking else self.format.instructions
         self.prompter = Prompter(environment.goal, instructions, spec, advise, environment.shown_field)
+
+    def schema(self, observation: Observation) -> Schema | None:
+        """Returns what a sampler makes the grammar of this turn's reply from, or None for a free reply."""
+        schema = self.format.schema(self.format.actions.schema_at(observation))
+        return with_syntax(schema, self.format.toolbox.syntax) if schema and self.format.toolbox else schema
+
+    def action_reply(self, action: Action) -> list[int]:
+        """Returns the ids of a reply that takes this action, as the template would render it."""
+        if toolbox := self.format.toolbox:
+            return self.template.call(toolbox.call(self.format.actions.as_written(action)))
+        return self.template.reply(self.format.serialise(action))
 
     def reply(self, turn: Turn) -> list[int]:
         """Returns a turn's reply in the ids that were sampled. Only a turn that another policy played is tokenised."""
         if turn.sample:
             return turn.sample.reply
-        if turn.action is None or turn.error:
-            return self.template.encode(turn.completion) + self.template.end_of_turn
+        if turn.action is None or (turn.error and not self.format.toolbox):  # A tool's result must follow a call.
+            return self.template.reply(turn.completion)
         thought = self.thinking.closed(self.template.encode(turn.thinking)) if self.thinking else []
-        return thought + self.template.reply(self.format.serialise(turn.action))
+        return thought + self.action_reply(turn.action)
 
     def context(self, conversation: Conversation) -> list[int]:
         """Returns the ids that the model reads before its next reply."""

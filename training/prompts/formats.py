@@ -31,7 +31,7 @@ class JsonFormat(Format):
 
 
 class ToolFormat(Format):
-    """The reply is a call, as in `{"name": "buy", "arguments": {"quantity": 5}}`. `ChatTemplate` adds its markup."""
+    """The reply is a call, in the toolbox's syntax. `ChatTemplate` adds the markup around it."""
 
     no_action_reason = "The reply holds no tool call."
     instructions = "Call one tool."
@@ -45,10 +45,11 @@ class ToolFormat(Format):
         return self.toolbox.call_schema(action_schema) if self.actions.spec.grammar else None
 
     def find_actions(self, text: str) -> list[Action]:
-        return [self._action(call) for call in json_objects(text) if "name" in call]
+        parameters = {name: tool.parameters for name, tool in self.toolbox.tools.items()}
+        return [self._action(call) for call in self.toolbox.syntax.read(text, parameters) if "name" in call]
 
     def serialise(self, action: Action) -> str:
-        return json.dumps(self.toolbox.call(self.actions.as_written(action)), ensure_ascii=False)
+        return self.toolbox.syntax.write(self.toolbox.call(self.actions.as_written(action)))
 
     def _action(self, call: dict[str, Any]) -> Action:
         tools = self.toolbox.tools

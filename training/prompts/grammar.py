@@ -15,7 +15,7 @@ sampling and in the update, at temperature T:
     p(t) = exp(logit_t / T) / sum over u in S of exp(logit_u / T)
 
 So no probability goes to invalid JSON, and the gradient is spent on the decisions. `cursor.py` walks one reply through
-a grammar, and ends it at its token budgets.
+a grammar, and ends it at its token budgets. `syntax/` has the grammars of tool calls that are not JSON.
 """
 
 import json
@@ -30,9 +30,11 @@ from envs.core.errors import SchemaError
 from envs.core.spec import ActionSpec
 from envs.schema.budgets import fit_budgets
 from envs.schema.normalise import Schema
+from training.prompts.syntax.annotation import split_syntax
+from training.prompts.syntax.base import QUOTE_BYTE, parameters_by_tool
+from training.prompts.syntax.lark import literal
 
-# The spacing of `json.dumps`. With only one way to space, all punctuation is forced.
-JSON_SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+SPECIAL_TOKEN_MARKER = b"\xff"  # llguidance puts it before the bytes of a control token.
 MAX_CLOSED_TOKENS = 256
 MAX_CACHED_GRAMMARS = 256
 MAX_CACHED_BRANCHES = 10_000
@@ -81,13 +83,40 @@ class Grammar:
 
     def __init__(self, grammars: Grammars, schema_json: str) -> None:
         self.tokenizer = grammars.tokenizer
-        self.budgets = fit_budgets(json.loads(schema_json), grammars.spec)
-        source = LLMatcher.grammar_from_json_schema(schema_json, overrides=JSON_SPACING)
-        self.matcher = LLMatcher(self.tokenizer, source, log_level=0)
-        self.byte_matcher = LLMatcher(grammars.byte_tokenizer, source, log_level=0)
+        self.schema, self.syntax = split_syntax(json.loads(schema_json))
+        self.budgets = fit_budgets(self.schema, grammars.spec)
+        self.matcher = LLMatcher(self.tokenizer, self.syntax.lark(self.schema), log_level=0)
+        in_bytes = self.syntax.lark(self.schema, quote=literal(QUOTE_BYTE.decode()))
+        self.byte_matcher = LLMatcher(grammars.byte_tokenizer, in_bytes, log_level=0)
         if self.matcher.is_error():
             raise SchemaError(f"The action schema cannot be a grammar: {self.matcher.get_error().splitlines()[0]}")
         self._closed_branches: dict[tuple[bytes, ...], Options] = {}
+
+    def text_bytes(self, text: str) -> bytes:
+        """Returns the text as the byte matcher and the scanner read it."""
+        quote = self.syntax.quote
+        return text.encode().replace(quote.encode(), QUOTE_BYTE) if quote else text.encode()
+
+    def token_bytes(self, ids: list[int]) -> bytes:
+        """Returns the tokens as the byte matcher and the scanner read them."""
+        quote = self.syntax.quote
+        text = self.tokenizer.decode_bytes(ids)
+        return text.replace(SPECIAL_TOKEN_MARKER + quote.encode(), QUOTE_BYTE) if quote else text
+
+    def value(self, ids: list[int]) -> Any:
+        """Returns what a whole reply stands for: the JSON value that fits the schema."""
+        text = self.tokenizer.decode_bytes(ids).replace(SPECIAL_TOKEN_MARKER, b"").decode(errors="replace")
+        return next(iter(self.syntax.read(text, parameters_by_tool(self.schema))), None)
+
+    def forced_tokens(self, matcher: LLMatcher) -> list[int]:
+        """Returns the tokens that are the only way to go on."""
+        forced = matcher.compute_ff_tokens()
+        valid = matcher.validate_tokens(forced) if any(map(self.tokenizer.is_special_token, forced)) else len(forced)
+        if valid == len(forced):
+            return forced
+        # A choice spells a control token, and the tokenizer has taken it for that token.
+        spelling = self.tokenizer.decode_bytes([forced[valid]]).removeprefix(SPECIAL_TOKEN_MARKER)
+        return forced[:valid] + self.tokenizer.greedy_tokenize(spelling.decode())
 
     def branch(self, matcher: LLMatcher, text: bytes, excluded: tuple[bytes, ...]) -> Options | Allowed:
         """Returns what may follow `text`, which `matcher` has consumed: a closed choice's options, or else a mask.
@@ -117,8 +146,8 @@ class Grammar:
         """
         matcher = _advanced(self.byte_matcher, text)
         token_for: dict[bytes, int] = {}
-        for token in sorted(ids, key=lambda token: len(self.tokenizer.decode_bytes([token]))):
-            token_for[_with_forced_bytes(matcher, self.tokenizer.decode_bytes([token]))] = token
+        for token in sorted(ids, key=lambda token: len(self.token_bytes([token]))):
+            token_for[_with_forced_bytes(matcher, self.token_bytes([token]))] = token
 
         def is_redundant(prefix: bytes) -> bool:
             """Whether every continuation of `prefix` has a token of its own."""

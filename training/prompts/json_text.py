@@ -28,6 +28,12 @@ def json_value(text: str) -> Any:
     return clean(_DECODER.decode(text))
 
 
+def json_value_at(text: str, position: int) -> tuple[Any, int]:
+    """Reads the value that starts at `position`, and returns it with its end. Raises as `json_value` does."""
+    value, end = _DECODER.raw_decode(text, position)
+    return clean(value), end
+
+
 def json_objects(text: str) -> list[dict[str, Any]]:
     """Returns the outermost objects in the text, so that a code fence or a few words around one do no harm."""
     objects = []
@@ -37,8 +43,8 @@ def json_objects(text: str) -> list[dict[str, Any]]:
         if position < 0:
             break
         try:
-            found, position = _DECODER.raw_decode(text, position)
-            objects.append(clean(found))
+            found, position = json_value_at(text, position)
+            objects.append(found)
         except (ValueError, RecursionError):
             if OBJECT_START.match(text, position, position + MAX_OBJECT_START_CHARS):
                 break  # An object that is broken or cut off. One inside it is not the action.

@@ -1,33 +1,38 @@
-"""A model's chat template, cut into the fixed token ids that go around each message.
+"""Builds a context in token ids with a model's chat template.
 
-The template is rendered a few times with markers as the messages, and the text between the markers is kept:
+The template renders each stretch between two replies, as here from the end of one to the start of the next:
 
-    <|im_start|>user\\nENVLAB0MARK<|im_end|>\\n<|im_start|>assistant\\n
+    \\n<|im_start|>user\\nOBSERVATION<|im_end|>\\n<|im_start|>assistant\\n
 
-A context is then built by joining ids. Nothing that a model sampled is ever tokenised again, so a template that
-rewrites earlier turns cannot change them, and an observation cannot smuggle in a control token.
+Each stretch is tokenised as a whole, and joined to the replies' own ids. Nothing that a model sampled is ever tokenised
+again, so a template that rewrites earlier turns cannot change them.
 """
 
-import json
-import os
-import re
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache, partial
+from os.path import commonprefix
+from typing import Any
 
 from jinja2 import TemplateError
 
 from envs.core.errors import EnvlabError
+from training.prompts.call_markup import SAMPLE_ARGUMENTS, SAMPLE_KEY, SAMPLE_TOOL, find_call
+from training.prompts.control_tokens import ChatEncoder
 from training.prompts.prompt import Conversation
+from training.prompts.syntax.base import Call
+from training.prompts.syntax.json_syntax import JsonSyntax
+from training.prompts.thought_tags import thought_tags
 from training.prompts.tools import Toolbox
 
-MARKER = "ENVLAB{}MARK"
+Message = dict[str, Any]
+
+# These stand for messages, so that the markup around them can be found.
+SYSTEM, USER, REPLY, OBSERVATION = (f"ENVLAB{number}MARK" for number in range(4))
 CALL_ID = "envlab000"  # Mistral's templates insist on nine letters or digits.
-MARKER_TOOL = "ENVLABCALL"
-MARKER_CALL = {"id": CALL_ID, "type": "function", "function": {"name": MARKER_TOOL, "arguments": {"ENVLABKEY": 1}}}
-# `MARKER_CALL` as JSON. The group is the template's key for the arguments.
-RENDERED_CALL = re.compile(r'\{\s*"name":\s*"ENVLABCALL",\s*"(\w+)":\s*\{\s*"ENVLABKEY":\s*1\s*\}')
 MAX_END_OF_TURN_TOKENS = 2
-MAX_CACHED_TEXTS = 1024
+MAX_CACHED_STRETCHES = 1024
 # For a base model, which has no template.
 PLAIN_TEMPLATE = (
     "{% for message in messages %}"
@@ -39,123 +44,224 @@ PLAIN_TEMPLATE = (
 )
 
 
-class _Frame(NamedTuple):
-    """The ids around a message that stands between two replies."""
-
-    before: list[int]
-    after: list[int]
-
-
 class ChatTemplate:
-    """Builds contexts. With a `toolbox`, replies are tool calls, and an observation is a tool's result."""
+    """Builds contexts. With a `toolbox`, replies are tool calls, and an observation is a tool's result.
 
-    def __init__(self, tokenizer: Any, options: dict[str, Any] | None = None, toolbox: Toolbox | None = None) -> None:
+    Unless the model `thinks`, a thought that the template opens for it is closed before the reply.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        options: dict[str, Any] | None = None,
+        toolbox: Toolbox | None = None,
+        thinks: bool = False,
+    ) -> None:
         self.tokenizer = tokenizer
-        self._encode = lru_cache(MAX_CACHED_TEXTS)(self._tokenise)  # The system prompt and many observations recur.
+        self.encoder = ChatEncoder(tokenizer)
+        self.toolbox = toolbox
+        self.thinks = thinks
+        self.tags = thought_tags(str(tokenizer.chat_template))
         self.options = dict(options or {})
+        self._now = datetime.now()  # Llama's template states the date, which must not change within an episode.
+        self._opening = lru_cache(MAX_CACHED_STRETCHES)(self._encode_opening)  # Many observations recur.
+        self._later = lru_cache(MAX_CACHED_STRETCHES)(self._encode_later)
+        self._tools = None
         if toolbox:
-            self.options["tools"] = toolbox.definitions()
+            self._offer(toolbox.definitions())
 
-        self._before_lone_user, _ = self._markup_around("user")
+        if not _has_each_once(self._render(_exchange(OBSERVATION)), USER, REPLY, OBSERVATION):
+            raise EnvlabError("The model's chat template drops or repeats messages. Choose another model.")
         try:
-            self._before_system, self._before_user, self._before_reply = self._markup_around("system", "user")
-        except (EnvlabError, TemplateError, ValueError):
-            # Without a system role, the instructions open the first user message.
-            self._before_system, self._before_reply = self._markup_around("user")
-            self._before_user = self.encode("\n\n")
+            self._has_system_role = _has_each_once(self._render(_first_messages(SYSTEM, USER)), SYSTEM, USER)
+        except (TemplateError, ValueError):
+            self._has_system_role = False
+        if not thinks and self.opens_thought():
+            self.options.setdefault("enable_thinking", False)  # Most templates then close it in their own way.
+        self._opens_thought = self.opens_thought()
 
-        *_, after_reply, after_user = self._markup_around("user", "assistant", "user")
-        end_length = self._end_of_turn_length(after_reply)
-        self.end_of_turn: list[int] = after_reply[:end_length] or [tokenizer.eos_token_id]
-        self._user_frame = _Frame(after_reply[end_length:], after_user)
-        self._result_frame = self._user_frame
-        # The markup around a tool call's JSON, such as `<tool_call>` and `</tool_call>`.
+        self.end_of_turn: list[int] = self._find_end_of_turn()
+        # The markup around a tool call, such as `<tool_call>` and `</tool_call>`, and the token that ends its turn.
         self.call_opening: list[int] = []
         self.call_closing: list[int] = []
+        self.end_of_call: list[int] = self.end_of_turn
         if toolbox:
             self._find_tool_markup(toolbox)
 
     def encode(self, text: str) -> list[int]:
-        """Tokenises a message's text. What looks like a special token in it stays ordinary text."""
-        return list(self._encode(text))
+        """Tokenises a reply's text. What looks like a control token in it stays ordinary text."""
+        return self.encoder.encode(self.encoder.escape(text))
 
-    def _tokenise(self, text: str) -> list[int]:
-        return self.tokenizer(text, add_special_tokens=False, split_special_tokens=True)["input_ids"]
+    def reply(self, text: str) -> list[int]:
+        """Returns the ids of a whole reply that another policy wrote."""
+        return self.encode(text) + self.end_of_turn
 
-    def reply(self, action_text: str) -> list[int]:
-        """Returns the ids of a whole reply, for an action that another policy played."""
-        return [*self.call_opening, *self.encode(action_text), *self.call_closing, *self.end_of_turn]
+    def call(self, call: Call) -> list[int]:
+        """Returns the ids of a whole reply that makes this tool call."""
+        assert self.toolbox
+        written = self.encoder.encode(self.toolbox.syntax.write(self.encoder.escape(call)))
+        return [*self.call_opening, *written, *self.call_closing, *self.end_of_call]
 
     def context(self, conversation: Conversation, replies: list[list[int]]) -> list[int]:
-        """Returns the ids that the model reads. `replies` has each earlier turn's, with its end-of-turn token."""
+        """Returns the ids that the model reads. `replies` has each earlier turn's, with the token that ended it."""
         first_user, *later_users = conversation.users
-        if conversation.system:
-            ids = [*self._before_system, *self.encode(conversation.system), *self._before_user]
-        else:
-            ids = list(self._before_lone_user)  # The template adds its own system prompt, if it has one.
-        ids += [*self.encode(first_user), *self._before_reply]
+        ids = list(self._opening(conversation.system, first_user))
         for turn, reply, user in zip(conversation.turns, replies, later_users, strict=True):
-            frame = self._user_frame if turn.action is None else self._result_frame
-            ids += [*reply, *frame.before, *self.encode(user), *frame.after]
+            tool = self.toolbox.call(turn.action)["name"] if self.toolbox and turn.action is not None else None
+            ids += reply
+            # Gemma 4 has one end before a tool's result and another before a user, and a free reply may pick either.
+            end = self.end_of_call if tool else self.end_of_turn
+            if self.end_of_call != self.end_of_turn and reply[-1:] != end[-1:]:
+                ids += end
+            ids += self._later(user, tool)
         return ids
 
     def user_message(self, text: str) -> list[int]:
         """Returns the ids from the end of one reply to the start of the next."""
-        return [*self._user_frame.before, *self.encode(text), *self._user_frame.after]
+        return list(self._later(text, None))
+
+    def first_prompt(self, **options: Any) -> str:
+        """Returns the template's own text for one user's message, with further options."""
+        return self._render(_first_messages("", USER), **options)
 
     def generation_prompt(self) -> str:
-        """Returns the text between a user's message and the reply."""
-        return self._render([{"role": "user", "content": MARKER.format(0)}]).partition(MARKER.format(0))[2]
+        """Returns the template's own text between a user's message and the reply."""
+        return self.first_prompt().partition(USER)[2]
 
-    def encode_markup(self, text: str) -> list[int]:
-        return self.tokenizer(text, add_special_tokens=False)["input_ids"]
+    def opens_thought(self) -> bool:
+        return self.tags is not None and self.tags.is_open(self.generation_prompt())
 
-    def _render(self, messages: list[dict[str, Any]]) -> str:
+    def thought_closing(self) -> str:
+        """Returns the text that has to follow the generation prompt, for a template that always opens a thought."""
+        prompt = self.generation_prompt()
+        return self._before_reply(prompt).removeprefix(prompt)
+
+    def _offer(self, tools: list[dict[str, Any]]) -> None:
+        self.options["tools"] = tools
+        self._tools = self.encoder.escape(tools)
+
+    def _render(self, messages: list[Message], **options: Any) -> str:
         template = None if self.tokenizer.chat_template else PLAIN_TEMPLATE
-        return self.tokenizer.apply_chat_template(
-            messages, chat_template=template, tokenize=False, add_generation_prompt=True, **self.options
-        )
+        options = {"add_generation_prompt": True, "strftime_now": self._now.strftime} | self.options | options
+        if self._tools:
+            options["tools"] = self._tools
+        return self.tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, **options)
 
-    def _markup_around(self, *roles: str) -> list[list[int]]:
-        """Renders one message of each role, and returns the ids before, between and after them."""
-        text = self._render([{"role": role, "content": MARKER.format(index)} for index, role in enumerate(roles)])
-        pieces = re.split(MARKER.format(r"\d"), text)
-        if len(pieces) != len(roles) + 1:
-            raise EnvlabError("The model's chat template drops or repeats messages. Choose another model.")
-        return [self.encode_markup(piece) for piece in pieces]
+    def _before_reply(self, prompt: str) -> str:
+        """Returns the prompt with no thought open at its end, unless the model thinks and every prompt opens one."""
+        if not (self.tags and self.tags.is_open(prompt)):
+            return prompt
+        if not self.thinks:
+            return self.tags.closed(prompt)
+        return prompt if self._opens_thought else prompt.rstrip().removesuffix(self.tags.opening)
 
-    def _end_of_turn_length(self, after_reply: list[int]) -> int:
-        """Returns how many of the ids after a reply end its turn: those up to a special token, if one comes early."""
-        special = {*self.tokenizer.all_special_ids, *self.tokenizer.added_tokens_decoder}
+    def _encode_opening(self, system: str, user: str) -> list[int]:
+        """Returns the ids before the first reply. With no `system`, the template may add one of its own."""
+        system = self.encoder.escape(system)
+
+        def render(text: str) -> str:
+            if system and not self._has_system_role:
+                return self._render(_first_messages("", f"{system}\n\n{text}"))
+            return self._render(_first_messages(system, text))
+
+        return self._encode_stretch(render, user, continues=False)
+
+    def _encode_later(self, text: str, tool: str | None) -> list[int]:
+        """Returns the ids between two replies, where `text` is a user's message or else the result of `tool`."""
+        end = self.end_of_call if tool else self.end_of_turn
+        # The end is tokenised too, since it may absorb the white space after it, as Phi-3's does.
+        ids = self._encode_stretch(partial(self._render_later, tool=tool), text, continues=True)
+        return ids[len(end) :] if ids[: len(end)] == end else ids
+
+    def _render_later(self, text: str, tool: str | None) -> str:
+        if tool is None:
+            return self._render(_exchange(text)).partition(REPLY)[2]
+        after_call = self._render(_tool_exchange(tool, text)).partition(SAMPLE_KEY)[2]
+        return after_call[after_call.index(self.tokenizer.decode(self.end_of_call)) :]
+
+    def _encode_stretch(self, render: Callable[[str], str], message: str, continues: bool) -> list[int]:
+        message = self.encoder.escape(message)
+        text = self._before_reply(render(message))
+        if message[:1].isspace() and not self.toolbox:
+            # Stored runs were trained with such white space in tokens of its own, and not joined to the markup's.
+            before = render(OBSERVATION).partition(OBSERVATION)[0]
+            if text.startswith(before + message):
+                return self.encoder.encode(before, continues) + self.encoder.encode(text[len(before) :])
+        return self.encoder.encode(text, continues)
+
+    def _find_end_of_turn(self) -> list[int]:
+        """Returns the ids after a reply up to a control token, if one comes early."""
+        after_reply = self.encoder.encode(self._render_later(OBSERVATION, None))
         for length, token in enumerate(after_reply[:MAX_END_OF_TURN_TOKENS], 1):
-            if token in special:
-                return length
-        return 0
+            if token in self.encoder.control_ids.values():
+                return after_reply[:length]
+        return [self.tokenizer.eos_token_id]
 
     def _find_tool_markup(self, toolbox: Toolbox) -> None:
-        """Renders one call and its result, and keeps what stands around them."""
-        user = {"role": "user", "content": MARKER.format(0)}
-        assistant = {"role": "assistant", "content": "", "tool_calls": [MARKER_CALL]}
-        result = {"role": "tool", "name": "tool", "tool_call_id": CALL_ID, "content": MARKER.format(1)}
+        """Renders one call and its result, and keeps the call's syntax and what stands around it."""
         try:
-            rendered = self._render([user, assistant, result])
+            rendered = self._render(_tool_exchange(SAMPLE_TOOL, OBSERVATION)).partition(USER)[2]
         except (TemplateError, TypeError):
             rendered = ""
-        after_user = rendered.partition(MARKER.format(0))[2]
-        between, result_marker, after_result = after_user.partition(MARKER.format(1))
-        call = RENDERED_CALL.search(between)
-        end_of_turn = self.tokenizer.decode(self.end_of_turn)
-        if not (call and result_marker and end_of_turn in between[call.end() :]):
-            fault = "writes tool calls in another form than JSON" if MARKER_TOOL in rendered else "has no tool calling"
+        between, has_result, _ = rendered.partition(OBSERVATION)
+        call = find_call(between) if has_result else None
+        end = self._find_end_of_call(call.after) if call else None
+        if not (call and end) or call.syntax.quote not in {"", *self.encoder.control_ids}:
+            is_unknown = SAMPLE_KEY in between and has_result
+            fault = "writes tool calls in a form that envlab does not know" if is_unknown else "has no tool calling"
             raise EnvlabError(
                 f"The model's chat template {fault}. Set `actions.format` to json, or choose another model."
             )
-        toolbox.arguments_key = call[1]
 
-        # A context ends in the generation prompt already, so the opening is what comes after that.
-        opening_start = len(os.path.commonprefix([self.generation_prompt(), between]))  # noqa: RUF071 - not paths
-        _, call_end = json.JSONDecoder().raw_decode(between, call.start())
-        closing, _, before_result = between[call_end:].partition(end_of_turn)
-        self.call_opening = self.encode_markup(between[opening_start : call.start()])
-        self.call_closing = self.encode_markup(closing)
-        self._result_frame = _Frame(self.encode_markup(before_result), self.encode_markup(after_result))
+        closing = call.after.partition(end)[0]
+        suffix = self.encoder.control_token.split(closing)[0]
+        toolbox.syntax = replace(call.syntax, suffix=suffix)
+        toolbox.arguments_key = call.arguments_key
+        self.call_opening = self._beyond_generation_prompt(call.before)
+        self.call_closing = self.encoder.encode(closing.removeprefix(suffix))
+        self.end_of_call = self.encoder.encode(end)
+        if isinstance(call.syntax, JsonSyntax):  # It shows a schema whole, where an enum's type only costs tokens.
+            self._offer(toolbox.definitions(typed_enums=False))
+
+    def _find_end_of_call(self, before_result: str) -> str | None:
+        """Returns the token at which a model stops after a call. `before_result` is the markup that follows one."""
+        end_of_turn = self.tokenizer.decode(self.end_of_turn)
+        if end_of_turn in before_result:
+            return end_of_turn
+        unanswered = self._render(_tool_exchange(SAMPLE_TOOL, "")[:-1], add_generation_prompt=False)
+        last = self.encoder.control_token.findall(unanswered)[-1:]
+        return last[0] if last and last[0] in before_result else None
+
+    def _beyond_generation_prompt(self, before_call: str) -> list[int]:
+        """Returns the ids that open a call: those of the markup before it that a context does not end in already."""
+        prompt = self.generation_prompt()
+        if self.tags:  # A template may write an empty thought in one of the two alone.
+            prompt = self.tags.removed(prompt)
+            before_call = self.tags.removed(before_call)
+        if before_call.startswith(prompt):
+            return self.encoder.encode(before_call.removeprefix(prompt))
+        ids = self.encoder.encode(before_call)
+        return ids[len(commonprefix([self.encoder.encode(prompt), ids])) :]  # noqa: RUF071 - tokens, not paths
+
+
+def _has_each_once(text: str, *markers: str) -> bool:
+    return all(text.count(marker) == 1 for marker in markers)
+
+
+def _first_messages(system: str, user: str) -> list[Message]:
+    messages = [{"role": "system", "content": system}] if system else []
+    return [*messages, {"role": "user", "content": user}]
+
+
+def _exchange(answer: str) -> list[Message]:
+    """A reply, and the user's answer to it."""
+    return [*_first_messages("", USER), {"role": "assistant", "content": REPLY}, {"role": "user", "content": answer}]
+
+
+def _tool_exchange(tool: str, result: str) -> list[Message]:
+    call = {"id": CALL_ID, "type": "function", "function": {"name": tool, "arguments": SAMPLE_ARGUMENTS}}
+    return [
+        *_first_messages("", USER),
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "name": tool, "tool_call_id": CALL_ID, "content": result},
+    ]

@@ -2,7 +2,7 @@
 
 A model whose template has thinking tags thinks between them, and acts in the same message:
 
-    <think>\\nTHOUGHT</think>\\n\\nACTION
+    <think>\\nTHOUGHT\\n</think>\\n\\nACTION
 
 Any other model thinks in a message of its own, and is then asked for the action, since it knows no other way to mark
 the end of a thought.
@@ -14,8 +14,6 @@ from typing import Self
 from envs.core.errors import EnvlabError
 from training.prompts.template import ChatTemplate
 
-OPENING_TAG = "<think>"
-CLOSING_TAG = "</think>"
 THINK_FIRST = "First think it over in your own words. You will then be asked for your reply."
 NOW_REPLY = "Now reply."
 
@@ -29,18 +27,19 @@ class Thinking:
 
     @classmethod
     def of(cls, template: ChatTemplate) -> Self:
-        tokenizer = template.tokenizer
-        closing = template.encode_markup(CLOSING_TAG)
-        if len(closing) != 1 or CLOSING_TAG not in str(tokenizer.chat_template):
+        """`template` must have been made with `thinks`."""
+        tags = template.tags
+        encode = template.encoder.encode
+        if tags is None or len(encode(tags.closing)) != 1:
             return cls([], template.end_of_turn, template.user_message(NOW_REPLY), THINK_FIRST)
-        generation_prompt = template.generation_prompt()
-        if CLOSING_TAG in generation_prompt:
+        has_switch_off = template.first_prompt() != template.first_prompt(enable_thinking=True)
+        if has_switch_off or tags.closing in template.generation_prompt():
             raise EnvlabError(
                 "`actions.think_tokens` is set, but the chat template turns thinking off. "
                 'Set `prompt.template_options` to {"enable_thinking": true}.'
             )
-        opening = [] if OPENING_TAG in generation_prompt else template.encode_markup(f"{OPENING_TAG}\n")
-        return cls(opening, closing, template.encode("\n\n"), "")
+        opening = [] if template.opens_thought() else encode(f"{tags.opening}\n")
+        return cls(opening, encode(f"\n{tags.closing}"), encode(tags.after), "")
 
     def told(self, action_instructions: str) -> str:
         """All the instructions of the system prompt."""

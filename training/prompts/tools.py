@@ -11,9 +11,12 @@ from typing import Any
 from envs.core.records import Action
 from envs.schema.normalise import Schema, tag_of, union, variants
 from envs.schema.space import variant_name
+from training.prompts.syntax.base import Syntax
+from training.prompts.syntax.json_syntax import JsonSyntax
 
 ONE_TOOL = "act"
 MAX_TOOLS = 64
+JSON_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 
 
 @dataclass(frozen=True)
@@ -41,17 +44,21 @@ class Toolbox:
         self.tag = None if one else _find_tag(schema)
         self.tools = self._tools(schema)
         self.descriptions = {name: self._description(schema, tool) or name for name, tool in self.tools.items()}
-        self.arguments_key = "arguments"  # `ChatTemplate` changes it for a template that says "parameters".
+        # `ChatTemplate` sets these two to the model's own.
+        self.syntax: Syntax = JsonSyntax()
+        self.arguments_key = "arguments"
 
-    def definitions(self) -> list[dict[str, Any]]:
-        """Returns the tools as chat templates and OpenAI's API take them."""
-        return [
-            {
-                "type": "function",
-                "function": {"name": name, "description": self.descriptions[name], "parameters": flat(tool.parameters)},
-            }
-            for name, tool in self.tools.items()
-        ]
+    def definitions(self, typed_enums: bool = True) -> list[dict[str, Any]]:
+        """Returns the tools as chat templates and OpenAI's API take them.
+
+        An enum needs a type for Gemma 4's template to list its values, and for a parser of Qwen3.5's calls to read one.
+        """
+        definitions = []
+        for name, tool in self.tools.items():
+            parameters = _with_typed_enums(flat(tool.parameters)) if typed_enums else flat(tool.parameters)
+            function = {"name": name, "description": self.descriptions[name], "parameters": parameters}
+            definitions.append({"type": "function", "function": function})
+        return definitions
 
     def call_schema(self, action_schema: Schema) -> Schema:
         """Returns the schema of a call, given that of the actions which a turn allows."""
@@ -121,6 +128,22 @@ def _merged(fields: list[Schema]) -> Schema:
     if descriptions:
         merged["description"] = descriptions[0]
     return merged
+
+
+def _with_typed_enums(node: Schema) -> Schema:
+    if "enum" in node:
+        types = {JSON_TYPES.get(type(value)) for value in node["enum"]}
+        if types == {"integer", "number"}:
+            types = {"number"}
+        return {"type": types.pop(), **node} if len(types) == 1 and None not in types else node
+    typed = dict(node)
+    if "properties" in node:
+        typed["properties"] = {name: _with_typed_enums(field) for name, field in node["properties"].items()}
+    if "items" in node:
+        typed["items"] = _with_typed_enums(node["items"])
+    if "anyOf" in node:
+        typed["anyOf"] = [_with_typed_enums(variant) for variant in node["anyOf"]]
+    return typed
 
 
 def _tool_name(tag_value: Any) -> str:

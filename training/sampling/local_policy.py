@@ -9,6 +9,7 @@ from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode
 from training.prompts.cursor import Cursor
 from training.prompts.dialogue import Dialogue
+from training.prompts.grammar import SPECIAL_TOKEN_MARKER
 from training.prompts.thinking import Thinking
 from training.sampling.advisors import council
 from training.sampling.draws import Draws
@@ -17,7 +18,6 @@ from training.sampling.sampler import Choice, Completion, Request, Sample, Sampl
 from training.sampling.local_sampler import LocalSampler
 from training.spec.run_spec import RunSpec
 
-SPECIAL_TOKEN_MARKER = b"\xff"  # llguidance puts it before the bytes of a special token.
 PROBABILITY_DECIMALS = 4
 
 
@@ -81,24 +81,24 @@ class LocalPolicy:
         context = turn.sample.context if turn.sample else self.dialogue.context_at(history, turn.observation)
         if len(context) > self.max_context:
             return None
-        text = self.dialogue.format.serialise(action)
-        schema = self.dialogue.format.schema(self.actions.schema_at(turn.observation))
+        schema = self.dialogue.schema(turn.observation)
         if schema is None:
-            reply = self.template.reply(text)
+            reply = self.dialogue.action_reply(action)
             any_token = self.model.grammars.any_token
             return Sample(context, reply, [Choice(len(context) + at, any_token, math.nan) for at in range(len(reply))])
 
         cursor = Cursor(self.model.grammars.compiled(schema))
+        text = cursor.grammar.text_bytes(self.dialogue.format.serialise(action))
         start = len(context) + len(self.template.call_opening)
         choices = []
         while allowed := cursor.next_branch():
-            token = cursor.token_toward(text.encode())
+            token = cursor.token_toward(text)
             if token is None:
                 return None
             choices.append(Choice(start + len(cursor.ids), allowed, math.nan))
             cursor.choose(token)
-        reply = [*self.template.call_opening, *cursor.ids, *self.template.call_closing, *self.template.end_of_turn]
-        return Sample(context, reply, choices) if cursor.text == text.encode() else None
+        reply = [*self.template.call_opening, *cursor.ids, *self.template.call_closing, *self.template.end_of_call]
+        return Sample(context, reply, choices) if cursor.text == text else None
 
     def _end_tokens(self) -> tuple[int, ...]:
         """Returns every token that ends a free reply, according to the template, the tokenizer or the model."""
@@ -106,7 +106,7 @@ class LocalPolicy:
         configured = getattr(generation_config, "eos_token_id", None)
         if not isinstance(configured, list):
             configured = [configured]
-        tokens = {self.template.end_of_turn[-1], self.tokenizer.eos_token_id, *configured}
+        tokens = {self.template.end_of_turn[-1], self.template.end_of_call[-1], self.tokenizer.eos_token_id, *configured}
         return tuple(sorted(tokens - {None}))
 
     def _think(self, drafts: list[_Draft], thinking: Thinking) -> None:
@@ -126,9 +126,9 @@ class LocalPolicy:
     def _request(self, draft: _Draft) -> Request:
         episode = draft.episode
         context = draft.context + draft.thought
-        schema = self.dialogue.format.schema(self.actions.schema_at(episode.observation))
+        schema = self.dialogue.schema(episode.observation)
         if schema:
-            context += self.template.call_opening  # The grammar covers only the JSON of a tool call.
+            context += self.template.call_opening  # The grammar covers only the call itself.
         start = episode.start
         draws = Draws(start, len(episode.history))
         return Request(context, schema, self.end_tokens, draws, start.group, start.max_tokens or self.max_tokens)
@@ -141,7 +141,7 @@ class LocalPolicy:
             end = completion.ids[-1:]
         else:
             body = completion.ids
-            end = self.template.end_of_turn
+            end = self.template.end_of_call if request.schema else self.template.end_of_turn
         context = draft.context
         sample = Sample(context, [*draft.thought, *opening, *body, *closing, *end], draft.choices + completion.choices)
 

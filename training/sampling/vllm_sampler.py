@@ -7,7 +7,8 @@ from typing import Any
 
 from envs.schema.budgets import Budgets, fit_budgets
 from envs.schema.normalise import Schema
-from training.prompts.grammar import JSON_SPACING, MAX_CLOSED_TOKENS, Allowed, Grammars
+from training.prompts.grammar import MAX_CLOSED_TOKENS, Allowed, Grammars
+from training.prompts.syntax.annotation import lark_grammar
 from training.sampling.sampler import Choice, Completion, Request
 from training.sampling.vllm_budgets import has_full_string, with_max_lengths
 from training.sampling.vllm_client import Generated, VllmClient
@@ -53,7 +54,7 @@ class VllmSampler:
         """Completes each of the contexts, with the schema and the limits of `request`."""
         budgets = fit_budgets(request.schema or {}, self.grammars.spec)
         schema = with_max_lengths(request.schema, budgets) if request.schema else None
-        grammar = _lark_grammar(schema) if schema else None
+        grammar = lark_grammar(schema) if schema else None
         max_tokens = request.max_tokens or budgets.turn
         outputs = self.client.generate(contexts, temperature, max_tokens, request.end_tokens, grammar)
 
@@ -92,14 +93,8 @@ class VllmSampler:
             completion.ids.append(token)
 
         if matcher.is_accepting():
-            text = tokenizer.decode_bytes(completion.ids).decode(errors="replace")
-            completion.closed_by_budget = has_full_string(json.loads(text, strict=False), budgets)
+            completion.closed_by_budget = has_full_string(self.grammars.compiled(schema).value(completion.ids), budgets)
         else:
             completion.cut_off = True
             completion.closed_by_budget = True
         return completion
-
-
-def _lark_grammar(schema: Schema) -> str:
-    """Only llguidance reads Lark with a JSON rule. So vLLM has to use it, and its masks are those of the learner."""
-    return f"start: %json {json.dumps(schema | {'x-guidance': JSON_SPACING})}"
