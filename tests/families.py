@@ -89,7 +89,9 @@ LLAMA = Vocabulary(
     ("<|start_header_id|>", "<|end_header_id|>", "<|python_tag|>"),
 )
 GEMMA_TEXT = ("\n", "\n\n", "<table>")  # added tokens that are ordinary text
-GEMMA3 = Vocabulary(lambda: sentence_piece(False), "<bos>", ("<eos>", "<end_of_turn>"), ("<start_of_turn>",), GEMMA_TEXT)
+GEMMA3 = Vocabulary(
+    lambda: sentence_piece(False), "<bos>", ("<eos>", "<end_of_turn>"), ("<start_of_turn>",), GEMMA_TEXT
+)
 GEMMA4 = Vocabulary(
     lambda: sentence_piece(False),
     "<bos>",
@@ -132,7 +134,7 @@ FAMILIES = {
     "llama3.2": Family("llama", "llama3_2", LLAMA, options={"date_string": "1 May 2025"}),
     "phi3": Family("phi3", "phi3", PHI3, has_tools=False),
     "phi4 mini": Family("phi3", "phi4_mini", PHI4, has_tools=False),
-    "granite": Family("granitemoehybrid"),
+    "granite": Family("granite"),
 }
 
 

@@ -12,11 +12,14 @@ from trl.chat_template_utils import add_response_schema, parse_response
 from envs.core.errors import EnvlabError
 from envs.core.spec import ActionSpec
 from envs.schema.space import ActionSpace
+from envs.sources.connect import connect
 from tests.families import FAMILIES, QWEN3, Family, model_of, tokenizer_of
 from tests.models import local_policy
 from tests.policies import Rule, play_held_out
 from tests.servers.handwritten import socket
 from tests.servers.quiz import KINDS
+from tests.servers.running import Running
+from training import make_spec
 from training.learning.sft import examples_of
 from training.prompts.formats import make_format
 from training.prompts.grammar import Allowed
@@ -37,29 +40,39 @@ MIXED = action_schema(
     sure={"type": "boolean"},
     colours={"type": "array", "items": {"enum": ["red", "blue"]}, "maxItems": 2},
 )
-TAUGHT = {"kind": "fruit", "why": 'It is "sweet",\né.', "count": 42, "lane": 2, "sure": True, "colours": ["red", "blue"]}
+TAUGHT = {
+    "kind": "fruit",
+    "why": 'It is "sweet",\né.',
+    "count": 42,
+    "lane": 2,
+    "sure": True,
+    "colours": ["red", "blue"],
+}
 WITH_TOOLS = [name for name, family in FAMILIES.items() if family.has_tools]
 MATRIX = [(name, "json") for name in FAMILIES] + [(name, "tools") for name in WITH_TOOLS]
 EMPTY_THOUGHT = re.compile(r"<think>\n\n</think>\n\n|<\|channel>thought\n<channel\|>")
 
 
-@pytest.fixture
-def policy_in(connected):
+@pytest.fixture(scope="module")
+def policy_in():
     """Returns a family's policy and its environment: a quiz of three turns, each of which shows the `note`."""
 
     def make(family, form, schema, settings=None, note='Is it "so"?\nSay. '):
         family = FAMILIES.get(family, family)
-        settings = {
+        usual = {
             "actions.format": form,
             "actions.string_tokens": 4,
-            "env.action_schema": schema,
-            "prompt.template": "{word}: {note}",
+            "prompt.template": "{word}: " + note,
             "prompt.template_options": family.options,
-        } | (settings or {})
-        environment = connected(socket(turns=3, show=lambda quiz: {"note": note}), settings)
+        }
+        spec = make_spec({"env.source": server.url}, usual | (settings or {}))
+        environment = replace(quiz, spec=spec, actions=ActionSpace(schema, spec.actions))
         return local_policy(model_of(family), tokenizer_of(family), environment, 1.0), environment
 
-    return make
+    server = Running(socket(turns=3))
+    with connect(make_spec({"env.source": server.url}), "a test") as quiz:
+        yield make
+    server.stop()
 
 
 def rendered(policy, turns, observation, **options):
@@ -81,6 +94,10 @@ def rendered(policy, turns, observation, **options):
     return policy.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **options)
 
 
+def encode(policy, text):
+    return policy.tokenizer.encode(text, add_special_tokens=False)
+
+
 def assert_is_rendering(ids, policy, turns, observation):
     """The ids are the template's, except that an earlier reply keeps the empty thought after which it was written."""
     text = rendered(policy, turns, observation)
@@ -89,8 +106,7 @@ def assert_is_rendering(ids, policy, turns, observation):
     if thought and not text.startswith(first_prompt):
         header = first_prompt[: thought.start()].splitlines(keepends=True)[-1]
         text = re.sub(f"{re.escape(header)}(?!{EMPTY_THOUGHT.pattern})", lambda _: header + thought[0], text)
-    tokenizer = policy.tokenizer
-    assert tokenizer.convert_ids_to_tokens(ids) == tokenizer.tokenize(text)
+    assert ids == encode(policy, text)
 
 
 @pytest.mark.parametrize(("family", "form"), MATRIX)
@@ -116,7 +132,7 @@ def test_a_demonstration_is_the_templates_own_and_the_grammar_allows_its_tokens(
     reply = policy.dialogue.reply(last)
     assert_is_rendering(example["input_ids"][: -len(reply)], policy, earlier, last.observation)
 
-    matcher = policy.model.grammars.compiled(policy.dialogue.schema(last.observation)).matcher.deep_copy()
+    matcher = policy.model.grammars.compiled(policy.dialogue.format.schema(policy.actions.schema)).matcher.deep_copy()
     markup = policy.template
     for token in reply[len(markup.call_opening) : -len(markup.call_closing + markup.end_of_call)]:
         assert matcher.compute_logit_bias()[token]
@@ -165,7 +181,7 @@ def test_control_tokens_in_a_goal_a_tool_an_observation_or_a_choice_stay_text(po
 
     spelt = "".join(control.values())
     ids = played(spelt)
-    assert [token for token in ids if token in control] == [token for token in played("plain") if token in control]
+    assert [token for token in ids if token in control] == [token for token in played("(plain)") if token in control]
     assert tokenizer.decode(ids).replace('\\"', '"').count(spelt) >= 3
 
 
@@ -191,7 +207,9 @@ def test_a_call_opens_whole_also_where_the_tags_are_not_single_tokens():
 
 
 def test_gemma_4_is_shown_the_choices():
-    assert 'enum:[<|"|>small<|"|>,<|"|>large<|"|>]' in template_with_tools(tokenizer_of(FAMILIES["gemma4"])).first_prompt()
+    assert (
+        'enum:[<|"|>small<|"|>,<|"|>large<|"|>]' in template_with_tools(tokenizer_of(FAMILIES["gemma4"])).first_prompt()
+    )
 
 
 @pytest.mark.parametrize("form", ["json", "tools"])
@@ -207,7 +225,7 @@ def test_gemma_4_is_shown_the_choices():
 def test_an_open_thought_is_closed_before_the_action(policy_in, family, options, form):
     policy, environment = policy_in(family, form, CHOICES, {"prompt.template_options": options, "env.max_turns": 2})
     [episode] = play_held_out(environment, policy, 1)
-    ending = policy.tokenizer.encode("<|im_start|>assistant\n<think>\n\n</think>\n\n")
+    ending = encode(policy, "<|im_start|>assistant\n<think>\n\n</think>\n\n")
     for turn in episode.turns:
         assert turn.sample.context[-len(ending) :] == ending
         assert turn.completion.startswith("<tool_call>\n" if form == "tools" else "{")
@@ -216,7 +234,7 @@ def test_an_open_thought_is_closed_before_the_action(policy_in, family, options,
 def write_freely(policy, *texts):
     """Makes the model write these texts in turn wherever it is free to, by allowing it no other tokens."""
     start = policy.sampler._start
-    scripts = cycle(policy.tokenizer.encode(text, add_special_tokens=False) for text in texts)
+    scripts = cycle(encode(policy, text) for text in texts)
 
     def scripted(request):
         draft = start(request)

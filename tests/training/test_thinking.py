@@ -52,10 +52,10 @@ def test_a_template_with_tags_thinks_between_them(quick, serve, tagged, tmp_path
 
 
 def test_a_thought_that_the_model_ends_is_not_ended_twice(tagged):
-    thinking = Thinking.of(ChatTemplate(tagged))
+    thinking = Thinking.of(ChatTemplate(tagged, thinks=True))
     assert thinking.closed([7, *thinking.end]) == thinking.closed([7])
     with pytest.raises(training.EnvlabError, match="turns thinking off"):
-        Thinking.of(ChatTemplate(tagged, {"enable_thinking": False}))
+        Thinking.of(ChatTemplate(tagged, {"enable_thinking": False}, thinks=True))
 
 
 def test_evaluation_has_its_own_turn_limit(quick, serve):

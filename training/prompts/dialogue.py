@@ -5,10 +5,8 @@ from typing import Any
 
 from envs.core.records import Action, Observation, Turn
 from envs.play.environment import Environment
-from envs.schema.nodes import Schema
 from training.prompts.formats import make_format
 from training.prompts.prompt import Advise, Conversation, Prompter
-from training.prompts.syntax.annotation import with_syntax
 from training.prompts.template import ChatTemplate
 from training.prompts.thinking import Thinking
 from training.spec.run_spec import PromptSpec
@@ -24,11 +22,6 @@ class Dialogue:
         self.thinking = Thinking.of(self.template) if thinks else None
         instructions = self.thinking.told(self.format.instructions) if self.thinking else self.format.instructions
         self.prompter = Prompter(environment.goal, instructions, spec, advise, environment.shown_field)
-
-    def schema(self, observation: Observation) -> Schema | None:
-        """Returns what a sampler makes the grammar of this turn's reply from, or None for a free reply."""
-        schema = self.format.schema(self.format.actions.schema_at(observation))
-        return with_syntax(schema, self.format.toolbox.syntax) if schema and self.format.toolbox else schema
 
     def action_reply(self, action: Action) -> list[int]:
         """Returns the ids of a reply that takes this action, as the template would render it."""

@@ -10,6 +10,7 @@ from envs.schema.space import ActionSpace
 from training.prompts.action_format import Format, UnusableReply
 from training.prompts.describe import describe_actions
 from training.prompts.json_text import json_objects
+from training.prompts.syntax.annotation import with_syntax
 from training.prompts.text_format import TextFormat
 from training.prompts.tools import Toolbox
 
@@ -42,7 +43,9 @@ class ToolFormat(Format):
         self.toolbox = Toolbox(actions.schema, one=actions.spec.tools == "one")
 
     def schema(self, action_schema: Schema) -> Schema | None:
-        return self.toolbox.call_schema(action_schema) if self.actions.spec.grammar else None
+        if not self.actions.spec.grammar:
+            return None
+        return with_syntax(self.toolbox.call_schema(action_schema), self.toolbox.syntax)
 
     def find_actions(self, text: str) -> list[Action]:
         parameters = {name: tool.parameters for name, tool in self.toolbox.tools.items()}

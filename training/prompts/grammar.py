@@ -34,7 +34,6 @@ from training.prompts.syntax.annotation import split_syntax
 from training.prompts.syntax.base import QUOTE_BYTE, parameters_by_tool
 from training.prompts.syntax.lark import literal
 
-SPECIAL_TOKEN_MARKER = b"\xff"  # llguidance puts it before the bytes of a control token.
 MAX_CLOSED_TOKENS = 256
 MAX_CACHED_GRAMMARS = 256
 MAX_CACHED_BRANCHES = 10_000
@@ -90,6 +89,7 @@ class Grammar:
         self.byte_matcher = LLMatcher(grammars.byte_tokenizer, in_bytes, log_level=0)
         if self.matcher.is_error():
             raise SchemaError(f"The action schema cannot be a grammar: {self.matcher.get_error().splitlines()[0]}")
+        self._quote = self.tokenizer.tokenize_str(self.syntax.quote)
         self._closed_branches: dict[tuple[bytes, ...], Options] = {}
 
     def text_bytes(self, text: str) -> bytes:
@@ -99,14 +99,11 @@ class Grammar:
 
     def token_bytes(self, ids: list[int]) -> bytes:
         """Returns the tokens as the byte matcher and the scanner read them."""
-        quote = self.syntax.quote
-        text = self.tokenizer.decode_bytes(ids)
-        return text.replace(SPECIAL_TOKEN_MARKER + quote.encode(), QUOTE_BYTE) if quote else text
+        return b"".join(QUOTE_BYTE if [token] == self._quote else self.tokenizer.decode_bytes([token]) for token in ids)
 
     def value(self, ids: list[int]) -> Any:
         """Returns what a whole reply stands for: the JSON value that fits the schema."""
-        text = self.tokenizer.decode_bytes(ids).replace(SPECIAL_TOKEN_MARKER, b"").decode(errors="replace")
-        return next(iter(self.syntax.read(text, parameters_by_tool(self.schema))), None)
+        return next(iter(self.syntax.read(self.tokenizer.decode_str(ids), parameters_by_tool(self.schema))), None)
 
     def forced_tokens(self, matcher: LLMatcher) -> list[int]:
         """Returns the tokens that are the only way to go on."""
@@ -115,8 +112,7 @@ class Grammar:
         if valid == len(forced):
             return forced
         # A choice spells a control token, and the tokenizer has taken it for that token.
-        spelling = self.tokenizer.decode_bytes([forced[valid]]).removeprefix(SPECIAL_TOKEN_MARKER)
-        return forced[:valid] + self.tokenizer.greedy_tokenize(spelling.decode())
+        return forced[:valid] + self.tokenizer.greedy_tokenize(self.tokenizer.decode_str([forced[valid]]))
 
     def branch(self, matcher: LLMatcher, text: bytes, excluded: tuple[bytes, ...]) -> Options | Allowed:
         """Returns what may follow `text`, which `matcher` has consumed: a closed choice's options, or else a mask.
@@ -146,7 +142,7 @@ class Grammar:
         """
         matcher = _advanced(self.byte_matcher, text)
         token_for: dict[bytes, int] = {}
-        for token in sorted(ids, key=lambda token: len(self.token_bytes([token]))):
+        for token in sorted(ids, key=self._preference):
             token_for[_with_forced_bytes(matcher, self.token_bytes([token]))] = token
 
         def is_redundant(prefix: bytes) -> bool:
@@ -160,6 +156,11 @@ class Grammar:
             return all(longer in token_for or is_redundant(longer) for longer in continuations)
 
         return {token: text + spelling for spelling, token in token_for.items() if not is_redundant(spelling)}
+
+    def _preference(self, token: int) -> tuple[int, bool]:
+        """Longer is better. SentencePiece has a byte token beside each character's own, which is the one it writes."""
+        text = self.token_bytes([token])
+        return len(text), len(text) == 1 and self.tokenizer.tokenize_bytes(text) == [token]
 
 
 def _advanced(byte_matcher: LLMatcher, text: bytes) -> LLMatcher:

@@ -26,10 +26,13 @@ from training.prompts.syntax.json_syntax import JsonSyntax
 from training.prompts.thought_tags import thought_tags
 from training.prompts.tools import Toolbox
 
-Message = dict[str, Any]
+ChatMessage = dict[str, Any]
 
 # These stand for messages, so that the markup around them can be found.
-SYSTEM, USER, REPLY, OBSERVATION = (f"ENVLAB{number}MARK" for number in range(4))
+SYSTEM_MARKER = "ENVLAB0MARK"
+USER_MARKER = "ENVLAB1MARK"
+REPLY_MARKER = "ENVLAB2MARK"
+ANSWER_MARKER = "ENVLAB3MARK"
 CALL_ID = "envlab000"  # Mistral's templates insist on nine letters or digits.
 MAX_END_OF_TURN_TOKENS = 2
 MAX_CACHED_STRETCHES = 1024
@@ -70,10 +73,12 @@ class ChatTemplate:
         if toolbox:
             self._offer(toolbox.definitions())
 
-        if not _has_each_once(self._render(_exchange(OBSERVATION)), USER, REPLY, OBSERVATION):
+        if not _has_each_once(self._render(_exchange(ANSWER_MARKER)), USER_MARKER, REPLY_MARKER, ANSWER_MARKER):
             raise EnvlabError("The model's chat template drops or repeats messages. Choose another model.")
         try:
-            self._has_system_role = _has_each_once(self._render(_first_messages(SYSTEM, USER)), SYSTEM, USER)
+            self._has_system_role = _has_each_once(
+                self._render(_first_messages(SYSTEM_MARKER, USER_MARKER)), SYSTEM_MARKER, USER_MARKER
+            )
         except (TemplateError, ValueError):
             self._has_system_role = False
         if not thinks and self.opens_thought():
@@ -122,25 +127,20 @@ class ChatTemplate:
 
     def first_prompt(self, **options: Any) -> str:
         """Returns the template's own text for one user's message, with further options."""
-        return self._render(_first_messages("", USER), **options)
+        return self._render(_first_messages("", USER_MARKER), **options)
 
     def generation_prompt(self) -> str:
         """Returns the template's own text between a user's message and the reply."""
-        return self.first_prompt().partition(USER)[2]
+        return self.first_prompt().partition(USER_MARKER)[2]
 
     def opens_thought(self) -> bool:
         return self.tags is not None and self.tags.is_open(self.generation_prompt())
-
-    def thought_closing(self) -> str:
-        """Returns the text that has to follow the generation prompt, for a template that always opens a thought."""
-        prompt = self.generation_prompt()
-        return self._before_reply(prompt).removeprefix(prompt)
 
     def _offer(self, tools: list[dict[str, Any]]) -> None:
         self.options["tools"] = tools
         self._tools = self.encoder.escape(tools)
 
-    def _render(self, messages: list[Message], **options: Any) -> str:
+    def _render(self, messages: list[ChatMessage], **options: Any) -> str:
         template = None if self.tokenizer.chat_template else PLAIN_TEMPLATE
         options = {"add_generation_prompt": True, "strftime_now": self._now.strftime} | self.options | options
         if self._tools:
@@ -175,7 +175,7 @@ class ChatTemplate:
 
     def _render_later(self, text: str, tool: str | None) -> str:
         if tool is None:
-            return self._render(_exchange(text)).partition(REPLY)[2]
+            return self._render(_exchange(text)).partition(REPLY_MARKER)[2]
         after_call = self._render(_tool_exchange(tool, text)).partition(SAMPLE_KEY)[2]
         return after_call[after_call.index(self.tokenizer.decode(self.end_of_call)) :]
 
@@ -184,14 +184,14 @@ class ChatTemplate:
         text = self._before_reply(render(message))
         if message[:1].isspace() and not self.toolbox:
             # Stored runs were trained with such white space in tokens of its own, and not joined to the markup's.
-            before = render(OBSERVATION).partition(OBSERVATION)[0]
+            before = render(ANSWER_MARKER).partition(ANSWER_MARKER)[0]
             if text.startswith(before + message):
                 return self.encoder.encode(before, continues) + self.encoder.encode(text[len(before) :])
         return self.encoder.encode(text, continues)
 
     def _find_end_of_turn(self) -> list[int]:
         """Returns the ids after a reply up to a control token, if one comes early."""
-        after_reply = self.encoder.encode(self._render_later(OBSERVATION, None))
+        after_reply = self.encoder.encode(self._render_later(ANSWER_MARKER, None))
         for length, token in enumerate(after_reply[:MAX_END_OF_TURN_TOKENS], 1):
             if token in self.encoder.control_ids.values():
                 return after_reply[:length]
@@ -200,10 +200,10 @@ class ChatTemplate:
     def _find_tool_markup(self, toolbox: Toolbox) -> None:
         """Renders one call and its result, and keeps the call's syntax and what stands around it."""
         try:
-            rendered = self._render(_tool_exchange(SAMPLE_TOOL, OBSERVATION)).partition(USER)[2]
+            rendered = self._render(_tool_exchange(SAMPLE_TOOL, ANSWER_MARKER)).partition(USER_MARKER)[2]
         except (TemplateError, TypeError):
             rendered = ""
-        between, has_result, _ = rendered.partition(OBSERVATION)
+        between, has_result, _ = rendered.partition(ANSWER_MARKER)
         call = find_call(between) if has_result else None
         end = self._find_end_of_call(call.after) if call else None
         if not (call and end) or call.syntax.quote not in {"", *self.encoder.control_ids}:
@@ -248,20 +248,24 @@ def _has_each_once(text: str, *markers: str) -> bool:
     return all(text.count(marker) == 1 for marker in markers)
 
 
-def _first_messages(system: str, user: str) -> list[Message]:
+def _first_messages(system: str, user: str) -> list[ChatMessage]:
     messages = [{"role": "system", "content": system}] if system else []
     return [*messages, {"role": "user", "content": user}]
 
 
-def _exchange(answer: str) -> list[Message]:
+def _exchange(answer: str) -> list[ChatMessage]:
     """A reply, and the user's answer to it."""
-    return [*_first_messages("", USER), {"role": "assistant", "content": REPLY}, {"role": "user", "content": answer}]
+    return [
+        *_first_messages("", USER_MARKER),
+        {"role": "assistant", "content": REPLY_MARKER},
+        {"role": "user", "content": answer},
+    ]
 
 
-def _tool_exchange(tool: str, result: str) -> list[Message]:
+def _tool_exchange(tool: str, result: str) -> list[ChatMessage]:
     call = {"id": CALL_ID, "type": "function", "function": {"name": tool, "arguments": SAMPLE_ARGUMENTS}}
     return [
-        *_first_messages("", USER),
+        *_first_messages("", USER_MARKER),
         {"role": "assistant", "content": "", "tool_calls": [call]},
         {"role": "tool", "name": tool, "tool_call_id": CALL_ID, "content": result},
     ]

@@ -9,7 +9,6 @@ from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode
 from training.prompts.cursor import Cursor
 from training.prompts.dialogue import Dialogue
-from training.prompts.grammar import SPECIAL_TOKEN_MARKER
 from training.prompts.thinking import Thinking
 from training.sampling.advisors import council
 from training.sampling.draws import Draws
@@ -18,6 +17,7 @@ from training.sampling.sampler import Choice, Completion, Request, Sample, Sampl
 from training.sampling.local_sampler import LocalSampler
 from training.spec.run_spec import RunSpec
 
+SPECIAL_TOKEN_MARKER = b"\xff"  # llguidance puts it before the bytes of a special token.
 PROBABILITY_DECIMALS = 4
 
 
@@ -81,7 +81,7 @@ class LocalPolicy:
         context = turn.sample.context if turn.sample else self.dialogue.context_at(history, turn.observation)
         if len(context) > self.max_context:
             return None
-        schema = self.dialogue.schema(turn.observation)
+        schema = self.dialogue.format.schema(self.actions.schema_at(turn.observation))
         if schema is None:
             reply = self.dialogue.action_reply(action)
             any_token = self.model.grammars.any_token
@@ -126,7 +126,7 @@ class LocalPolicy:
     def _request(self, draft: _Draft) -> Request:
         episode = draft.episode
         context = draft.context + draft.thought
-        schema = self.dialogue.schema(episode.observation)
+        schema = self.dialogue.format.schema(self.actions.schema_at(episode.observation))
         if schema:
             context += self.template.call_opening  # The grammar covers only the call itself.
         start = episode.start

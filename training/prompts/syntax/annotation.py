@@ -8,18 +8,18 @@ from training.prompts.syntax.brace_syntax import BraceSyntax
 from training.prompts.syntax.json_syntax import JsonSyntax
 from training.prompts.syntax.xml_syntax import XmlSyntax
 
-KEYWORD = "x-syntax"
+SYNTAX_KEYWORD = "x-syntax"
 SYNTAXES: dict[str, type[Syntax]] = {"json": JsonSyntax, "xml": XmlSyntax, "braces": BraceSyntax}
 
 
 def with_syntax(schema: Schema, syntax: Syntax) -> Schema:
-    return schema | {KEYWORD: [syntax.name, asdict(syntax)]}
+    return schema | {SYNTAX_KEYWORD: [syntax.name, asdict(syntax)]}
 
 
 def split_syntax(schema: Schema) -> tuple[Schema, Syntax]:
     """The inverse of `with_syntax`. A schema with no annotation is written as JSON."""
-    name, fields = schema.get(KEYWORD, (JsonSyntax.name, {}))
-    return without(schema, KEYWORD), SYNTAXES[name](**fields)
+    name, fields = schema.get(SYNTAX_KEYWORD, (JsonSyntax.name, {}))
+    return without(schema, SYNTAX_KEYWORD), SYNTAXES[name](**fields)
 
 
 def lark_grammar(schema: Schema) -> str:

@@ -127,6 +127,9 @@ class _BraceScanner(Scanner):
     def closers(self) -> list[str]:
         return [QUOTE] if self.in_string else super().closers()
 
+    def last_resorts(self) -> list[str]:
+        return self.closers() + super().last_resorts()
+
     def _read_byte(self, byte: int) -> None:
         if byte == QUOTE_BYTE[0]:
             self._set_in_string(not self.in_string)

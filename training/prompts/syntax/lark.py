@@ -11,7 +11,7 @@ from envs.schema.nodes import Schema
 
 # The spacing of `json.dumps`. With only one way to space, all punctuation is forced.
 JSON_SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-FREE_KEY = "/[A-Za-z_][A-Za-z0-9_]*/"  # a key of an object that names no fields
+FREE_KEY = "/[A-Za-z_][A-Za-z0-9_]{0,31}/"  # a key of an object that names no fields
 ANY_TEXT = "(?s:.*)"
 RAW_CHARACTER = r"[^\x00-\x08\x0B\x0C\x0E-\x1F]"  # Of the control characters, only tabs and line breaks.
 
@@ -24,7 +24,7 @@ _OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
 _HEX = "[0-9a-fA-F]"
 _GROUPS = rf"({_HEX}{{1,4}}(:{_HEX}{{1,4}}){{0,2}})?"
 _URI_PART = r"([A-Za-z0-9._~!$&'()*+,;=:@/?-]|%[0-9a-fA-F]{2})*"
-FORMATS = {
+STRING_FORMATS = {
     "date": _DATE,
     "time": _TIME,
     "date-time": f"{_DATE}T{_TIME}",
@@ -34,7 +34,7 @@ FORMATS = {
     "ipv4": rf"{_OCTET}(\.{_OCTET}){{3}}",
     "ipv6": rf"{_HEX}{{1,4}}(:{_HEX}{{1,4}}){{7}}|{_GROUPS}::{_GROUPS}",
     "uuid": rf"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
-    "uri": rf"[A-Za-z][A-Za-z0-9+.-]*:{_URI_PART}(#{_URI_PART})?",
+    "uri": rf"[A-Za-z][A-Za-z0-9+.-]{{0,15}}:{_URI_PART}(#{_URI_PART})?",
 }
 
 
@@ -72,10 +72,10 @@ def raw_string(node: Schema, delimiter: str) -> str:
         before = "" if pattern.startswith("^") else ANY_TEXT
         after = "" if pattern.endswith("$") else ANY_TEXT
         expressions.append(f"{before}({pattern}){after}")
-    if node.get("format") in FORMATS:
-        expressions.append(FORMATS[node["format"]])
-    has_delimiter = _regex(ANY_TEXT + delimiter.replace("|", r"\|") + ANY_TEXT)
-    return f"({' & '.join(map(_regex, expressions))} & ~{has_delimiter})"
+    if node.get("format") in STRING_FORMATS:
+        expressions.append(STRING_FORMATS[node["format"]])
+    has_delimiter = _lark_regex(ANY_TEXT + delimiter.replace("|", r"\|") + ANY_TEXT)
+    return f"({' & '.join(map(_lark_regex, expressions))} & ~{has_delimiter})"
 
 
 def writable(text: str, forbidden: re.Pattern[str]) -> str:
@@ -87,5 +87,5 @@ def writable(text: str, forbidden: re.Pattern[str]) -> str:
     return text
 
 
-def _regex(expression: str) -> str:
+def _lark_regex(expression: str) -> str:
     return f"/{regex_to_lark(expression, 'dw')}/"

@@ -34,7 +34,7 @@ class Scanner:
 
     def last_resorts(self) -> list[str]:
         """Returns what is tried in their place, far over a budget."""
-        return [*self.closers(), *STEERING]
+        return list(STEERING)
 
     def is_long_number(self) -> bool:
         """Whether the current number has all the digits that it needs. A large amount keeps its two decimals."""

@@ -27,7 +27,7 @@ VALUE_END = f"\n{CLOSING_TAG}\n"
 CALL_END = "</function>"
 FUNCTION = re.compile(r"<function=([^<>\n]*)>\s*")
 PARAMETER = re.compile(r"<parameter=([^>\n]+)>\n?(.*?)\n?</parameter>\s*(?=<parameter=|</function>)", re.DOTALL)
-NOT_IN_KEY = re.compile(r"[>\n]")
+NOT_IN_TAG = re.compile(r"[>\n]")
 NOT_IN_VALUE = re.compile(CLOSING_TAG)
 PYTHON_CONSTANTS = {"True": True, "False": False, "None": None}
 
@@ -40,7 +40,9 @@ class XmlSyntax(Syntax):
     start = "<function="
 
     def write(self, call: Call) -> str:
-        arguments = [f"{KEY_START}{key}{KEY_END}{self._text(value)}{VALUE_END}" for key, value in call["arguments"].items()]
+        arguments = [
+            f"{KEY_START}{key}{KEY_END}{self._text(value)}{VALUE_END}" for key, value in call["arguments"].items()
+        ]
         return f"{self.start}{call['name']}>\n{''.join(arguments)}{CALL_END}{self.suffix}"
 
     def read(self, text: str, parameters: Mapping[str, Schema]) -> list[Call]:
@@ -54,7 +56,9 @@ class XmlSyntax(Syntax):
                 position = parameter.end()
             if not text.startswith(CALL_END, position):
                 break  # It is broken or cut off. A call inside one of its strings is not the action.
-            calls.append({"name": function[1], "arguments": _arguments(clean(texts), parameters.get(function[1], {}))})
+            calls.append(
+                {"name": function[1], "arguments": _typed_arguments(clean(texts), parameters.get(function[1], {}))}
+            )
         return calls
 
     def scanner(self, schema: Schema) -> Scanner:
@@ -70,7 +74,9 @@ class XmlSyntax(Syntax):
         calls = []
         for name, parameters in parameters_by_tool(schema).items():
             opening = literal(f"{self.start}{name}>\n")
-            calls += [f"{opening} {self._arguments_rule(rules, kind)} {literal(CALL_END)}" for kind in variants(parameters)]
+            calls += [
+                f"{opening} {self._arguments_rule(rules, kind)} {literal(CALL_END)}" for kind in variants(parameters)
+            ]
         return rules.rule(*calls)
 
     def _arguments_rule(self, rules: Rules, node: Schema) -> str:
@@ -79,7 +85,7 @@ class XmlSyntax(Syntax):
             return f"({key_rule} {self._value_rule(rules, values)}){{0,{node['maxProperties']}}}"
         arguments = []
         for key, field in node["properties"].items():
-            argument = f"{literal(KEY_START + writable(key, NOT_IN_KEY) + KEY_END)} {self._value_rule(rules, field)}"
+            argument = f"{literal(KEY_START + writable(key, NOT_IN_TAG) + KEY_END)} {self._value_rule(rules, field)}"
             arguments.append(argument if key in node["required"] else f"({argument})?")
         return " ".join(arguments)
 
@@ -101,22 +107,22 @@ def _listed_values(node: Schema) -> list[Any]:
     return node.get("enum") or constants.get(node["type"], [])
 
 
-def _field(parameters: Schema, key: str) -> Schema:
+def _argument_schema(parameters: Schema, key: str) -> Schema:
     """Returns the schema of one argument, which is empty if there is no such argument."""
     return parameters.get("properties", {}).get(key) or parameters.get("additionalProperties") or {}
 
 
-def _arguments(texts: dict[str, str], parameters: Schema) -> dict[str, Any]:
+def _typed_arguments(texts: dict[str, str], parameters: Schema) -> dict[str, Any]:
     """Gives the texts their types: those of the first variant of the parameters that they then fit."""
     readings = []
     for kind in variants(parameters):
-        readings.append({key: _value(text, _field(kind, key)) for key, text in texts.items()})
+        readings.append({key: _typed_value(text, _argument_schema(kind, key)) for key, text in texts.items()})
         if accepts(kind, readings[-1]):
             return readings[-1]
     return readings[0]
 
 
-def _value(text: str, node: Schema) -> Any:
+def _typed_value(text: str, node: Schema) -> Any:
     """Only the schema can tell the number 5 from the string "5". Where it allows both, this is the number."""
     try:
         value = PYTHON_CONSTANTS[text] if text in PYTHON_CONSTANTS else json_value(text)
@@ -144,6 +150,9 @@ class _XmlScanner(Scanner):
             return [self._rest_of(VALUE_END)]
         return [*super().closers(), self._rest_of(VALUE_END)]
 
+    def last_resorts(self) -> list[str]:
+        return self.closers() + super().last_resorts()
+
     def _rest_of(self, tag: str) -> str:
         """Returns the tag, without the start of it that is already written."""
         written = max(length for length in range(len(tag)) if self._part.endswith(tag[:length].encode()))
@@ -163,7 +172,7 @@ class _XmlScanner(Scanner):
 
     def _start_part(self, in_value: bool) -> None:
         self._in_value = in_value
-        nodes = (node for kind in self._kinds for node in variants(_field(kind, self.key)))
+        nodes = (node for kind in self._kinds for node in variants(_argument_schema(kind, self.key)))
         self._is_raw = in_value and any(node.get("type") == "string" for node in nodes)
         self._set_in_string(self._is_raw)
         self._part.clear()
