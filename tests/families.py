@@ -88,6 +88,7 @@ LLAMA = Vocabulary(
     ("<|eot_id|>", "<|eom_id|>", "<|end_of_text|>"),
     ("<|start_header_id|>", "<|end_header_id|>", "<|python_tag|>"),
 )
+GEMMA_THOUGHT = ("<|think|>", "<|channel>", "<channel|>")
 GEMMA_TEXT = ("\n", "\n\n", "<table>")  # added tokens that are ordinary text
 GEMMA3 = Vocabulary(
     lambda: sentence_piece(False), "<bos>", ("<eos>", "<end_of_turn>"), ("<start_of_turn>",), GEMMA_TEXT
@@ -96,8 +97,7 @@ GEMMA4 = Vocabulary(
     lambda: sentence_piece(False),
     "<bos>",
     ("<eos>", "<turn|>", "<|tool_response>"),
-    ("<|turn>", "<|tool>", "<tool|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", '<|"|>')
-    + ("<|think|>", "<|channel>", "<channel|>"),
+    ("<|turn>", "<|tool>", "<tool|>", "<|tool_call>", "<tool_call|>", "<tool_response|>", '<|"|>', *GEMMA_THOUGHT),
     GEMMA_TEXT,
 )
 PHI3 = Vocabulary(

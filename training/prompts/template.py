@@ -10,7 +10,6 @@ again, so a template that rewrites earlier turns cannot change them.
 
 from collections.abc import Callable
 from dataclasses import replace
-from datetime import datetime
 from functools import lru_cache, partial
 from os.path import commonprefix
 from typing import Any
@@ -66,21 +65,15 @@ class ChatTemplate:
         self.thinks = thinks
         self.tags = thought_tags(str(tokenizer.chat_template))
         self.options = dict(options or {})
-        self._now = datetime.now()  # Llama's template states the date, which must not change within an episode.
         self._opening = lru_cache(MAX_CACHED_STRETCHES)(self._encode_opening)  # Many observations recur.
         self._later = lru_cache(MAX_CACHED_STRETCHES)(self._encode_later)
         self._tools = None
         if toolbox:
             self._offer(toolbox.definitions())
 
-        if not _has_each_once(self._render(_exchange(ANSWER_MARKER)), USER_MARKER, REPLY_MARKER, ANSWER_MARKER):
-            raise EnvlabError("The model's chat template drops or repeats messages. Choose another model.")
-        try:
-            self._has_system_role = _has_each_once(
-                self._render(_first_messages(SYSTEM_MARKER, USER_MARKER)), SYSTEM_MARKER, USER_MARKER
-            )
-        except (TemplateError, ValueError):
-            self._has_system_role = False
+        if not self._shows_each_once(_exchange(ANSWER_MARKER)):
+            raise EnvlabError("The model's chat template refuses, drops or repeats messages. Choose another model.")
+        self._has_system_role = self._shows_each_once(_first_messages(SYSTEM_MARKER, USER_MARKER))
         if not thinks and self.opens_thought():
             self.options.setdefault("enable_thinking", False)  # Most templates then close it in their own way.
         self._opens_thought = self.opens_thought()
@@ -142,10 +135,17 @@ class ChatTemplate:
 
     def _render(self, messages: list[ChatMessage], **options: Any) -> str:
         template = None if self.tokenizer.chat_template else PLAIN_TEMPLATE
-        options = {"add_generation_prompt": True, "strftime_now": self._now.strftime} | self.options | options
+        options = {"add_generation_prompt": True} | self.options | options
         if self._tools:
             options["tools"] = self._tools
         return self.tokenizer.apply_chat_template(messages, chat_template=template, tokenize=False, **options)
+
+    def _shows_each_once(self, messages: list[ChatMessage]) -> bool:
+        try:
+            text = self._render(messages)
+        except (TemplateError, ValueError):
+            return False
+        return all(text.count(message["content"]) == 1 for message in messages)
 
     def _before_reply(self, prompt: str) -> str:
         """Returns the prompt with no thought open at its end, unless the model thinks and every prompt opens one."""
@@ -242,10 +242,6 @@ class ChatTemplate:
             return self.encoder.encode(before_call.removeprefix(prompt))
         ids = self.encoder.encode(before_call)
         return ids[len(commonprefix([self.encoder.encode(prompt), ids])) :]  # noqa: RUF071 - tokens, not paths
-
-
-def _has_each_once(text: str, *markers: str) -> bool:
-    return all(text.count(marker) == 1 for marker in markers)
 
 
 def _first_messages(system: str, user: str) -> list[ChatMessage]:
