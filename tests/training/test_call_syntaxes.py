@@ -2,10 +2,11 @@
 
 import json
 import random
+import re
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 from llguidance import LLMatcher
@@ -65,7 +66,9 @@ each_syntax = pytest.mark.parametrize("family", ["qwen3.5", "gemma4"])
 @settings(max_examples=15, deadline=None, derandomize=True, database=None)
 @given(action_schemas, st.integers(0, 99))
 def test_a_sampled_call_is_an_action_of_any_schema(family, schema, seed):
-    Draft202012Validator(schema).validate(Caller(family, schema).random_action(seed))
+    cursor, decision = Caller(family, schema).write(random.Random(seed).choice)
+    assume(not re.search(rb"\d[eE]\+?\d{3}", cursor.text))  # No float holds it, so it is refused, as in JSON.
+    Draft202012Validator(schema).validate(decision.action)
 
 
 @each_syntax

@@ -4,6 +4,7 @@ import copy
 import json
 import re
 from dataclasses import replace
+from functools import cache
 from itertools import cycle
 
 import pytest
@@ -21,6 +22,7 @@ from tests.servers.quiz import KINDS
 from tests.servers.running import Running
 from training import make_spec
 from training.learning.sft import examples_of
+from training.prompts import grammar
 from training.prompts.formats import make_format
 from training.prompts.grammar import Allowed
 from training.prompts.template import ChatTemplate
@@ -50,6 +52,8 @@ TAUGHT = {
 }
 WITH_TOOLS = [name for name, family in FAMILIES.items() if family.has_tools]
 MATRIX = [(name, "json") for name in FAMILIES] + [(name, "tools") for name in WITH_TOOLS]
+# These differ from another only in the prompt's start or end, which the first test covers.
+VARIANTS = {"qwen3", "qwen3.5 small", "gemma4 small", "llama3.1"}
 EMPTY_THOUGHT = re.compile(r"<think>\n\n</think>\n\n|<\|channel>thought\n<channel\|>")
 
 
@@ -70,7 +74,8 @@ def policy_in():
         return local_policy(model_of(family), tokenizer_of(family), environment, 1.0), environment
 
     server = Running(socket(turns=3))
-    with connect(make_spec({"env.source": server.url}), "a test") as quiz:
+    with connect(make_spec({"env.source": server.url}), "a test") as quiz, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(grammar, "_llguidance_tokenizer", cache(grammar._llguidance_tokenizer))  # It keeps only two.
         yield make
     server.stop()
 
@@ -140,7 +145,7 @@ def test_a_demonstration_is_the_templates_own_and_the_grammar_allows_its_tokens(
     assert matcher.is_accepting()
 
 
-@pytest.mark.parametrize("family", WITH_TOOLS)
+@pytest.mark.parametrize("family", [name for name in WITH_TOOLS if name not in VARIANTS])
 def test_transformers_reads_a_sampled_call_as_the_same_action(policy_in, family):
     policy, environment = policy_in(family, "tools", MIXED)
     parser = copy.copy(policy.tokenizer)
@@ -163,7 +168,7 @@ def test_transformers_reads_a_sampled_call_as_the_same_action(policy_in, family)
         assert in_strings and allowed <= {'<|"|>'}  # which ends one of Gemma 4's
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", [name for name in FAMILIES if name not in VARIANTS])
 def test_control_tokens_in_a_goal_a_tool_an_observation_or_a_choice_stay_text(policy_in, family):
     tokenizer = tokenizer_of(FAMILIES[family])
     control = {number: token.content for number, token in tokenizer.added_tokens_decoder.items()}
@@ -176,8 +181,8 @@ def test_control_tokens_in_a_goal_a_tool_an_observation_or_a_choice_stay_text(po
         policy, environment = policy_in(family, form, schema, {"prompt.goal": text, "env.max_turns": 2}, note=text)
         [episode] = play_held_out(environment, policy, 1)
         assert [turn.action["label"] for turn in episode.turns] == [choice] * 2
-        assert policy.dialogue.action_reply(episode.turns[0].action).count(tokenizer.eos_token_id) <= 1
-        return episode.turns[1].sample.context + episode.turns[1].sample.reply
+        last = episode.turns[1]
+        return last.sample.context + last.sample.reply + policy.dialogue.action_reply(last.action)
 
     spelt = "".join(control.values())
     ids = played(spelt)

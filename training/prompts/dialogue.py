@@ -33,7 +33,10 @@ class Dialogue:
         """Returns a turn's reply in the ids that were sampled. Only a turn that another policy played is tokenised."""
         if turn.sample:
             return turn.sample.reply
-        if turn.action is None or (turn.error and not self.format.toolbox):  # A tool's result must follow a call.
+        # A call that only the server refused stays a call, since the refusal is shown as its result.
+        if turn.action is None or (
+            turn.error and (not self.format.toolbox or self.format.actions.problem(turn.action))
+        ):
             return self.template.reply(turn.completion)
         thought = self.thinking.closed(self.template.encode(turn.thinking)) if self.thinking else []
         return thought + self.action_reply(turn.action)

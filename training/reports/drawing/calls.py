@@ -14,7 +14,18 @@ ARGUMENT_KEYS = ("arguments", "args", "parameters", "params", "tool_args")
 ONE_WORD = re.compile(r"[^\W\d][\w.-]{0,39}")
 MCP_CALL = ("type", "call_tool")
 # What the reply formats write around an action.
-FORMAT_WORDS = {"json", "tool_call", "name", "arguments", "function", "parameter", "parameters", "true", "false"}
+FORMAT_WORDS = {
+    "json",
+    "tool_call",
+    "call",
+    "name",
+    "arguments",
+    "function",
+    "parameter",
+    "parameters",
+    "true",
+    "false",
+}
 
 
 class Call(NamedTuple):
