@@ -11,6 +11,8 @@ from envs.schema.nodes import Schema
 
 # The spacing of `json.dumps`. With only one way to space, all punctuation is forced.
 JSON_SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# It only restates a default. But vLLM cannot rewrite it for xgrammar, so vLLM's masks are llguidance's, as ours are.
+LLGUIDANCE_ONLY = '%llguidance {"no_forcing": false}'
 FREE_KEY = "/[A-Za-z_][A-Za-z0-9_]{0,31}/"  # a key of an object that names no fields
 ANY_TEXT = "(?s:.*)"
 RAW_CHARACTER = r"[^\x00-\x08\x0B\x0C\x0E-\x1F]"  # Of the control characters, only tabs and line breaks.
@@ -56,9 +58,8 @@ class Rules:
         return self.rule(f"%json {json.dumps(schema | {'x-guidance': JSON_SPACING})}")
 
     def grammar(self, start: str) -> str:
-        """Only llguidance reads the first line. So vLLM has to use it, and its masks are those of the learner."""
         lines = [f"{name}: {body}" for body, name in self._names.items()]
-        return "\n".join(["%llguidance {}", f"start: {start}", *lines])
+        return "\n".join([LLGUIDANCE_ONLY, f"start: {start}", *lines])
 
 
 def literal(text: str) -> str:
