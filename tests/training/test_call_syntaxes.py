@@ -106,6 +106,32 @@ def test_a_string_fits_what_llguidance_would_allow_in_json(family, field):
 
 
 @each_syntax
+@pytest.mark.parametrize(
+    "field",
+    [
+        {},
+        {"maxLength": 512},
+        {"minLength": 20, "maxLength": 2048},
+        {"pattern": "if"},
+        {"pattern": "if", "maxLength": 512},
+    ],
+    ids=str,
+)
+def test_the_grammar_follows_a_long_string_and_does_not_end_one_too_early(family, field):
+    caller = Caller(family, with_fields(x=TEXT | field))
+
+    def is_allowed(text):
+        matcher = caller.grammar.matcher.deep_copy()
+        for token in caller.grammar.tokenizer.tokenize_str(caller.format.serialise({"x": text})):
+            if not (matcher.compute_logit_bias()[token] and matcher.consume_token(token)):
+                return False
+        return matcher.is_accepting()
+
+    assert is_allowed("Wörld, <b>x</b> 中文 😀 if a < b:\n    return\n</p>\n" * 4)
+    assert is_allowed("ab") == ("minLength" not in field and "pattern" not in field)
+
+
+@each_syntax
 def test_each_string_is_closed_at_its_own_budget(family):
     schema = with_fields(user_id=TEXT, text=TEXT, names={"type": "array", "items": TEXT, "minItems": 1, "maxItems": 1})
     cursor, decision = Caller(family, schema, ActionSpec(format="tools", max_tokens=500)).preferring(" dog", '"')

@@ -12,7 +12,7 @@ from typing import Any
 from envs.schema.nodes import Schema, variants
 from training.prompts.json_text import json_value_at
 from training.prompts.syntax.base import QUOTE_BYTE, Call, Syntax, parameters_by_tool
-from training.prompts.syntax.lark import FREE_KEY, Rules, literal, raw_string, writable
+from training.prompts.syntax.lark import FREE_KEY, Rules, lacking, literal, raw_string, writable
 from training.prompts.syntax.scanner import Scanner
 
 QUOTE = '<|"|>'
@@ -70,7 +70,8 @@ class BraceSyntax(Syntax):
             case "null":
                 return literal(self.null)
             case "string":
-                return rules.rule(f"{rules.quote} {rules.terminal(raw_string(node, QUOTE))} {rules.quote}")
+                text = rules.terminal(f"{raw_string(node)} & {lacking(QUOTE)}")
+                return rules.rule(f"{rules.quote} {text} {rules.quote}")
             case "array":
                 return rules.rule(f'"[" {self._items(rules, node)} "]"')
             case "object":

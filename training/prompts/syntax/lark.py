@@ -54,6 +54,10 @@ class Rules:
         """The lexer never backtracks, so text that could run on into what follows needs that in its own terminal."""
         return self._names.setdefault(f"({expression})", f"TERMINAL_{len(self._names)}")
 
+    def shortest(self, expression: str) -> str:
+        """A terminal that ends as soon as it matches."""
+        return self._names.setdefault(f"({expression})", f"rule_{len(self._names)}[lazy]").removesuffix("[lazy]")
+
     def json(self, schema: Schema) -> str:
         return self.rule(f"%json {json.dumps(schema | {'x-guidance': JSON_SPACING})}")
 
@@ -66,8 +70,8 @@ def literal(text: str) -> str:
     return json.dumps(text)
 
 
-def raw_string(node: Schema, delimiter: str) -> str:
-    """Returns an expression for the strings that fit the node, written with no escapes and so without `delimiter`."""
+def raw_string(node: Schema) -> str:
+    """Returns an expression for the strings that fit the node, written with no escapes."""
     expressions = [f"{RAW_CHARACTER}{{{node.get('minLength', 0)},{node.get('maxLength', '')}}}"]
     if pattern := node.get("pattern"):  # It may match anywhere in the string, unless it is anchored.
         before = "" if pattern.startswith("^") else ANY_TEXT
@@ -75,8 +79,13 @@ def raw_string(node: Schema, delimiter: str) -> str:
         expressions.append(f"{before}({pattern}){after}")
     if node.get("format") in STRING_FORMATS:
         expressions.append(STRING_FORMATS[node["format"]])
-    has_delimiter = _lark_regex(ANY_TEXT + delimiter.replace("|", r"\|") + ANY_TEXT)
-    return f"({' & '.join(map(_lark_regex, expressions))} & ~{has_delimiter})"
+    return " & ".join(map(_lark_regex, expressions))
+
+
+def lacking(delimiter: str, within: int | None = None) -> str:
+    """Returns an expression for the texts in which `delimiter` does not start, or not `within` the first characters."""
+    before = ANY_TEXT if within is None else f"(?s:.{{0,{within - 1}}})"
+    return "~" + _lark_regex(before + delimiter.replace("|", r"\|") + ANY_TEXT)
 
 
 def writable(text: str, forbidden: re.Pattern[str]) -> str:

@@ -17,7 +17,7 @@ from envs.core.payloads import clean
 from envs.schema.nodes import Schema, accepts, variants
 from training.prompts.json_text import json_value
 from training.prompts.syntax.base import Call, Syntax, parameters_by_tool
-from training.prompts.syntax.lark import FREE_KEY, Rules, literal, raw_string, writable
+from training.prompts.syntax.lark import FREE_KEY, Rules, lacking, literal, raw_string, writable
 from training.prompts.syntax.scanner import Scanner
 
 KEY_START = "<parameter="
@@ -96,10 +96,21 @@ class XmlSyntax(Syntax):
             if values := _listed_values(variant):
                 alternatives += [literal(writable(self._text(value), NOT_IN_VALUE) + VALUE_END) for value in values]
             elif variant["type"] == "string":
-                alternatives.append(rules.terminal(f"{raw_string(variant, CLOSING_TAG)} {literal(VALUE_END)}"))
+                alternatives.append(_string_rule(rules, variant))
             else:
                 alternatives.append(f"{rules.json(variant)} {literal(VALUE_END)}")
         return rules.rule(*alternatives)
+
+
+def _string_rule(rules: Rules, node: Schema) -> str:
+    """Returns the rule for a string and the tag that closes it."""
+    text = raw_string(node)
+    if "maxLength" not in node:
+        return rules.terminal(f"({text} & {lacking(CLOSING_TAG)}) {literal(VALUE_END)}")
+    # Counting characters while it rules out the tag exhausts llguidance's lexer. So the first tag ends the string.
+    if min_length := node.get("minLength"):
+        text += f" & {lacking(VALUE_END.rstrip(), within=min_length)}"
+    return rules.shortest(f"({text}) {literal(VALUE_END)}")
 
 
 def _listed_values(node: Schema) -> list[Any]:
