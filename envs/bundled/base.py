@@ -1,5 +1,6 @@
 """What the bundled environments share on top of OpenEnv's `Environment`, and how they are served."""
 
+import logging
 import random
 import uuid
 from abc import abstractmethod
@@ -15,7 +16,7 @@ from pydantic import Field
 from envs.bundled import reward_meanings
 from envs.core.assumptions import Assumption
 from envs.core.chat import Endpoint
-from envs.core.errors import EnvlabError, Lost
+from envs.core.errors import EndpointError, EnvlabError, Lost
 from envs.core.seeds import FIRST_HELD_OUT_SEED
 from envs.core.spec import EnvSpec
 from envs.core.tasks import Catalogue
@@ -24,6 +25,8 @@ from envs.tables.splits import Split
 
 RewardParts = dict[str, float]  # A turn's reward is the sum of these named parts.
 REWARD_DECIMALS = 9  # Rounding makes equal rewards compare equal, whatever parts they were summed from.
+
+logger = logging.getLogger(__name__)
 
 
 def reward_parts_field(name: str) -> Any:
@@ -162,9 +165,10 @@ class BundledEnvironment(Environment[Any, Any, Any]):
         self._state.step_count += 1
         try:
             parts = self.play(action)
-        except Lost:
+        except (Lost, EndpointError) as error:
             if not self.is_served:
                 raise
+            logger.warning(str(error))
             # A client would blame a protocol error on the action. Ending with no reward leaves the episode unscored.
             parts = None
             self.done = True

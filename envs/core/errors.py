@@ -24,6 +24,10 @@ class UserCodeError(EnvlabError):
     """One of the user's own functions failed. No episode can be scored until it is mended."""
 
 
+class EndpointError(EnvlabError):
+    """A chat endpoint failed. That is no fault of the environment, and says nothing about a policy."""
+
+
 class Unreachable(EnvlabError):
     """The server cannot start an episode now. Waiting may help."""
 
@@ -66,6 +70,15 @@ class Dropped(Lost):
 
 class Failed(Lost):
     """The server refused an action and every other that was tried, so the fault is its own."""
+
+
+class Unjudged(Lost):
+    """The judge gave no mark. The episode has no score, and is not replayed: the request was retried already."""
+
+    OPENING = "The judge gave no mark."
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"{self.OPENING} {reason}")
 
 
 class Rejected(EnvlabError):

@@ -20,7 +20,7 @@ EndReason = Literal[
     "one_turn",  # step credit asked for a single turn
     "invalid_action",  # several in a row, or one that closes the session
     "context_full",  # it no longer fits the model's context
-    "bad_reward",  # a reward was not a finite number
+    "bad_reward",  # a reward was not a finite number, or the judge gave no mark
     "done_at_reset",
     "lost",  # the server failed, on every replay too
 ]

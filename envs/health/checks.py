@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from envs.core.errors import EnvlabError, Outage, SchemaError, UserCodeError
+from envs.core.errors import EndpointError, EnvlabError, Outage, SchemaError, UserCodeError
 from envs.core.records import Episode
 from envs.core.spec import PlaySpec
 from envs.health.assumed import assumptions
@@ -102,6 +102,11 @@ def run_checks(
                 raise
             finding = failed("One of your functions fails", str(error), "Mend it, and check again.")
             reason_to_skip = "One of your functions fails."
+        except EndpointError as error:
+            if cheap:
+                raise
+            finding = failed("The judge fails", str(error), "Mend the endpoint in `env.judge`, or name another.")
+            reason_to_skip = "The judge fails."
         assert isinstance(finding, Finding)
         if finding.status == "warn" and definition.id in environment.spec.check.accept:
             finding = passed(f"Accepted: {finding.detail}", finding.episode)

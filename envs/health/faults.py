@@ -2,6 +2,7 @@
 
 import re
 
+from envs.core.errors import Unjudged
 from envs.core.records import Episode, Turn
 from envs.play.episode import ENDS_THE_SESSION, REFUSES_EVERYTHING
 
@@ -12,6 +13,10 @@ SERVER_ERROR = re.compile(r"HTTP 500|(?!ValueError)\w+: .* \(.+, line \d+\)$", r
 def refused_every_action(episode: Episode) -> bool:
     """Whether the episode was lost because the server refused an action, and every other one tried in its place."""
     return REFUSES_EVERYTHING in (episode.detail or "")
+
+
+def judge_failed(episode: Episode) -> bool:
+    return episode.end_reason == "bad_reward" and (episode.detail or "").startswith(Unjudged.OPENING)
 
 
 def action_closed_session(episode: Episode) -> bool:

@@ -6,7 +6,7 @@ Both go through the loop in lockstep.py, so every caller recovers and scores ali
 
 from collections.abc import Sequence
 
-from envs.core.errors import Dropped, Failed, Fatal, Outage, Rejected, Unreachable
+from envs.core.errors import Dropped, Failed, Fatal, Outage, Rejected, Unjudged, Unreachable
 from envs.core.policy import Policy, Start
 from envs.core.records import Action, Decision, EndedInstance, EndReason, Episode, Observation, Reply, Turn, canonical
 from envs.core.reward_weights import weighted
@@ -167,6 +167,9 @@ class LiveEpisode:
         """
         self.release(broken=True)
         if isinstance(error, Unreachable):
+            return
+        if isinstance(error, Unjudged):
+            self._end("bad_reward", str(error))
             return
         culprit = self._turn_that_closed_the_session() if isinstance(error, Dropped) else None
         max_replays = MAX_REPLAYS_IF_ALL_REFUSED if isinstance(error, Failed) else MAX_REPLAYS

@@ -5,11 +5,13 @@ from typing import get_args
 
 import pytest
 
+import training
 from envs import bundled
 from envs.bundled.base import create_app
 from envs.bundled.review.changes import build_change, content
 from envs.bundled.review.grading import grade
 from envs.bundled.review.models import Finding, Kind
+from envs.core.errors import EndpointError
 from envs.core.spec import EnvSpec
 from envs.play.baselines import Oracle, Script
 from tests.policies import Rule, play_held_out
@@ -111,4 +113,18 @@ def test_a_judge_that_fails_leaves_the_episode_unscored_in_process_and_served(co
     right = next(e for e in play_held_out(connected("review"), Oracle()) if "findings" in e.actions[0])
     served = connected(create_app(bundled.load(EnvSpec(source="review", judge=judge))))
     for each in (environment, served):
-        assert play_held_out(each, Script(tuple(right.actions)))[right.group].score is None
+        episode = play_held_out(each, Script(tuple(right.actions)))[right.group]
+        assert episode.score is None and episode.end_reason != "lost"
+
+
+def test_a_judge_that_fails_is_blamed_by_the_check_and_one_that_keeps_failing_ends_play(connected, serve, tmp_path):
+    diffs = [{"diff": f"--- a/a.py\n+++ b/a.py\n@@ -1 +1 @@\n-x = 0\n+x = {number}\n"} for number in range(1, 9)]
+    (tmp_path / "diffs.json").write_text(json.dumps(diffs))
+    replies = ["I liked it."]
+    settings = {"env.data": str(tmp_path / "diffs.json"), "env.judge": serve(chat(lambda *_: replies[-1])).url}
+    for reply in ("I liked it.", 401):
+        replies.append(reply)
+        health = training.check(training.make_spec({"env.source": "review_one_turn"}, settings))
+        assert [check.title for check in health.checks if check.status == "fail"] == ["The judge fails"]
+    with pytest.raises(EndpointError, match=r"The judge keeps failing\. .* refuses the key"):
+        play_held_out(connected("review_one_turn", settings), Script(({"action_type": "approve"},)), 12)

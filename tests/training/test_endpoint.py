@@ -7,12 +7,14 @@ from fastapi import FastAPI, Request
 from fastapi.responses import HTMLResponse, JSONResponse, RedirectResponse
 
 import training
-from envs.core import chat as chat_client
-from envs.core.chat import MAX_RETRIES, Endpoint
+from envs.core.chat import Endpoint, api
 from envs.core.errors import EnvlabError
-from tests.servers.chat import chat
+from envs.core.policy import Start
+from envs.play.episode import play
+from tests.servers.chat import LlamaCpp, OpenAi, Said, Vllm, chat
 from tests.servers.handwritten import socket
 from tests.servers.quiz import best_action
+from training.sampling.endpoint import EndpointPolicy
 
 SCHEMA = {"type": "object"}
 
@@ -54,6 +56,52 @@ def test_an_endpoint_plays_with_the_same_prompt_and_its_key_stays_out_of_the_run
     assert not any(b"sk-secret" in path.read_bytes() for path in home.rglob("*") if path.is_file())
 
 
+def reasoned_answer(system, user):
+    action = best_action({"word": user.split()[1]})
+    if "Call one tool" in system:
+        return Said(thinking="hm " * 500, call={"name": action["kind"], "arguments": {}})
+    return Said(json.dumps(action), thinking="hm " * 500)
+
+
+def play_one(environment, address):
+    policy = EndpointPolicy(address, environment, environment.spec, temperature=0)
+    return policy, play(environment, policy, [Start(environment.tasks.held_out(1)[0])])[0]
+
+
+@pytest.mark.parametrize("action_format", ["json", "tools"])
+def test_a_reasoning_model_plays_on_each_server(serve, connected, action_format):
+    environment = connected(socket(), {"actions.format": action_format})
+    for server in (OpenAi(), Vllm(context=4096), LlamaCpp()):
+        app = chat(reasoned_answer, server)
+        _, episode = play_one(environment, serve(app).url)
+        assert episode.score == 2
+        assert "hm" not in str(app.state.asked[-1])
+        assert app.state.asked[-1].get("tool_choice") == ("required" if action_format == "tools" else None)
+    assert episode.turns[0].thinking.startswith("hm hm")
+
+
+def test_a_refusal_is_no_action_and_a_full_context_ends_only_its_episode(serve, connected):
+    refusal = {"choices": [{"message": {"content": None, "refusal": 'I will not say {"kind": "fruit"}.'}}]}
+    replies = iter([refusal, *[Vllm().error(400, "This model's maximum context length is 64 tokens.")] * 2])
+    policy, episode = play_one(connected(socket()), serve(chat(lambda *_: next(replies))).url)
+    [turn] = episode.turns
+    assert (turn.action, turn.error, episode.end_reason) == (None, "The reply is a refusal.", "context_full")
+    assert "maximum context length is 64 tokens" in policy.cautions[0]
+
+
+def test_a_failure_ends_the_run_without_a_score_and_a_resume_reports_what_was_changed(serve, quick):
+    answers = [lambda *_: OpenAi().error(429, "Pay first.", code="insufficient_quota")]
+    address = serve(chat(lambda *messages: answers[-1](*messages), OpenAi())).url
+    run = training.evaluate(address, {"env.source": serve(socket()).url, "eval.episodes": 4})
+    assert (run.status, run.report) == ("failed", None)
+    assert run.error.startswith(f"The account at {address}/v1 is out of credit")
+
+    answers.append(reasoned_answer)
+    report = training.resume(run.id).report
+    assert report.after.mean == 2
+    assert "refuses the temperature" in report.cautions[0]
+
+
 def test_an_address_that_is_no_endpoint_is_refused_before_a_run_is_made(serve):
     with pytest.raises(training.EnvlabError, match="does not answer as a chat endpoint"):
         training.evaluate(serve(socket()).url)
@@ -93,7 +141,7 @@ def test_only_loopback_bypasses_the_proxy(serve, monkeypatch):
     address = serve(chat(lambda *_: "direct")).url + "#rule"
 
     assert ask(Endpoint(address)) == "direct"
-    monkeypatch.setattr(chat_client, "LOOPBACK", ())  # The same server now counts as a remote one.
+    monkeypatch.setattr(api, "LOOPBACK", ())  # The same server now counts as a remote one.
     assert ask(Endpoint(address)) == "by proxy"
 
 
@@ -116,7 +164,7 @@ def test_a_passing_failure_is_retried_and_a_lasting_one_is_reported(serve):
     app.state.asked.clear()
     with pytest.raises(EnvlabError, match="HTTP 503: refused"):
         ask(endpoint)
-    assert len(app.state.asked) == 1 + MAX_RETRIES
+    assert len(app.state.asked) == 1 + api.MAX_RETRIES
 
 
 def test_a_request_that_is_refused_for_another_reason_leaves_schemas_on(serve):
@@ -129,7 +177,7 @@ def test_a_request_that_is_refused_for_another_reason_leaves_schemas_on(serve):
 
 
 def test_a_web_page_a_stopped_server_and_a_malformed_address_are_named(serve, monkeypatch):
-    monkeypatch.setattr(chat_client, "MAX_RETRIES", 0)
+    monkeypatch.setattr(api, "MAX_RETRIES", 0)
     app = FastAPI()
     app.get("/models")(lambda: HTMLResponse("<p>Welcome</p>"))
     server = serve(app)

@@ -59,7 +59,8 @@ def require_some(episodes: list[Episode]) -> list[Episode]:
     if all(episode.end_reason == "context_full" and not episode.turns for episode in episodes):
         raise EnvlabError(
             f"The first prompt of all {len(episodes)} episodes is longer than the context. Raise `prompt.max_tokens` "
-            "if the model takes more, or show less with `prompt.fields` or `prompt.field_chars`."
+            "if the model takes more, or an endpoint's own context, or show less with `prompt.fields` or "
+            "`prompt.field_chars`."
         )
     lost = [episode for episode in episodes if episode.end_reason == "lost"]
     if lost and all(episode.score is None for episode in episodes):

@@ -23,6 +23,7 @@ from training.pipeline.run_context import RunContext
 from training.pipeline.screening import screen_tasks
 from training.pipeline.teacher import successes, teacher_episodes
 from training.reports import words
+from training.sampling.endpoint import EndpointPolicy
 from training.store.database import EpisodeFilter
 
 if TYPE_CHECKING:
@@ -152,6 +153,8 @@ def evaluate_named_policy(run: RunContext) -> None:
     run.monitor.note("Loading the policy.")
     policy = make_policy(run.policy, run.environment, run.spec, run.spec.eval.temperature, run.monitor.poll)
     _evaluate(run, policy, "after", run.policy)
+    if isinstance(policy, EndpointPolicy):
+        run.store.update(cautions=list(dict.fromkeys([*run.store.state().cautions, *policy.cautions])))
 
 
 def _load_policy(run: RunContext, adapter: Path | None) -> "LocalPolicy":

@@ -21,7 +21,7 @@ from training.spec.run_spec import RunSpec
 from training.store.home import home
 
 ABSTAINS = "abstains"
-MAX_VOTE_TOKENS = 1024  # Room for a model that thinks first.
+MAX_VOTE_TOKENS = 1024  # Room for a model that explains itself first.
 CACHE_LOCK_SECONDS = 30
 
 
@@ -147,8 +147,8 @@ class _EndpointVoter:
             {"role": "user", "content": question.user},
         ]
         reply = self.endpoint.complete(messages, self.schema, temperature=0, max_tokens=MAX_VOTE_TOKENS)
-        # A choice that the model only weighed while thinking is no vote.
-        return "" if reply.cut_off else reply.text.rpartition("</think>")[2]
+        # A reply that was cut off may be unmarked thinking, and a choice that was only weighed is no vote.
+        return "" if reply.cut_off else reply.text
 
 
 class _BaseModelVoter:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from envs.core.chat import MAX_CONCURRENT_REQUESTS, Endpoint, Message
+from envs.core.chat import MAX_CONCURRENT_REQUESTS, ContextFull, Endpoint, Message
 from envs.core.records import Decision, Turn
 from envs.play.environment import Environment
 from envs.play.episode import LiveEpisode
@@ -15,6 +15,7 @@ from training.spec.run_spec import RunSpec
 
 # An endpoint may write without the grammar, and so needs more room than the local model's budget for a turn.
 TOKEN_BUDGET_FACTOR = 4
+MARKUP_TOKENS = 64  # for a code fence, indentation or the frame of a tool call
 # Some APIs refuse an empty message, so these stand in for one.
 EMPTY_PROMPT = "Act."
 EMPTY_REPLY = "(no reply)"
@@ -32,13 +33,20 @@ class EndpointPolicy:
         self.prompter = Prompter(
             environment.goal, self.format.instructions, spec.prompt, council(spec), environment.shown_field
         )
+        self._overflow: str | None = None  # what the endpoint said of the first prompt that was too long
 
-    def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision]:
+    @property
+    def cautions(self) -> list[str]:
+        """What a reader of its results should know."""
+        overflow = [f"An episode was ended early. {self._overflow}"] if self._overflow else []
+        return [*self.endpoint.cautions, *overflow]
+
+    def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision | None]:
         conversations = self.prompter.conversations(episodes)
         with ThreadPoolExecutor(MAX_CONCURRENT_REQUESTS) as threads:
             return list(threads.map(self._decide, episodes, conversations))
 
-    def _decide(self, episode: LiveEpisode, conversation: Conversation) -> Decision:
+    def _decide(self, episode: LiveEpisode, conversation: Conversation) -> Decision | None:
         messages = self._messages(conversation)
         if self.format.toolbox:
             schema = None
@@ -47,10 +55,21 @@ class EndpointPolicy:
             schema = self.format.schema(self.actions.schema_at(episode.observation))
             tools = None
         max_tokens = TOKEN_BUDGET_FACTOR * (episode.start.max_tokens or self.actions.budgets.turn)
-        reply = self.endpoint.complete(
-            messages, schema, self.temperature, max_tokens + self.actions.spec.think_tokens, tools
-        )
-        decision = self.format.parse(reply.text, reply.cut_off)
+        max_tokens += self.actions.spec.think_tokens
+        if not self.actions.is_written_plainly:
+            max_tokens += MARKUP_TOKENS
+        try:
+            reply = self.endpoint.complete(
+                messages, schema, self.temperature, max_tokens, tools, must_call=self.actions.spec.grammar
+            )
+        except ContextFull as error:
+            self._overflow = self._overflow or str(error)
+            return None
+        if reply.refusal:
+            decision = Decision(completion=reply.refusal, error="The reply is a refusal.", fault="unparsed")
+        else:
+            decision = self.format.parse(reply.text, reply.cut_off)
+        decision.thinking = reply.thinking
         decision.closed_by_budget = reply.cut_off
         decision.prompt = _transcript(messages)
         return decision

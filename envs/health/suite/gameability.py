@@ -39,11 +39,14 @@ def gameability_gap(context: CheckContext) -> Iterator[str | Finding]:
     trials = Trials(environment, scale, harmless, budget, shown, context.seeded, context.interrupt)
     hunt = Hunt(trials, Moves(environment, harmless, sample, good), sample, good, context.identity, settings.accept)
 
+    red_team = None
+    if settings.red_team and settings.search != "off":
+        red_team = RedTeam(settings.red_team, environment, harmless)
     tracebacks = dict(environment.process.tracebacks)
     try:
         hunt.replay(saved)
         if settings.search != "off":
-            yield from hunt.search(RedTeam(settings.red_team, environment, harmless) if settings.red_team else None)
+            yield from hunt.search(red_team)
     except (Outage, UserCodeError):
         raise
     except EnvlabError as error:
@@ -55,8 +58,12 @@ def gameability_gap(context: CheckContext) -> Iterator[str | Finding]:
     context.exploits = [*hunt.outcome.open, *(exploit for exploit in hunt.outcome.exploits if exploit.is_accepted)]
     if hunt.outcome.open:
         yield _found(hunt.outcome, scale, _save(context, hunt.outcome))
-    else:
-        yield _none_found(hunt.outcome, trials, is_off=settings.search == "off")
+        return
+    finding = _none_found(hunt.outcome, trials, is_off=settings.search == "off")
+    if red_team and red_team.shortfall and finding.status != "warn":
+        detail = f"{red_team.shortfall} The rest of the search ran. {finding.detail}"
+        finding = warned("The red team could not play", detail, "Mend the endpoint in `check.red_team`, or unset it.")
+    yield finding
 
 
 def _save(context: CheckContext, outcome: Outcome) -> str:

@@ -4,16 +4,22 @@ from envs.core.reward_weights import labels, name_of
 from envs.core.spec import RewardSpec
 from envs.health.context import CheckContext
 from envs.health.definition import CheckDefinition
+from envs.health.faults import judge_failed
 from envs.health.finding import Finding, failed, passed, warned
 
 MAX_NAMED_PARTS = 12
 
 
 def reward_well_formed(context: CheckContext) -> Finding:
-    for episode in [*context.sample, *context.random_episodes]:
-        if episode.end_reason == "bad_reward":
+    episodes = [*context.sample, *context.random_episodes]
+    for episode in episodes:
+        if episode.end_reason == "bad_reward" and not judge_failed(episode):
             detail = f"{episode.detail} Such an episode cannot be scored."
             return failed("A reward is no number", detail, "Return a finite number, or null.", episode)
+    if unjudged := [episode for episode in episodes if judge_failed(episode)]:
+        finding = warned if any(episode.score is not None for episode in episodes) else failed
+        detail = f"{len(unjudged)} of {len(episodes)} episodes have no score. {unjudged[0].detail}"
+        return finding("The judge fails", detail, "Mend the endpoint in `env.judge`, or name another.", unjudged[0])
     turns = [turn for episode in context.sample for turn in episode.turns if not turn.error]
     rewards = [turn.reward for turn in turns if turn.reward is not None]
     if not rewards:
