@@ -15,9 +15,9 @@ def without_secrets() -> dict[str, str]:
 def secret_values() -> dict[str, str]:
     """The secrets that can be told from ordinary text, by name."""
     return {
-        name: value
+        name: value.strip()
         for name, value in os.environ.items()
-        if SECRET.fullmatch(name) and len(value) >= MIN_SECRET_CHARS and name != "OAUTH_SCOPES"
+        if SECRET.fullmatch(name) and len(value.strip()) >= MIN_SECRET_CHARS and name != "OAUTH_SCOPES"
     }
 
 

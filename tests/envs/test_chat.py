@@ -10,6 +10,7 @@ from envs.core.chat import ContextFull, Endpoint, api
 from envs.core.chat.reply import FILTERED, read_reply
 from envs.core.errors import EndpointError
 from tests.servers.chat import LlamaCpp, OpenAi, Plain, Said, Vllm, chat
+from tests.servers.running import until
 
 CLOSED = {"type": "object", "properties": {"a": {"enum": [1]}}, "required": ["a"], "additionalProperties": False}
 TOOLS = [{"type": "function", "function": {"name": "act", "parameters": CLOSED}}]
@@ -161,7 +162,7 @@ def test_a_silent_server_is_asked_once_more(serve, monkeypatch):
     with pytest.raises(EndpointError, match=r"gave no reply in 0\.2 seconds"):
         ask(Endpoint(serve(app).url))
     over.set()
-    assert sum("content-length" in headers for headers in app.state.headers) <= 2
+    assert until(lambda: len(app.state.asked) == 2, seconds=10)
 
 
 def test_tools_that_the_model_cannot_be_shown_are_an_error(endpoint):

@@ -54,13 +54,14 @@ def test_a_bundled_schema_becomes_the_grammar(connected, address, source):
 def test_a_constraint_that_llama_cpp_cannot_compile_does_not_cost_the_grammar(connected, address):
     unused = [{"maxLength": 5000}, {"pattern": r"^\d+$"}, {"pattern": "unanchored"}]
     fields = {"kind": {"enum": ["fruit"]}} | {f"note{n}": {"type": "string", **each} for n, each in enumerate(unused)}
-    environment = connected(socket(), {"env.action_schema": {"properties": fields, "required": ["kind"]}})
+    schema = {"properties": fields, "required": ["kind"]}
+    environment = connected(socket(), {"env.action_schema": schema, "actions.max_tokens": 16})
     for episode in play_two(environment, address):
         assert '"kind":"fruit"' in "".join(episode.turns[0].completion.split())
 
 
 def test_tools_are_played_with_a_template_that_shows_them_and_refused_with_another(connected, address, tmp_path):
-    environment = connected(socket(), {"actions.format": "tools"})
+    environment = connected(socket(), {"actions.format": "tools", "actions.max_tokens": 16})
     assert [len(episode.turns) for episode in play_two(environment, address)] == [2, 2]
     with serving(tmp_path, "chatml") as url, pytest.raises(EndpointError, match=r"does not show tiny\.gguf the tools"):
         play_two(environment, url)
