@@ -1,16 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LLAMA := $(CURDIR)/.venv/llama
 
-.PHONY: run setup browser sandbox test lint bench
+.PHONY: run setup browser sandbox llama test lint bench
 
 run: .venv/.installed
 	$(BIN)/envlab ui
 
-setup: .venv/.installed browser sandbox
+setup: .venv/.installed browser sandbox llama
 
 # Three workers for two cores, since many tests wait on a browser or a server.
 test: setup
-	OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	PATH="$$PATH:$(LLAMA)/bin" OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 bench: setup
 	$(BIN)/python -m benchmarks.speed
@@ -39,3 +40,9 @@ sandbox:
 	@command -v bwrap >/dev/null \
 		|| { [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null && apt-get update && apt-get install -y bubblewrap; } \
 		|| echo "Install bubblewrap to use the office environment."
+
+# A few tests call llama.cpp's real server, and are skipped without it.
+llama: .venv/.installed
+	@command -v llama-server >/dev/null || test -x "$(LLAMA)/bin/llama-server" \
+		|| { command -v micromamba >/dev/null && micromamba create -qy -p "$(LLAMA)" -c conda-forge 'llama.cpp=9222=cpu*'; } \
+		|| echo "Put llama-server on PATH to test endpoints against llama.cpp."
