@@ -175,6 +175,13 @@ def test_tools_that_the_model_cannot_be_shown_are_an_error(endpoint):
     assert len(model.asked) == 3
 
 
+def test_only_the_first_call_counts_where_one_was_asked_for(endpoint):
+    calls = [{"function": {"name": name}} for name in ("first", "second")]
+    model = endpoint({"choices": [{"message": {"content": "", "tool_calls": calls}}]}, server=LlamaCpp())
+    assert ask(model, tools=TOOLS, must_call=True).text == '{"name": "first"}'
+    assert ask(model, tools=TOOLS).text == '{"name": "first"}\n{"name": "second"}'
+
+
 def test_errors_that_report_what_the_model_did_are_replies(endpoint):
     unparsed = LlamaCpp().error(500, "Failed to parse input at pos 22: <tool_call>\n{")
     model = endpoint(unparsed, OpenAi().error(400, "Your prompt was flagged.", code="invalid_prompt"))

@@ -88,6 +88,9 @@ class Endpoint:
         self.failures_in_a_row = 0
         if tools and self._may_ignore_tools:
             self._require_tools_in_prompt(request, reply)
+        if must_call and reply.has_tool_calls:
+            # llama.cpp may return several calls though one was asked for. vLLM keeps the first, as a grammar would.
+            return replace(reply, text=reply.text.partition("\n")[0])
         return reply
 
     def _ask_with_room_to_reason(self, request: ChatRequest, max_tokens: int) -> ChatReply:
