@@ -115,7 +115,7 @@ def estimate(spec: RunSpec, job_gpu: Gpu | None = None, step: StepSize | None = 
 
 def _footprint(spec: RunSpec, job_gpu: Gpu | None) -> Footprint | None:
     shape = read_shape(spec.model)
-    return shape and Footprint(spec, shape, _gpu(spec, job_gpu), uses_vllm(spec, job_gpu))
+    return Footprint(spec, shape, _gpu(spec, job_gpu), uses_vllm(spec, job_gpu)) if shape else None
 
 
 def _gpu(spec: RunSpec, job_gpu: Gpu | None) -> Gpu | None:

@@ -9,7 +9,7 @@ from training.models.layer_shape import Config, LayerShape, layer_shapes
 from training.spec.run_spec import ModelSpec
 
 # What a config.json may leave out, since it is transformers' default for the `model_type`.
-DEFAULTS = {
+DEFAULTS: dict[str, Config] = {
     "gemma2": {"sliding_window_pattern": 2},
     "gemma3_text": {
         "num_attention_heads": 8,
@@ -62,7 +62,7 @@ def read_shape(spec: ModelSpec) -> ModelShape | None:
 
 def shape_of(config: Config) -> ModelShape:
     text = config.get("text_config") or config
-    text = {**DEFAULTS.get(text.get("model_type"), {}), **text}
+    text = {**DEFAULTS.get(text.get("model_type", ""), {}), **text}
     hidden_size = int(text["hidden_size"])
     vocab_size = int(text["vocab_size"])
     layers = layer_shapes(text)
