@@ -155,7 +155,7 @@ def test_tool_calls_go_through_the_models_own_template(connected, tool_tokenizer
         {"role": "tool", "content": conversation.users[1]},
     ]
     native = tool_tokenizer.apply_chat_template(
-        messages, tools=toolbox.definitions(), tokenize=False, add_generation_prompt=True
+        messages, tools=toolbox.definitions(typed_enums=False), tokenize=False, add_generation_prompt=True
     )
     assert tool_tokenizer.decode(policy.dialogue.context(conversation)) == native
     assert (len(toolbox.tools) == 1) == (tools == "one")
