@@ -2,14 +2,13 @@
 
 from typing import Any
 
-import torch
 from trl import GRPOConfig
 
 from envs.core.errors import EnvlabError
 from envs.schema.budgets import MIN_TURN_TOKENS, max_turn_tokens
 from training.learning.advantages import advantage_scale
 from training.learning.trl_adapter import on_one_device
-from training.models.loading import checkpoints_activations
+from training.models.loading import checkpoints_activations, uses_gpu
 from training.models.memory import uses_vllm
 from training.spec.run_spec import RunSpec
 
@@ -20,7 +19,7 @@ def shared_options(spec: RunSpec) -> dict[str, Any]:
         "seed": spec.seed,
         "lr_scheduler_type": "linear",
         "bf16": False,  # The weights are loaded in their final type, so sampler and trainer round alike.
-        "use_cpu": not torch.cuda.is_available(),
+        "use_cpu": not uses_gpu(),
         "activation_checkpointing": checkpoints_activations(spec.model),
         "logging_steps": 1,
         "save_strategy": "no",

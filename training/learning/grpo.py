@@ -17,6 +17,7 @@ from training.learning.micro_batches import Item, micro_batches, sequences_of
 from training.learning.muon import muon
 from training.learning.processes import Processes
 from training.learning.trl_adapter import MEAN_OVER_ROWS, TrlAdapter
+from training.models.lora_targets import has_unused_weights
 from training.models.network import Network
 from training.models.prefix_tree import PrefixTree
 from training.spec.run_spec import RunSpec
@@ -57,6 +58,8 @@ class GrpoLearner:
         checkpoint: Path | None = None,
     ) -> None:
         config = grpo_config(spec, str(output), processes.count)
+        if processes.count > 1 and has_unused_weights(network.model):
+            config.ddp_find_unused_parameters = True  # Otherwise DDP waits for their gradients, and fails at step 2.
         self.network = network
         self.processes = processes
         self.exploration = spec.train.exploration

@@ -47,11 +47,12 @@ class _StartingPoint:
 def main(arguments: list[str]) -> None:
     gc.set_threshold(*GC_THRESHOLD)
     keep_freed()
-    import torch
     from accelerate import PartialState
 
+    from training.models.loading import uses_gpu
+
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    state = PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(seconds=MAX_WAIT_SECONDS))
+    state = PartialState(cpu=not uses_gpu(), timeout=timedelta(seconds=MAX_WAIT_SECONDS))
     if state.is_main_process:
         ending_path, folder = arguments
         _run_leader(RunStore(Path(folder)), Path(ending_path), state.num_processes)

@@ -9,8 +9,8 @@ from training.learning.processes import Processes
 from training.models.loading import load_tokenizer, load_trainable
 from training.models.memory import uses_vllm
 from training.sampling.local_model import LocalModel
-from training.sampling.sampler import Sampler
 from training.sampling.local_sampler import LocalSampler
+from training.sampling.sampler import Sampler
 from training.sampling.vllm_sampler import VllmSampler
 from training.spec.run_spec import RunSpec
 
@@ -28,7 +28,9 @@ def load_replica(
     """`adapter` is the one that GRPO begins with, `checkpoint` where it resumes, and `output` where it saves."""
     tokenizer = load_tokenizer(spec.model)
     # For vLLM, TRL merges the adapter into the weights and out again, which 16-bit storage would not survive.
-    weights = load_trainable(spec.model, spec.seed, adapter, store_in_16_bits=not uses_vllm(spec))
+    weights = load_trainable(
+        spec.model, spec.seed, adapter, store_in_16_bits=not uses_vllm(spec), checkpoint=checkpoint
+    )
     model = LocalModel(weights, tokenizer, spec)
     learner = GrpoLearner(model.network, tokenizer, spec, output, processes or Processes(), checkpoint)
     sampler: Sampler

@@ -16,6 +16,7 @@ from training.pipeline.machine_queue import exclusive_use_of_machine
 from training.pipeline.publishing import publish
 from training.pipeline.run_context import RunContext
 from training.pipeline.worker_log import logging_to_stdout
+from training.spec.gpus import why_gpu_is_unused
 from training.store import storage
 from training.store.monitor import Monitor
 from training.store.records import Progress
@@ -86,6 +87,8 @@ def _run_here(store: RunStore, monitor: Monitor) -> None:
     with ExitStack() as resources:
         run = RunContext(store, monitor, resources)
         if run.loads_model:
+            if reason := why_gpu_is_unused():
+                logger.warning(reason)
             resources.enter_context(exclusive_use_of_machine(store, monitor))
         store.update(status="running")
         run_phases(run)

@@ -64,7 +64,7 @@ def local_gpus() -> list[Gpu]:
 def why_gpu_is_unused() -> str | None:
     """A sentence for the user, if this machine has a card that torch cannot use."""
     problem = _survey().get("problem")
-    return problem and f"This machine has a GPU, but the run uses the CPU: {problem.rstrip('.')}."
+    return problem and f"This machine has a GPU, but torch cannot use it: {problem.rstrip('.')}."
 
 
 @cache
