@@ -148,6 +148,7 @@ RUN_GROUPS = {
         "trackers.log_to": "Trackers",
         "trackers.project": "Tracker's project",
         "trackers.space": "Trackio's Space",
+        "trackers.public": "Track publicly",
         "publish.repo": "Publish to",
         "publish.public": "Publish publicly",
     },

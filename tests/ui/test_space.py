@@ -76,6 +76,16 @@ def test_the_repository_and_a_deployment_are_valid_spaces(space):
     assert (space.folder / "notes.txt").exists() and not (space.folder / "ui" / "outdated.py").exists()
 
 
+def test_without_a_paid_plan_a_deployment_says_so_and_offers_a_static_space(hub):
+    hub.has_paid_plan = False
+    with pytest.raises(training.EnvlabError, match=r"402.*PRO subscription.*needs a paid plan") as refused:
+        training.deploy("ada/demo", run="example", private=True)
+    assert str(refused.value).endswith("is free: envlab deploy ada/demo --run example --static --private")
+    assert "Check the name" not in str(refused.value) and not hub.repos
+    assert training.deploy("ada/demo", run="example", static=True, private=True) == f"{hub.url}/spaces/ada/demo"
+    assert "index.html" in hub.repos["spaces", "ada/demo"]
+
+
 def test_a_static_space_holds_only_the_report_and_a_local_address_is_refused(hub):
     training.deploy("ada/report", run="example", static=True)
     assert set(hub.repos["spaces", "ada/report"]) == {"index.html", "README.md"}

@@ -15,6 +15,7 @@ from zipfile import ZIP_DEFLATED, ZipFile
 
 from training.hub.distribution import own_files, requirements
 from training.hub.shipping import Cargo
+from training.spec.gpus import flavor_gpu
 from training.spec.run_spec import RunSpec
 from training.store.mirror import closed_files
 from training.store.run_store import RunStore
@@ -25,7 +26,7 @@ BUNDLE = "bundle.zip"
 def pack(store: RunStore, scratch: Path) -> Path:
     """Writes the run's bundle into the folder `scratch`, and returns its path."""
     spec = store.spec()
-    on_gpu = not (spec.job.flavor or "").startswith("cpu")
+    on_gpu = flavor_gpu(spec.job.flavor or "") is not None
     needs_gpu_packages = on_gpu or spec.model.precision == "4bit"  # 4 bits need bitsandbytes on a CPU too.
     path = scratch / BUNDLE
     with ZipFile(path, "w", ZIP_DEFLATED, compresslevel=1, strict_timestamps=False) as bundle:

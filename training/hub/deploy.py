@@ -20,7 +20,7 @@ from envs.user_code.files import visible_files
 from training.hub.distribution import PACKAGE_NAMES, PACKAGES, own_files, requirements
 from training.hub.quote import is_local
 from training.hub.shipping import Cargo, unpacked
-from training.models.hub_client import REPOSITORY_ID, create_repository, hub
+from training.models.hub_client import REPOSITORY_ID, PaymentRequired, create_repository, hub
 from training.reports.pages import report_page
 from training.spec.run_spec import RunSpec
 from training.spec.settings import make_spec, overrides
@@ -77,7 +77,13 @@ def deploy(
         raise EnvlabError(f"The run {run} has no verdict to feature: it is {open_run(run).state().status}.")
     with tempfile.TemporaryDirectory() as scratch:
         deployment = _static_report(run) if static and run else _dashboard(env, run, gpu, Path(scratch))
-        address = _upload(space, deployment, private)
+        try:
+            address = _upload(space, deployment, private)
+        except PaymentRequired as error:
+            if static:
+                raise
+            command = f"envlab deploy {space} --run {run or 'RUN'} --static{' --private' if private else ''}"
+            raise PaymentRequired(f"{error} A static Space with a run's report is free: {command}") from error
     if run:
         with suppress(EnvlabError):  # A read-only run is featured all the same.
             open_run(run).update(deployed=address)

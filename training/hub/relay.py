@@ -33,9 +33,11 @@ from training.store.trackers import Trackers
 
 IMAGE = "python:3.11"
 LIVE_STAGES = ("SCHEDULING", "RUNNING")
+ENDED_STAGES = ("COMPLETED", "CANCELED", "ERROR", "DELETED")  # A job at any other stage may still be billed.
 MAX_HUB_OUTAGE_SECONDS = 900
 MAX_PAUSE_SECONDS = 15
 DOWNLOADS_PER_UPLOAD = 4
+MIN_DOWNLOAD_SECONDS = 1  # Each takes two of the 1,000 API calls that a free account has in five minutes.
 STOP_POLL_SECONDS = 0.1
 JOB_LOG_LINES = 40
 # The job's command. In an image that has only Python, it unpacks the bundle and hands over to `training.pipeline.job`.
@@ -87,7 +89,7 @@ def cancel(store: RunStore) -> None:
     if job is None:
         return
     with hub(f"cancel the job {job}. It is still being paid for, so stop it again") as api:
-        if _stage(job) in LIVE_STAGES:
+        if _stage(job) not in ENDED_STAGES:
             api.cancel_job(job_id=job)
     store.update(job=None)
     with suppress(HubError):
@@ -111,7 +113,7 @@ def _submit(store: RunStore, monitor: Monitor) -> str:
             command=["python", "-c", BOOTSTRAP, repository, f"huggingface-hub=={metadata.version('huggingface-hub')}"],
             secrets=_secrets(spec),
             flavor=spec.job.flavor,
-            timeout=60 * (spec.job.timeout_minutes or 0),
+            timeout=_timeout_seconds(spec),
             name=f"envlab-{store.id}",
         )
     store.update(job=job.id)
@@ -135,10 +137,15 @@ def _stage(job: str) -> str:
 
 
 def _follow(store: RunStore, monitor: Monitor, job: str) -> _JobStatus:
-    """Mirrors the job's run and feeds the trackers until the job has ended."""
+    """Mirrors the job's run and feeds the trackers until the job has ended.
+
+    A stage that is not known may be a new way of running or of ending. So the job is followed until its run has ended,
+    or until that stage has outlasted the job's timeout, and is then cancelled in case it still runs.
+    """
     spec = store.spec()
     downloader = _Downloader(store)
     last_tracked = max(store.checkpoint_steps(), default=0)
+    last_known = time.monotonic()
 
     def synchronise() -> _JobStatus:
         stage = _stage(job)  # Read before the files, so that the last upload of an ended job cannot be missed.
@@ -152,9 +159,19 @@ def _follow(store: RunStore, monitor: Monitor, job: str) -> _JobStatus:
                 for step in store.steps()[last_tracked:]:
                     trackers.log_step(step)
                     last_tracked = step.step
-            if status.stage not in LIVE_STAGES:
+            if status.stage in ENDED_STAGES:
                 return status
-            _sleep_unless_stopped(monitor, spec.job.sync_seconds / DOWNLOADS_PER_UPLOAD)
+            if status.stage in LIVE_STAGES:
+                last_known = time.monotonic()
+            elif status.ending or time.monotonic() - last_known > _timeout_seconds(spec):
+                with suppress(HubError), hub(f"cancel the job {job}") as api:  # It may refuse for one that has ended.
+                    api.cancel_job(job_id=job)
+                return status
+            _sleep_unless_stopped(monitor, max(spec.job.sync_seconds / DOWNLOADS_PER_UPLOAD, MIN_DOWNLOAD_SECONDS))
+
+
+def _timeout_seconds(spec: RunSpec) -> int:
+    return 60 * (spec.job.timeout_minutes or 0)
 
 
 def _sleep_unless_stopped(monitor: Monitor, seconds: float) -> None:

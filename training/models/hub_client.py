@@ -21,6 +21,21 @@ class HubError(EnvlabError):
     """The Hub refused a request, or could not be reached."""
 
 
+class PaymentRequired(HubError):
+    """The account lacks the plan or the credit for a request."""
+
+
+class RateLimited(HubError):
+    """The account has made too many requests, or too many commits."""
+
+
+# What to raise for a status, and the advice that ends its message.
+REFUSALS = {
+    402: (PaymentRequired, "That needs a paid plan or more credit: see https://huggingface.co/settings/billing."),
+    429: (RateLimited, "That is its rate limit. Try again later."),
+}
+
+
 @contextmanager
 def hub(purpose: str) -> Iterator[HfApi]:
     """Yields a client, and raises the failures within as `HubError`. `purpose` completes the sentence "Cannot ..."."""
@@ -31,8 +46,9 @@ def hub(purpose: str) -> Iterator[HfApi]:
     except HfHubHTTPError as error:
         status = error.response.status_code
         advice = "Check the name, and set HF_TOKEN to a token that may do this." if status < 500 else "Try again."
-        detail = f": {error.server_message}" if error.server_message else ""
-        raise HubError(f"Cannot {purpose}. The Hub answers {status}{detail}. {advice}") from error
+        kind, advice = REFUSALS.get(status, (HubError, advice))
+        detail = f": {error.server_message.rstrip('.')}" if error.server_message else ""
+        raise kind(f"Cannot {purpose}. The Hub answers {status}{detail}. {advice}") from error
     except PROGRAMMING_ERRORS:
         raise
     except Exception as error:

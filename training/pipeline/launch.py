@@ -19,7 +19,6 @@ from filelock import FileLock
 from envs.core.errors import EnvlabError
 from training.evaluation.runs import read_run
 from training.hub import relay
-from training.hub.quote import confirmed
 from training.models.adapters import adapter_folder
 from training.pipeline import preflight
 from training.pipeline.policies import PolicyName, policy_spec
@@ -57,7 +56,7 @@ def train(spec: RunSpec, run_id: str | None = None) -> Run:
     """Starts a run and returns at once; `wait` returns when it has ended. Runs queue for the machine."""
     spec = preflight.for_training(spec)
     if spec.job.flavor:
-        spec = confirmed(spec)
+        spec = preflight.for_job(spec)
     return _start(spec, policy=None, run_id=run_id)
 
 
@@ -85,8 +84,8 @@ def resume(run_id: str, settings: Mapping[str, Any] | None = None) -> Run:
         raise EnvlabError(f"The job of {run_id} may still be running. Stop the run first, or resume it unchanged.")
     with _launch_lock():
         if store.state().status in ("stopped", "failed"):
-            if spec.job.flavor:
-                spec = confirmed(spec)
+            if spec.job.flavor and not store.state().job:  # Nothing may keep it from finding a job that it has.
+                spec = preflight.for_job(spec)
             store.save_spec(spec, store.provenance())
             spawn(store)
     return read_run(store)

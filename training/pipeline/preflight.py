@@ -12,6 +12,8 @@ from envs.sources.hooks import load_functions
 from envs.tables.task_rows import with_task_rows
 from envs.user_code.launch import interpreter
 from training.hub.publish import require_publishable
+from training.hub.quote import confirmed
+from training.hub.trackio_space import require_private_unless_asked
 from training.models import memory
 from training.models.adapters import adapter_folder, base_of
 from training.models.files import find_model
@@ -32,11 +34,18 @@ def for_training(spec: RunSpec) -> RunSpec:
     spec = changed(spec, _base_model_setting(spec) | _teacher_setting(spec) | _accelerate_setting(spec))
     spec = spec.model_copy(update={"model": find_model(spec.model)})
     _require_packages(spec)
+    require_private_unless_asked(spec.trackers)
     if spec.publish.repo:
         require_publishable(spec.publish.repo)
     if not spec.job.flavor:  # A job's hardware is judged when its price is quoted.
         memory.require_room(spec)
     return spec
+
+
+def for_job(spec: RunSpec) -> RunSpec:
+    """Returns the spec with the job's price, or raises `EnvlabError`. It is called before each job of a run."""
+    path = spec.train.accelerate_config
+    return confirmed(spec, read_config(path) if path else {})
 
 
 def for_evaluation(spec: RunSpec, policy: str) -> RunSpec:

@@ -35,7 +35,9 @@ class ModelSpec(Section):
     lora_dropout: float = Field(
         default=0.0, ge=0, lt=1, description="LoRA's dropout. It applies in the update, not in sampling."
     )
-    lora_targets: list[str] = Field(default=[], description="LoRA's target modules. Empty: all linear layers.")
+    lora_targets: list[str] = Field(
+        default=[], description="LoRA's target modules, within the language model. Empty: all its linear layers."
+    )
 
 
 class PromptSpec(Section):
@@ -226,7 +228,9 @@ class JobSpec(Section):
     max_cost: float | None = Field(
         default=None, ge=0, description="The most that you agree to pay for the job, in USD."
     )
-    sync_seconds: float = Field(default=60, ge=1, description="Seconds between the job's uploads of its run.")
+    sync_seconds: float = Field(
+        default=60, ge=1, description="Seconds between the job's uploads of its run. After 60 uploads, 60 at least."
+    )
 
 
 class TrackerSpec(Section):
@@ -235,6 +239,7 @@ class TrackerSpec(Section):
     )
     project: str = Field(default="envlab", min_length=1, description="The project in Trackio or Weights & Biases.")
     space: str | None = Field(default=None, description="The Space that Trackio logs to. Unset: this machine.")
+    public: bool = Field(default=False, description="Make Trackio's Space public if it is new, or log to one that is.")
 
 
 class PublishSpec(Section):

@@ -4,16 +4,36 @@ import contextlib
 import logging
 import math
 from collections.abc import Callable, Iterator
+from pathlib import PurePath
 from typing import Any
+from urllib.parse import urlsplit
 
 from envs.core.observation import leaves
+from training.spec.keys import nested
 from training.spec.run_spec import RunSpec
+from training.spec.settings import choices, flatten
 from training.store.records import Step
 from training.store.run_store import RunStore
 
 logger = logging.getLogger(__name__)
 
 LogScalars = Callable[[int, dict[str, float]], None]  # takes a step, and its values by name
+
+
+def _hyperparameters(spec: RunSpec) -> dict[str, Any]:
+    """What a tracker is told of the spec. Other text may hold held-out tasks, prompts, keys or this machine's paths."""
+    settings = flatten(spec)
+    told = {key: value for key, value in settings.items() if isinstance(value, int | float) or value in choices(key)}
+    told["train.options"] = {key: value for key, value in spec.train.options.items() if isinstance(value, int | float)}
+    names = {"name": spec.name, "env.source": _short_name(spec.env.source), "model.name": _short_name(spec.model.name)}
+    return nested(told | names | {"model.revision": spec.model.revision})
+
+
+def _short_name(source: str) -> str:
+    """A URL's host, or a path's last part."""
+    if "://" in source:
+        return urlsplit(source).hostname or ""
+    return PurePath(source).name if PurePath(source).is_absolute() else source
 
 
 @contextlib.contextmanager
@@ -34,10 +54,15 @@ def _tensorboard(spec: RunSpec, store: RunStore, last_step: int) -> Iterator[Log
 def _trackio(spec: RunSpec, store: RunStore, last_step: int) -> Iterator[LogScalars]:
     import trackio
 
-    config = spec.model_dump(mode="json")
     run = trackio.init(
-        spec.trackers.project, name=store.id, space_id=spec.trackers.space, config=config, resume="allow"
+        spec.trackers.project,
+        name=store.id,
+        space_id=spec.trackers.space,
+        private=not spec.trackers.public,
+        config=_hyperparameters(spec),
+        resume="allow",
     )
+    run.config.pop("_Command", None)  # The worker's command line, which is only this machine's paths.
     try:
         yield lambda step, values: run.log(values, step=step)
     finally:
@@ -53,7 +78,7 @@ def _wandb(spec: RunSpec, store: RunStore, last_step: int) -> Iterator[LogScalar
         id=store.id,
         name=spec.name or store.id,
         dir=store.folder,
-        config=spec.model_dump(mode="json"),
+        config=_hyperparameters(spec),
         resume="allow",
     ) as run:
         # W&B drops values whose own `step` goes back, as those of a resumed run do.
