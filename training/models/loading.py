@@ -112,12 +112,20 @@ def require_loadable(spec: ModelSpec) -> None:
     try:
         config = AutoConfig.from_pretrained(model_folder(spec, weights=False), trust_remote_code=False)
         with torch.device("meta"):
-            model = _auto_class(config).from_config(config, trust_remote_code=False)
+            model = auto_class(config).from_config(config, trust_remote_code=False)
     except (ImportError, OSError, ValueError) as error:
         raise _not_a_language_model(spec, error) from error
     if not spec.adapter:
         with torch.device("meta"):
             _require_frozen_output_layer(_adapted(model, spec, _lora_config(model, spec)))
+
+
+def auto_class(config: Any) -> Any:
+    """A model of images and text that has no class for text alone, such as SmolVLM, is loaded whole."""
+    is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
+    if is_causal or config.is_encoder_decoder or type(config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        return AutoModelForCausalLM
+    return AutoModelForImageTextToText
 
 
 @cache
@@ -150,7 +158,7 @@ def _load_base(spec: ModelSpec, path: PlainPath, allow_16_bit_storage: bool) -> 
             bnb_4bit_use_double_quant=True,
             bnb_4bit_compute_dtype=dtype,
         )
-    load = partial(_auto_class(config).from_pretrained, folder, **options)
+    load = partial(auto_class(config).from_pretrained, folder, **options)
     if allow_16_bit_storage and not has_gpu and spec.precision in ("auto", "fp32"):
         model = path.load_with_16_bit_storage(folder, load)
         if model is not None:
@@ -165,14 +173,6 @@ def _compute_dtype(spec: ModelSpec) -> torch.dtype:
         return torch.float32
     has_bf16 = uses_gpu() and torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.bfloat16 if has_bf16 else torch.float32
-
-
-def _auto_class(config: Any) -> Any:
-    """A model of images and text that has no class for text alone, such as SmolVLM, is loaded whole."""
-    is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING or "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    if is_causal or config.is_encoder_decoder or type(config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-        return AutoModelForCausalLM
-    return AutoModelForImageTextToText
 
 
 def _not_a_language_model(spec: ModelSpec, error: Exception) -> EnvlabError:
