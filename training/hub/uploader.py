@@ -57,9 +57,9 @@ class Uploader:
         """Uploads the ended run. It waits out a rate limit, since the adapter would be lost with the job."""
 
         def upload() -> None:
-            retry(self._upload, RateLimited, MAX_RATE_LIMITED_SECONDS, MAX_PAUSE_SECONDS, on_failure=logger.warning)
+            retry(self._upload, HubError, MAX_OUTAGE_SECONDS, MAX_PAUSE_SECONDS, on_failure=logger.warning)
 
-        retry(upload, HubError, MAX_OUTAGE_SECONDS, MAX_PAUSE_SECONDS, on_failure=logger.warning)
+        retry(upload, RateLimited, MAX_RATE_LIMITED_SECONDS, MAX_PAUSE_SECONDS, on_failure=logger.warning)
 
     def _upload(self) -> None:
         """Makes one commit with all that has changed."""
