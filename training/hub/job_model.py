@@ -10,6 +10,7 @@ from envs.schema.space import ActionSpace
 from training.hub.flavors import Flavor
 from training.models import memory
 from training.models.files import OTHER_BUILDS
+from training.models.footprint import StepSize
 from training.models.hub_client import hub
 from training.models.model_shape import read_config
 from training.prompts.formats import make_format
@@ -46,12 +47,12 @@ def require_room(spec: RunSpec, flavor: Flavor, processes: int) -> None:
     """Raises unless the token may download the weights, the disk holds them, and one card or the RAM holds the run."""
     on_disk = PACKAGE_BYTES + _bytes_to_download(spec.model)
     if flavor.gpu:
-        memory.require_room(spec, flavor.gpu.memory)
+        memory.require_room(spec, flavor.gpu)
     if spec.train.force:
         return
     if flavor.disk and on_disk > flavor.disk:
         raise _too_small(flavor, "disk", on_disk, flavor.disk)
-    estimate = None if flavor.gpu else memory.estimate(spec, 0)
+    estimate = None if flavor.gpu else memory.estimate(spec, step=StepSize.one_micro_batch(spec))
     if estimate and flavor.ram and processes * estimate.needed > flavor.ram:
         raise _too_small(flavor, "RAM", processes * estimate.needed, flavor.ram)
 
