@@ -33,8 +33,9 @@ def quote(hub, tiny, monkeypatch):
 
     def ask(flavor, settings=None, config=None, weights="model.safetensors"):
         content = json.dumps(config).encode() if config else Path(tiny, "config.json").read_bytes()
-        hub.repos["models", "lab/model"] = {"config.json": content, weights: b""}
-        spec = training.make_spec({"model.name": "lab/model", "job.flavor": flavor}, settings or {})
+        name = "lab/large" if config else "lab/model"  # The cache keeps a name's first config.
+        hub.repos["models", name] = {"config.json": content, weights: b""}
+        spec = training.make_spec({"model.name": name, "job.flavor": flavor}, settings or {})
         return preflight.for_job(preflight.for_training(spec))
 
     return ask
