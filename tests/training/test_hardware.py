@@ -53,7 +53,9 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_loaded(tmp_path, monkey
     settings = {"model.name": str(tmp_path), "train.backend": "transformers"}
     with pytest.raises(training.EnvlabError, match=r"needs about 1[789]\.\d GB of the 15 GB of the GPU.*4bit"):
         training.train(training.make_spec(settings))
-    assert 6 * GB < memory.estimate(training.make_spec(settings, {"model.precision": "4bit"})).needed < 10 * GB
+    in_4_bits = training.make_spec(settings, {"model.precision": "4bit"})
+    memory.require_room(in_4_bits)
+    assert 6 * GB < memory.estimate(in_4_bits).needed < 15 * GB
 
 
 def test_a_cpu_needs_half_the_room_for_weights_stored_in_16_bits(tmp_path):

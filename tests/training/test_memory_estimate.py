@@ -89,6 +89,8 @@ def test_the_cache_and_the_saved_activations_are_those_of_a_real_pass(kind, prec
     footprint = Footprint(spec, shape, None, with_vllm=False)
     network = Network(with_new_adapter(model, spec.model, 0))
     assert footprint.sequence_cache(100) == pytest.approx(network.cache_size.sequence_bytes(100), rel=0.1)
+    trained = network.model.get_nb_trainable_parameters()[0]
+    assert sum(layer.adapter_weights for layer in shape.layers) == pytest.approx(trained, rel=0.2)
 
     def saved_bytes(tokens):
         storages = {}

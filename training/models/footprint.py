@@ -63,7 +63,7 @@ class Footprint:
         is_converted = self.gpu or self.spec.sft.teacher or self.with_vllm or is_4_bit
         weight_bytes = 2 if shape.is_stored_in_16_bits and not is_converted else self.value_bytes
         quantised = shape.linear_weights if is_4_bit else 0  # bitsandbytes leaves embeddings and experts whole.
-        adapter = model.lora_rank * sum(sum(linear) for layer in shape.layers for linear in layer.linears)
+        adapter = model.lora_rank * sum(layer.adapter_weights for layer in shape.layers)
         base = quantised * BYTES_PER_4_BIT_WEIGHT + (shape.weights - quantised) * weight_bytes
         return base + adapter * BYTES_PER_ADAPTER_WEIGHT
 

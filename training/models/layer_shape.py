@@ -8,6 +8,7 @@ from typing import Any
 Config = Mapping[str, Any]
 
 DELTA_CHUNK_TOKENS = 64
+ADAPTED_EXPERTS = ("mixtral", "qwen3_moe")  # PEFT passes over the fused experts of newer models.
 NORMS_QUERIES_AND_KEYS = ("qwen3", "gemma3", "gemma4", "olmo")  # by how `model_type` begins
 
 
@@ -20,6 +21,7 @@ class LayerShape:
     saved: int  # in the model's type
     saved_in_fp32: int
     expert_weights: int = 0
+    expert_adapters: int = 0  # the weights of their adapters, at a rank of 1
     kv_size: int = 0  # the keys and values that one token adds to the cache
     window: float = math.inf
     state_size: int = 0  # the recurrent state of one sequence
@@ -27,6 +29,11 @@ class LayerShape:
     @property
     def linear_weights(self) -> int:
         return sum(inputs * outputs for inputs, outputs in self.linears)
+
+    @property
+    def adapter_weights(self) -> int:
+        """At a rank of 1."""
+        return sum(map(sum, self.linears)) + self.expert_adapters
 
     def then(self, other: "LayerShape") -> "LayerShape":
         """This token mixer, followed by an MLP."""
@@ -36,7 +43,8 @@ class LayerShape:
             distinct_inputs=self.distinct_inputs + other.distinct_inputs,
             saved=self.saved + other.saved,
             saved_in_fp32=self.saved_in_fp32 + other.saved_in_fp32,
-            expert_weights=self.expert_weights + other.expert_weights,
+            expert_weights=other.expert_weights,
+            expert_adapters=other.expert_adapters,
         )
 
 
@@ -139,6 +147,7 @@ def _mlp(config: Config, is_double: bool) -> LayerShape:
         saved=3 * size + active * (2 * hidden + 3 * expert_size),
         saved_in_fp32=_norm_inputs(config),
         expert_weights=3 * hidden * expert_size * experts,
+        expert_adapters=(3 * hidden + 5 * expert_size) * experts * (config.get("model_type") in ADAPTED_EXPERTS),
     )
 
 

@@ -18,6 +18,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "gpu_24": {
         **_ANY_GPU,
         "model.name": "Qwen/Qwen3-4B-Instruct-2507",
+        "train.batch_tokens": 2048,  # Two copies of the weights leave little of an L4.
         "vllm.memory_share": 0.45,
     },
     "gpu_80": {
