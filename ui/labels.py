@@ -137,6 +137,7 @@ RUN_GROUPS = {
         "eval.temperature": "Temperature in evaluation",
         "eval.max_turns": "Most turns in evaluation",
         "eval.max_tokens": "Most tokens in evaluation",
+        "eval.backend": "Generation backend in evaluation",
         "eval.every": "Steps between evaluations",
         "eval.baselines": "Your own baselines",
     },

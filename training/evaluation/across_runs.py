@@ -91,6 +91,19 @@ def _setup_cautions(before: RunEvaluation, after: RunEvaluation, is_seeded: bool
         )
     if _prompts_differ(before, after, observations_repeat=is_seeded and not noise.spots):
         yield "The two were given different prompts, so a change may be the prompt's and not the model's."
+    backends = [_backend(before), _backend(after)]
+    if all(backends) and backends[0] != backends[1]:
+        yield (
+            f"The two were sampled by different engines, {backends[0]} and {backends[1]}, so a change may be the "
+            "engine's and not the model's. Evaluate both with one `eval.backend`."
+        )
+
+
+def _backend(run: RunEvaluation) -> str | None:
+    """The engine that sampled the evaluation, or None if it is a scripted policy's or an endpoint's."""
+    is_endpoint = (run.store.state().policy or "").startswith(("http://", "https://"))
+    has_prompts = any(map(_first_prompt, run.evaluation.episodes))
+    return run.store.spec().eval.backend if has_prompts and not is_endpoint else None
 
 
 def _prompts_differ(before: RunEvaluation, after: RunEvaluation, observations_repeat: bool) -> bool:

@@ -6,11 +6,11 @@ import torch
 from trl import GRPOConfig
 
 from envs.core.errors import EnvlabError
-from envs.schema.budgets import MIN_TURN_TOKENS, max_turn_tokens
+from envs.schema.budgets import MIN_TURN_TOKENS
 from training.learning.advantages import advantage_scale
 from training.learning.trl_adapter import on_one_device
+from training.models.backend import context_length, uses_vllm
 from training.models.loading import checkpoints_activations
-from training.models.memory import uses_vllm
 from training.spec.run_spec import RunSpec
 
 
@@ -56,10 +56,9 @@ def grpo_config(spec: RunSpec, output_dir: str, processes: int = 1) -> GRPOConfi
         options |= {
             "use_vllm": True,
             "vllm_mode": "server" if vllm.server_url else "colocate",
-            "vllm_server_base_url": vllm.server_url,
+            "vllm_server_base_url": vllm.base_url,
             "vllm_gpu_memory_utilization": vllm.memory_share,
-            "vllm_max_model_length": vllm.context_length
-            or spec.prompt.max_tokens + 2 * max_turn_tokens(spec.actions) + spec.actions.think_tokens,
+            "vllm_max_model_length": context_length(spec),
             # TRL's default judges whole sequences, and so mutes long episodes.
             "vllm_importance_sampling_mode": "token_truncate",
         }

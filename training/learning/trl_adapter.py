@@ -1,4 +1,4 @@
-"""The one adapter to TRL's `GRPOTrainer`, which keeps the loss, the optimiser, checkpoints, DDP and vLLM's engine.
+"""The one adapter to TRL's `GRPOTrainer`, which keeps the loss, the optimiser, checkpoints and DDP.
 
 `Trainer.train` is never called, since it would own the loop. This file calls the pieces that it is made of, some of
 them private. `tests/training/test_library_contracts.py` fails when one of those changes.
@@ -17,7 +17,6 @@ from transformers import Trainer, TrainerState, TrainingArguments
 from trl import GRPOConfig, GRPOTrainer
 from trl.trainer.utils import use_adapter
 
-from envs.core.errors import EnvlabError
 from training.learning.log_probs import Scorer, Scores
 
 Config = TypeVar("Config", bound=TrainingArguments)
@@ -54,6 +53,9 @@ class TrlAdapter:
         Without an `optimiser`, it makes the one that the config names.
         """
         self.config = config
+        # The sampler starts vLLM itself. The trainer has only to know of it, for the importance sampling in its loss.
+        use_vllm = config.use_vllm
+        config.use_vllm = False
         try:
             # The trainer insists on a dataset and a reward function. It never reads or calls these.
             self._trainer = _Trainer(
@@ -64,9 +66,10 @@ class TrlAdapter:
                 reward_funcs=lambda **columns: [],
                 optimizers=(optimiser, None),
             )
-        except (ConnectionError, ImportError) as error:
-            raise EnvlabError(f"Cannot use vLLM: {error}") from error
+        finally:
+            config.use_vllm = use_vllm
         trainer = self._trainer
+        trainer.use_vllm = use_vllm
         self.accelerator = trainer.accelerator
         if config.activation_checkpointing:
             trainer.model.activation_checkpointing_enable(config.activation_checkpointing_kwargs or None)
@@ -84,11 +87,6 @@ class TrlAdapter:
     @property
     def step(self) -> int:
         return self._trainer.state.global_step
-
-    @property
-    def vllm_generation(self) -> Any:
-        """TRL's `VLLMGeneration`, if the config asks for vLLM."""
-        return self._trainer.vllm_generation
 
     def reference_policy(self) -> contextlib.AbstractContextManager[None]:
         """Within it the model is the reference of the KL term: the adapter that the run began with, or the base."""

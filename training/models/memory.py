@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import psutil
 
 from envs.core.errors import EnvlabError
-from training.models.model_shape import ModelShape, read_config, read_shape
-from training.spec.presets import gpu_bytes, installed
+from training.models.backend import can_sync, requires_vllm, uses_vllm, with_backend
+from training.models.model_shape import ModelShape, read_shape
+from training.spec.presets import gpu_bytes
 from training.spec.run_spec import RunSpec
 
 GB = 2**30
@@ -49,15 +50,6 @@ class Estimate:
         return f"The run needs about {self.needed / GB:.1f} GB of the {self.available / GB:.0f} GB of {self.where}."
 
 
-def uses_vllm(spec: RunSpec, job_gpu: int | None = None) -> bool:
-    """Whether vLLM samples in training. For a Job, `job_gpu` is the size of its GPU in bytes, or 0 if it has none."""
-    if spec.train.backend != "auto" or spec.vllm.server_url:
-        return spec.train.backend != "transformers"
-    is_available = gpu_bytes() > 0 and installed("vllm") if job_gpu is None else job_gpu > 0
-    # With 4 bits it is not the default, since vLLM's own copy of the weights would not be quantised.
-    return is_available and spec.model.precision != "4bit" and not _is_quantised(spec)
-
-
 def cache_budget(spec: RunSpec, job_gpu: int | None = None) -> float:
     """The most bytes that the sampler's KV cache may take."""
     if spec.train.cache_gigabytes:
@@ -67,18 +59,25 @@ def cache_budget(spec: RunSpec, job_gpu: int | None = None) -> float:
 
 def require_room(spec: RunSpec, job_gpu: int | None = None) -> None:
     """Raises an error that says what to change, if the run would not fit in memory."""
-    if uses_vllm(spec, job_gpu) and not spec.vllm.server_url and _is_quantised(spec):
-        raise EnvlabError("TRL cannot sync vLLM's copy of a quantised checkpoint. Set `train.backend` to transformers.")
+    if requires_vllm(spec) and not can_sync(spec):
+        raise EnvlabError("TRL cannot dequantise this checkpoint for vLLM. Set `train.backend` to transformers.")
     if spec.train.force:
         return
+    if not requires_vllm(spec) and vllm_shortage(spec, job_gpu):
+        spec = with_backend(spec, "transformers")  # as the worker will
     found = estimate(spec, job_gpu)
-    if found is None:
-        return
-    if found.needed > found.available:
+    if found and found.needed > found.available:
         raise EnvlabError(f"{found} {WAYS_OUT}; {SMALLER}. To try anyway, set `train.force`.")
-    if found.vllm_share > spec.vllm.memory_share:
-        rounded_up = f"{found.vllm_share + 0.005:.2f}"
-        raise EnvlabError(f"vLLM's copy of the model needs a `vllm.memory_share` of {rounded_up}.")
+    if shortage := vllm_shortage(spec, job_gpu):
+        raise EnvlabError(shortage)
+
+
+def vllm_shortage(spec: RunSpec, job_gpu: int | None = None) -> str | None:
+    """Says why vLLM would not fit beside the trainer, or returns None."""
+    found = estimate(spec, job_gpu)
+    if found and found.vllm_share > spec.vllm.memory_share:
+        return f"vLLM's copy of the model needs a `vllm.memory_share` of {found.vllm_share + 0.005:.2f}."
+    return str(found) if found and found.needed > found.available else None
 
 
 def estimate(spec: RunSpec, job_gpu: int | None = None) -> Estimate | None:
@@ -108,10 +107,6 @@ def estimate(spec: RunSpec, job_gpu: int | None = None) -> Estimate | None:
     if gpu:
         return Estimate(needed, gpu, "the GPU", vllm_share)
     return Estimate(needed, psutil.virtual_memory().total, "this machine")
-
-
-def _is_quantised(spec: RunSpec) -> bool:
-    return "quantization_config" in read_config(spec.model)
 
 
 def _weight_bytes(spec: RunSpec, shape: ModelShape, bytes_per_weight: int) -> float:

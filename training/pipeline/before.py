@@ -22,6 +22,10 @@ MAX_RUNS_SEARCHED = 50
 @contextmanager
 def recalling(policy: LocalPolicy, store: RunStore) -> Iterator[None]:
     """Within it the policy recalls the greedy replies of earlier runs. It then stores its own for later ones."""
+    spec = store.spec()
+    if spec.eval.backend == "vllm" and spec.vllm.server_url:  # Another engine may have been started at that address.
+        yield
+        return
     model = _model_digest(store, str(policy.model.network.head.dtype), str(policy.model.network.device))
     known: dict[int, GreedyReply] = {}
     for earlier in stores()[:MAX_RUNS_SEARCHED]:
@@ -45,6 +49,7 @@ def _model_digest(store: RunStore, *hardware: str) -> str:
     # A model on the Hub is pinned to a commit. A folder's weights are too large to read, so their dates stand in.
     files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(folder.glob("*"))]
     facts = [model.name, model.revision, model.precision, files, budgets, hardware, store.provenance().versions]
+    facts.append(spec.eval.backend)
     digest = hashlib.sha256(canonical(facts).encode())
     for path in sorted(store.start.glob("adapter_*")):
         digest.update(path.read_bytes())

@@ -1,15 +1,19 @@
-"""The worker's side of training in child processes. The children run `ranks.py`."""
+"""The worker's side of work in child processes. Those that train run `ranks.py`, and any other `phase_main.py`.
+
+vLLM always runs in one, since it gives its memory back only when its process ends.
+"""
 
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from envs.core.errors import EnvlabError
-from training.models.memory import uses_vllm
+from training.models import memory
+from training.models.backend import uses_vllm
 from training.pipeline.processes import start_processes
 from training.pipeline.run_context import RunContext
-from training.spec.presets import gpu_bytes
 from training.spec.run_spec import RunSpec
 from training.store.monitor import EndedElsewhere, Stopped
 from training.store.records import Ending
@@ -19,26 +23,40 @@ POLL_SECONDS = 0.5
 MAX_STOP_SECONDS = 90
 
 
+class ChildCrashed(EnvlabError):
+    """A child process failed without saying why."""
+
+
 def needs_child_processes(spec: RunSpec) -> bool:
-    """DDP needs them. So does vLLM on a GPU, which gives the memory back only when its process ends."""
-    return bool(spec.train.accelerate_config) or (gpu_bytes() > 0 and uses_vllm(spec))
+    return bool(spec.train.accelerate_config) or uses_vllm(spec)
 
 
 def train_in_child_processes(run: RunContext) -> None:
+    _hand_over(run, lambda *arguments: start_processes(run.spec.train.accelerate_config, *arguments))
+
+
+def in_child_process(run: RunContext, work: Callable[[RunContext], None]) -> None:
+    """Has one child process do `work`, which is a function at the top of its module."""
+    memory.release()
+    name = f"{work.__module__}:{work.__name__}"
+    _hand_over(run, lambda *arguments: start_processes(None, *arguments, name, program="phase_main"))
+
+
+def _hand_over(run: RunContext, start: Callable[[str, str], subprocess.Popen[bytes]]) -> None:
     """Hands the environment and the run's folder to process 0, until all processes have ended.
 
-    If training stops or fails, process 0 writes an `Ending` to a file that it is given. An exit status would not do:
+    If the work stops or fails, process 0 writes an `Ending` to a file that it is given. An exit status would not do:
     the launcher of torch or Accelerate stands in between, and has only its own.
     """
     run.disconnect()
     with tempfile.TemporaryDirectory() as scratch:
         ending_path = Path(scratch, "ending.json")
-        launcher = start_processes(run.spec.train.accelerate_config, str(ending_path), str(run.store.folder))
+        launcher = start(str(ending_path), str(run.store.folder))
         _wait_for(launcher, run.store)
         if ending_path.exists():
             raise EndedElsewhere(Ending.model_validate_json(ending_path.read_bytes()))
     if launcher.returncode:
-        raise EnvlabError("A process of the run failed. See worker.log, then resume.")
+        raise ChildCrashed("A process of the run failed. See worker.log, then resume.")
     run.connect()
 
 

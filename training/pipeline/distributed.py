@@ -15,7 +15,7 @@ from training.learning.learner import Metrics, Row, Target
 from training.learning.processes import Processes, from_leader
 from training.pipeline.replica import Replica
 from training.sampling.sampler import Completion, Request
-from training.sampling.vllm_sampler import VllmSampler
+from training.sampling.vllm_client import VllmError
 from training.store.monitor import Stopped
 
 logger = logging.getLogger(__name__)
@@ -32,12 +32,8 @@ class _Calls:
 
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
         """Each process samples its own groups. Returns all completions, in the order of the requests."""
-        sampler = self.replica.sampler
-        is_own = [self.processes.owns(request.group) for request in requests]
-        if isinstance(sampler, VllmSampler):
-            own = sampler.sample_share(requests, is_own, temperature)
-        else:
-            own = sampler.sample([request for request in requests if self.processes.owns(request.group)], temperature)
+        own_requests = [request for request in requests if self.processes.owns(request.group)]
+        own = self.replica.sampler.sample(own_requests, temperature)
         shares = [iter(share) for share in self.processes.gather(own)]
         return [next(shares[self.processes.owner(request.group)]) for request in requests]
 
@@ -99,6 +95,8 @@ def lead(replica: Replica, processes: Processes) -> Iterator[Replica]:
     leader = _Leader(_Calls(replica, processes))
     try:
         yield Replica(replica.model, sampler=leader, learner=leader)
+    except VllmError:
+        raise  # It comes from inside a call.
     except (Stopped, EnvlabError):
         # These come between two calls. After any other error the followers may be inside one; the launcher ends them.
         from_leader(None)

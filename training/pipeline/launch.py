@@ -32,7 +32,7 @@ from training.store.run_store import RunStore
 from training.store.state import StateChanges
 
 WORKER_SCRIPT = Path(__file__).resolve().with_name("worker_main.py")
-RECORDED_LIBRARIES = ("envlab", "torch", "transformers", "trl", "peft", "llguidance", "openenv")
+RECORDED_LIBRARIES = ("envlab", "torch", "transformers", "trl", "peft", "llguidance", "openenv", "vllm")
 MAX_NAME_CHARS = 80
 POLL_SECONDS = 0.2
 # The settings that a resume may change. They decide what the run takes of the machine, and not what it learns.

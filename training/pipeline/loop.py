@@ -156,9 +156,10 @@ class StepLog:
             storage.back_up(self.store)
 
     def _evaluate(self, step: int) -> None:
-        """Plays the held-out tasks with a sampler of their own, as before and after training."""
+        """Plays the held-out tasks with the same backend as before and after training."""
         self.monitor.note(f"Evaluating after step {step}.")
-        policy = LocalPolicy(self.replica.model, self.environment, self.spec, self.spec.eval.temperature)
+        sampler = self.replica.sampler if self.spec.eval.backend == "vllm" else None
+        policy = LocalPolicy(self.replica.model, self.environment, self.spec, self.spec.eval.temperature, sampler)
         episodes = evaluate(self.environment, policy, self.spec, self.monitor.poll)
         replacing = EpisodeFilter(phase="during", step=step)
         self.store.log(labelled(episodes, "during", f"step {step}", step), replacing=replacing)

@@ -5,9 +5,11 @@ Modules that import torch are imported where they are needed, so that a run with
 
 import logging
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from envs.core.errors import EnvlabError
 from envs.core.policy import Policy
 from envs.core.records import Phase, mean_score
 from envs.health.exploits.replay import exploit_policy
@@ -17,8 +19,8 @@ from training.evaluation.records import EXPLOIT
 from training.evaluation.stored import best_exploit
 from training.models import memory
 from training.pipeline.check_phase import convert_epochs_to_steps
-from training.pipeline.child_training import needs_child_processes, train_in_child_processes
-from training.pipeline.policies import local_policy, make_policy
+from training.pipeline.child_training import in_child_process, needs_child_processes, train_in_child_processes
+from training.pipeline.policies import PolicyName, local_policy, make_policy
 from training.pipeline.run_context import RunContext
 from training.pipeline.screening import screen_tasks
 from training.pipeline.teacher import successes, teacher_episodes
@@ -32,6 +34,11 @@ logger = logging.getLogger(__name__)
 
 MIN_STEPS_TO_ESTIMATE = 5  # In a shorter run, the trial would be a large part of the time.
 LAST_STEPS = 5
+
+
+def on_eval_backend(evaluation: Callable[[RunContext], None]) -> Callable[[RunContext], None]:
+    """The same evaluation, made in a child process if it starts vLLM."""
+    return lambda run: in_child_process(run, evaluation) if run.evaluates_with_vllm else evaluation(run)
 
 
 def evaluate_baselines(run: RunContext) -> None:
@@ -69,7 +76,8 @@ def _estimate_time(run: RunContext, greedy: "LocalPolicy") -> None:
     train = run.spec.train
     if state.plan is None or state.plan.seconds is not None or train.steps < MIN_STEPS_TO_ESTIMATE:
         return
-    policy = LocalPolicy(greedy.model, run.environment, run.spec, train.temperature)
+    sampler = greedy.sampler if run.evaluates_with_vllm else None
+    policy = LocalPolicy(greedy.model, run.environment, run.spec, train.temperature, sampler)
     groups = train.tasks_per_step if train.search else 1
     trial = try_groups(
         run.environment,
@@ -99,14 +107,18 @@ def train_with_sft(run: RunContext) -> None:
         episodes = list(run.store.episodes(EpisodeFilter(phase="teacher")))
         imitate(run, successes(episodes, run.spec))
     run.monitor.show(phase="sft_evaluation")
+    on_eval_backend(evaluate_after_sft)(run)
+
+
+def evaluate_after_sft(run: RunContext) -> None:
     _evaluate(run, _load_policy(run, run.store.sft), "during", "sft")
 
 
 def screen_training_tasks(run: RunContext) -> None:
     """Finds the tasks of `train.leave_out`, with the policy that GRPO starts from, sampling as it will there."""
     run.monitor.note("Loading the policy.")
-    policy = _load_policy(run, run.store.first_adapter())
-    policy.temperature = run.spec.train.temperature
+    memory.release()
+    policy = local_policy(run.environment, run.spec, run.store.first_adapter(), run.spec.train.temperature)
     screen_tasks(run, policy)
     if run.spec.train.epochs:
         convert_epochs_to_steps(run, run.spec.train.epochs)
@@ -150,13 +162,27 @@ def evaluate_named_policy(run: RunContext) -> None:
     """Evaluates the POLICY of `envlab eval`."""
     assert run.policy is not None
     run.monitor.note("Loading the policy.")
-    policy = make_policy(run.policy, run.environment, run.spec, run.spec.eval.temperature, run.monitor.poll)
+    policy: Policy
+    if run.evaluates_with_vllm:
+        policy = _load_policy(run, PolicyName(run.policy).adapter(run.spec))
+    else:
+        policy = make_policy(run.policy, run.environment, run.spec, run.spec.eval.temperature, run.monitor.poll)
     _evaluate(run, policy, "after", run.policy)
 
 
 def _load_policy(run: RunContext, adapter: Path | None) -> "LocalPolicy":
     memory.release()
-    return local_policy(run.environment, run.spec, adapter, run.spec.eval.temperature)
+    if not run.evaluates_with_vllm:
+        return local_policy(run.environment, run.spec, adapter, run.spec.eval.temperature)
+    from training.pipeline.vllm_replica import load_checked_replica
+    from training.sampling.local_policy import LocalPolicy
+    from training.sampling.vllm_client import VllmError
+
+    try:
+        replica = load_checked_replica(run.spec, adapter)
+    except VllmError as error:
+        raise EnvlabError(f"{error} See worker.log. Or start a new run with `eval.backend` transformers.") from error
+    return LocalPolicy(replica.model, run.environment, run.spec, run.spec.eval.temperature, replica.sampler)
 
 
 def _evaluation_size(run: RunContext) -> int:

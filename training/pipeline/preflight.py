@@ -14,10 +14,12 @@ from envs.user_code.launch import interpreter
 from training.hub.publish import require_publishable
 from training.models import memory
 from training.models.adapters import adapter_folder, base_of
+from training.models.backend import uses_vllm
 from training.models.files import find_model
 from training.pipeline import teacher
 from training.pipeline.policies import PolicyName, may_have_oracle
 from training.pipeline.processes import read_config
+from training.sampling.vllm_server import require_server
 from training.spec.presets import installed
 from training.spec.run_spec import RunSpec
 from training.spec.settings import changed, overrides
@@ -31,11 +33,15 @@ def for_training(spec: RunSpec) -> RunSpec:
     _require_sampled_tries(spec)
     spec = changed(spec, _base_model_setting(spec) | _teacher_setting(spec) | _accelerate_setting(spec))
     spec = spec.model_copy(update={"model": find_model(spec.model)})
+    if spec.vllm.server_url and not spec.job.flavor:  # A job asks the server itself, from where it runs.
+        require_server(spec)
     _require_packages(spec)
     if spec.publish.repo:
         require_publishable(spec.publish.repo)
     if not spec.job.flavor:  # A job's hardware is judged when its price is quoted.
         memory.require_room(spec)
+        if spec.eval.backend == "vllm":
+            _require_room_to_evaluate(spec)
     return spec
 
 
@@ -46,9 +52,18 @@ def for_evaluation(spec: RunSpec, policy: str) -> RunSpec:
     if name.is_local_model or name.is_endpoint:
         _require_sampled_tries(spec)
     if name.is_local_model:
-        without_training = {"train.batch_tokens": 1, "train.backend": "transformers", "vllm.server_url": None}
-        memory.require_room(changed(spec, without_training))
+        if spec.eval.backend == "vllm":
+            if spec.vllm.server_url:
+                require_server(spec)
+            _require_package("vllm", extra="gpu")
+        _require_room_to_evaluate(spec)
     return spec
+
+
+def _require_room_to_evaluate(spec: RunSpec) -> None:
+    server_url = spec.vllm.server_url if spec.eval.backend == "vllm" else None
+    without_training = {"train.batch_tokens": 1, "train.backend": spec.eval.backend, "vllm.server_url": server_url}
+    memory.require_room(changed(spec, without_training))
 
 
 def _with_environment_resolved(spec: RunSpec) -> RunSpec:
@@ -134,7 +149,7 @@ def _accelerate_setting(spec: RunSpec) -> dict[str, Any]:
 def _require_packages(spec: RunSpec) -> None:
     """A job installs what its GPU needs by itself, but its trackers are fed from this machine."""
     if not spec.job.flavor:
-        if memory.uses_vllm(spec):
+        if uses_vllm(spec) or spec.eval.backend == "vllm":
             _require_package("vllm", extra="gpu")
         if spec.model.precision == "4bit":
             _require_package("bitsandbytes", extra="gpu")

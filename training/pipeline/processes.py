@@ -37,8 +37,8 @@ def read_config(path: str) -> dict[str, Any]:
     return config | {"num_processes": processes, "num_machines": machines}
 
 
-def start_processes(path: str | None, *arguments: str) -> subprocess.Popen[bytes]:
-    """Starts `ranks.py` with these arguments, under the launcher that the config needs, or alone without a config."""
+def start_processes(path: str | None, *arguments: str, program: str = "ranks") -> subprocess.Popen[bytes]:
+    """Starts the program with these arguments, under the launcher that the config needs, or alone without a config."""
     config = read_config(path) if path else {"distributed_type": "NO"}
     variables = {PARENT_PID_VARIABLE: str(os.getpid()), "PYTHONPATH": str(PACKAGES), "PYTHONSAFEPATH": "1"}
     launcher = []
@@ -47,7 +47,7 @@ def start_processes(path: str | None, *arguments: str) -> subprocess.Popen[bytes
         variables |= _cpu_variables(config)
     elif config["distributed_type"] == "MULTI_GPU":
         launcher = _accelerate_launcher(config, str(path))
-    command = [sys.executable, *launcher, "-m", "training.pipeline.ranks", *arguments]
+    command = [sys.executable, *launcher, "-m", f"training.pipeline.{program}", *arguments]
     return subprocess.Popen(command, env=os.environ | variables)
 
 

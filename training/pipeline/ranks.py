@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from envs.core.errors import EnvlabError
+from training.models.backend import hide_vllm, uses_vllm
 from training.models.memory import keep_freed
 from training.pipeline.connection import connect_run
 from training.pipeline.failures import ending_for
@@ -50,7 +51,7 @@ def main(arguments: list[str]) -> None:
     import torch
     from accelerate import PartialState
 
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     state = PartialState(cpu=not torch.cuda.is_available(), timeout=timedelta(seconds=MAX_WAIT_SECONDS))
     if state.is_main_process:
         ending_path, folder = arguments
@@ -60,12 +61,14 @@ def main(arguments: list[str]) -> None:
 
 
 def _run_leader(store: RunStore, ending_path: Path, count: int) -> None:
+    spec = store.spec()
+    if not uses_vllm(spec):
+        hide_vllm()
     from training.learning.processes import Processes, from_leader
     from training.pipeline.distributed import lead
     from training.pipeline.loop import train
     from training.pipeline.replica import load_replica
 
-    spec = store.spec()
     adapter = store.first_adapter()
     checkpoint = store.last_checkpoint()
     monitor = Monitor(store, Progress(phase="train"))
@@ -85,10 +88,13 @@ def _run_leader(store: RunStore, ending_path: Path, count: int) -> None:
 
 def _run_follower(count: int, index: int) -> None:
     from training.learning.processes import Processes, from_leader
+
+    start: _StartingPoint = from_leader()
+    if not uses_vllm(start.spec):
+        hide_vllm()
     from training.pipeline.distributed import follow
     from training.pipeline.replica import load_replica
 
-    start: _StartingPoint = from_leader()
     processes = Processes.of(start.spec, count, index)
     with tempfile.TemporaryDirectory() as scratch:
         adapter = _write_files(start.adapter, Path(scratch, "adapter"))
@@ -96,7 +102,7 @@ def _run_follower(count: int, index: int) -> None:
         follow(load_replica(start.spec, adapter, checkpoint, Path(scratch), processes), processes)
 
 
-def _exit_with_parent() -> None:
+def exit_with_parent() -> None:
     """Ends this process when the worker or `envlab join` is gone, so that none goes on writing to a failed run."""
     with contextlib.suppress(psutil.Error):
         parent = psutil.Process(int(os.environ[PARENT_PID_VARIABLE]))

@@ -31,6 +31,10 @@ class RunContext:
         return self.policy is None or PolicyName(self.policy).is_local_model
 
     @property
+    def evaluates_with_vllm(self) -> bool:
+        return self.loads_model and self.spec.eval.backend == "vllm"
+
+    @property
     def final_step(self) -> int:
         """The step after which training ends, as far as is known yet."""
         return self.store.state().final_step or self.spec.train.steps

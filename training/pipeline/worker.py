@@ -15,6 +15,7 @@ from training.pipeline.failures import ending_for
 from training.pipeline.machine_queue import exclusive_use_of_machine
 from training.pipeline.publishing import publish
 from training.pipeline.run_context import RunContext
+from training.pipeline.vllm_trial import require_server_if_used, settle_backend
 from training.pipeline.worker_log import logging_to_stdout
 from training.store import storage
 from training.store.monitor import Monitor
@@ -26,23 +27,25 @@ logger = logging.getLogger(__name__)
 
 def run_phases(run: RunContext) -> None:
     """Does all that is left of a run. Each `run.phase` is skipped if it was finished before a resume."""
+    require_server_if_used(run)
     with run.monitor.phase("check"):  # Never skipped: the environment may have changed meanwhile.
         check_environment(run)
     if run.loads_model:
+        settle_backend(run)
         run.phase("baseline", phases.evaluate_baselines)
 
     if run.policy is not None:  # The run only evaluates.
-        run.phase("after", phases.evaluate_named_policy)
+        run.phase("after", phases.on_eval_backend(phases.evaluate_named_policy))
         return
 
-    run.phase("before", phases.evaluate_before_training)
+    run.phase("before", phases.on_eval_backend(phases.evaluate_before_training))
     if run.spec.sft.teacher:
         run.phase("teacher", phases.collect_teacher_episodes)
         run.phase("sft", phases.train_with_sft)
     if run.spec.train.leave_out != "none":
         run.phase("screen", phases.screen_training_tasks)
     run.phase("train", phases.train_with_grpo)
-    run.phase("after", phases.evaluate_after_training)
+    run.phase("after", phases.on_eval_backend(phases.evaluate_after_training))
 
 
 @logging_to_stdout()

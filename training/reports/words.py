@@ -25,6 +25,7 @@ JSON_SYNTAX = re.compile(
 PHASES = {
     "queued": "Queued",
     "check": "Checking the environment",
+    "vllm": "Trying vLLM",
     "baseline": "Playing the baselines",
     "before": "Evaluating before training",
     "teacher": "Collecting the teacher's episodes",

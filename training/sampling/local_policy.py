@@ -13,8 +13,8 @@ from training.prompts.thinking import Thinking
 from training.sampling.advisors import council
 from training.sampling.draws import Draws
 from training.sampling.local_model import LocalModel
-from training.sampling.sampler import Choice, Completion, Request, Sample, Sampler
 from training.sampling.local_sampler import LocalSampler
+from training.sampling.sampler import Choice, Completion, Request, Sample, Sampler
 from training.spec.run_spec import RunSpec
 
 SPECIAL_TOKEN_MARKER = b"\xff"  # llguidance puts it before the bytes of a special token.

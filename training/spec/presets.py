@@ -13,7 +13,6 @@ PRESETS: dict[str, dict[str, Any]] = {
         **_ANY_GPU,
         "model.name": "Qwen/Qwen3-4B-Instruct-2507",
         "model.precision": "4bit",
-        "train.backend": "transformers",
     },
     "gpu_24": {
         **_ANY_GPU,

@@ -169,7 +169,7 @@ class TrainSpec(Section):
     )
     backend: Literal["auto", "transformers", "vllm"] = Field(
         default="auto",
-        description="The generation backend in training. Auto is vLLM if it is installed and there is a GPU.",
+        description="The generation backend in training. Auto is vLLM on a GPU, if it is installed, fits and works.",
     )
     accelerate_config: str | None = Field(
         default=None, description="Accelerate's config file, to train on several devices or machines."
@@ -208,7 +208,7 @@ class SftSpec(Section):
 
 class VllmSpec(Section):
     server_url: str | None = Field(
-        default=None, description="The URL of a running `trl vllm-serve`. Unset: colocate mode."
+        default=None, description="The URL of a vLLM server that takes weights. Unset: colocate mode."
     )
     memory_share: float = Field(
         default=0.3, gt=0, lt=1, description="The share of the GPU's memory for vLLM in colocate mode."
@@ -216,6 +216,11 @@ class VllmSpec(Section):
     context_length: int | None = Field(
         default=None, ge=32, description="vLLM's max_model_len. Unset: `prompt.max_tokens` plus two completions."
     )
+
+    @property
+    def base_url(self) -> str | None:
+        """`server_url` as TRL needs it. It adds `/v1` itself, and waits for ever at a path with two slashes."""
+        return self.server_url and self.server_url.strip().rstrip("/").removesuffix("/v1")
 
 
 class JobSpec(Section):
@@ -271,6 +276,9 @@ class EvalSpec(Section):
     max_tokens: int | None = Field(
         default=None, ge=8, description="Tokens for an action in evaluation. Unset: as in training."
     )
+    backend: Literal["transformers", "vllm"] = Field(
+        default="transformers", description="The generation backend in all evaluations of a local model."
+    )
     every: int = Field(default=0, ge=0, description="Steps between held-out evaluations in training; 0 is none.")
     baselines: dict[str, list[dict[str, Any]]] = Field(
         default={}, description="Fixed policies to show beside the model, by name. The last action of each repeats."
@@ -325,6 +333,8 @@ class RunSpec(PlaySpec):
             raise ValueError("The text format needs `actions.patterns`.")
         if self.vllm.server_url and self.train.backend == "transformers":
             raise ValueError("`vllm.server_url` is set, but `train.backend` is transformers.")
+        if self.eval.every and self.eval.backend == "vllm" and self.train.backend == "transformers":
+            raise ValueError("`eval.every` evaluates with training's own vLLM, but `train.backend` is transformers.")
         if self.advisors.model and self.prompt.fields and self.advisors.field not in self.prompt.fields:
             raise ValueError(f"The policy would not see the votes. Add {self.advisors.field} to `prompt.fields`.")
         if self.train.credit == "episode" and self.prompt.history is not None:

@@ -31,6 +31,7 @@ OWN_SETTINGS = (
     "publish.",
     "env.python",
     "train.backend",
+    "eval.backend",
     "train.accelerate_config",
     "check.exploits",
     "check.red_team",

@@ -1,0 +1,57 @@
+"""Which engine samples for a run: envlab's own sampler over transformers, or vLLM.
+
+The dashboard imports this module, so it imports no model library.
+"""
+
+import sys
+
+from envs.schema.budgets import max_turn_tokens
+from training.models.model_shape import read_config
+from training.spec.presets import gpu_bytes, installed
+from training.spec.run_spec import RunSpec
+
+
+def requires_vllm(spec: RunSpec) -> bool:
+    """Whether the user has asked for vLLM in training, so that the run must fail where it cannot have it."""
+    if spec.train.backend != "auto":
+        return spec.train.backend == "vllm"
+    return bool(spec.vllm.server_url) or spec.eval.backend == "vllm"
+
+
+def uses_vllm(spec: RunSpec, job_gpu: int | None = None) -> bool:
+    """Whether vLLM samples in training. For a Job, `job_gpu` is the size of its GPU in bytes, or 0 if it has none.
+
+    If `auto` chose vLLM and it lacks room or fails its trial, the worker stores the spec `with_backend` transformers.
+    """
+    if spec.train.backend != "auto" or requires_vllm(spec):
+        return requires_vllm(spec)
+    is_available = gpu_bytes() > 0 and installed("vllm") if job_gpu is None else job_gpu > 0
+    return is_available and can_sync(spec)
+
+
+def with_backend(spec: RunSpec, backend: str) -> RunSpec:
+    return spec.model_copy(update={"train": spec.train.model_copy(update={"backend": backend})})
+
+
+def can_sync(spec: RunSpec) -> bool:
+    """Whether TRL can send these weights to vLLM. The only quantisation that it undoes is bitsandbytes' 4-bit."""
+    quantisation = read_config(spec.model).get("quantization_config")
+    return not quantisation or (isinstance(quantisation, dict) and bool(quantisation.get("load_in_4bit")))
+
+
+def context_length(spec: RunSpec) -> int:
+    """The most tokens that vLLM has to hold for one request, if the model takes as many."""
+    action_tokens = max(max_turn_tokens(spec.actions), spec.eval.max_tokens or 0)
+    return spec.vllm.context_length or spec.prompt.max_tokens + 2 * action_tokens + spec.actions.think_tokens
+
+
+def capped_context_length(spec: RunSpec) -> int:
+    """`context_length`, but no more than the model's positions, beyond which vLLM refuses to start."""
+    config = read_config(spec.model)
+    positions = (config.get("text_config") or config).get("max_position_embeddings")
+    return min(context_length(spec), positions or sys.maxsize)
+
+
+def hide_vllm() -> None:
+    """Keeps TRL from importing vLLM in this process. That takes seconds, and fails if the install is broken."""
+    sys.modules.setdefault("vllm", None)  # type: ignore[arg-type]
