@@ -228,10 +228,30 @@ def server_generation(generate):
     generation = object.__new__(VLLMGeneration)
     vars(generation).update(
         dict.fromkeys(["top_p", "top_k", "min_p", "repetition_penalty", "max_completion_length", "logprobs"], 1),
+        temperature=1.0,
+        generation_kwargs={},
         mode="server",
-        accelerator=SimpleNamespace(is_main_process=True, process_index=0),
+        accelerator=SimpleNamespace(is_main_process=True, process_index=0, num_processes=1),
         vllm_client=SimpleNamespace(generate=generate),
         structured_outputs_regex=None,
         return_sampling_mask=False,
     )
     return generation
+
+
+def sampled_request(schema, seed, max_tokens):
+    return Request([5, 6, 7], schema, (2,), Draws(Start(Task({}), seed=seed), 0), max_tokens=max_tokens)
+
+
+@torch.no_grad()
+def largest_log_prob_gap(model, requests, completions, temperature):
+    """Between what a sampler gave for a choice, and what the model gives over the same allowed tokens."""
+    gaps = []
+    for request, completion in zip(requests, completions, strict=True):
+        ids = request.context + completion.ids
+        hidden = model.network.hidden([ids], [[choice.position - 1 for choice in completion.choices]])
+        for state, choice in zip(hidden, completion.choices, strict=True):
+            table, tokens = model.network.log_probs(state[None], [choice.allowed], temperature)
+            token = ids[choice.position]
+            gaps.append(abs(table[0, tokens.index(token) if tokens else token].item() - choice.log_prob))
+    return max(gaps)

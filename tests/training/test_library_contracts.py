@@ -28,11 +28,11 @@ from training.models.fast import attention
 from training.models.fast.fused_lora import FusedLoraLinear, fuse_adapters
 from training.models.fast.matmul import onednn_linear
 from training.models.memory import is_out_of_memory
-from training.sampling.vllm_client import VllmClient
+from training.sampling.vllm_client import Prompt, VllmClient
 
 IDS = torch.tensor([[5, 6, 7]])
 
-# For training/learning/trl_adapter.py and training/sampling/vllm_client.py.
+# For training/learning/trl_adapter.py and training/sampling/vllm_client.py and vllm_engine.py.
 TRL = [
     (GRPOTrainer._compute_loss, "915e93617153"),
     (GRPOTrainer._get_per_token_logps_and_entropies, "fb3fb5709174"),
@@ -47,6 +47,7 @@ TRL = [
     (Trainer._load_rng_state, "d5ebdfc0a088"),
     (Trainer._save_checkpoint, "a9111e30faa9"),
     (use_adapter, "edd0e493f99f"),
+    (VLLMGeneration._init_vllm, "cc383853bf74"),
     (VLLMGeneration.generate, "2baee4dec1b8"),
     (VLLMGeneration.sync_weights, "63d669fb3230"),
 ]
@@ -67,18 +68,17 @@ def test_a_library_has_not_changed_what_envlab_builds_on(code, digest):
     assert hashlib.sha256(inspect.getsource(code).encode()).hexdigest()[:12] == digest
 
 
-def test_trl_reads_its_sampling_options_anew_at_each_call():
+def test_trl_hands_on_prompts_that_carry_their_own_options():
     calls = []
 
     def generate(prompts, **options):
         calls.append(options)
         return {"prompt_ids": prompts, "completion_ids": [[7, 2]], "logprobs": [[[-1.0], [-2.0]]]}
 
-    [generated] = VllmClient(server_generation(generate)).generate([[5]], 0.7, 9, (2,), "start: /a/")
+    [generated] = VllmClient(server_generation(generate), 64).generate([Prompt([5], 9, 0.7, 3, (2,), "start: /a/")])
     assert generated == ([7, 2], [-1.0, -2.0])
-    [options] = calls
-    assert (options["n"], options["temperature"], options["max_tokens"]) == (1, 0.7, 9)
-    assert options["generation_kwargs"] == {"stop_token_ids": [2], "structured_outputs": {"grammar": "start: /a/"}}
+    options = {"max_tokens": 9, "temperature": 0.7, "seed": 3, "stop_token_ids": [2], "logprobs": 0}
+    assert calls == [{"generation_kwargs": options | {"structured_outputs": {"grammar": "start: /a/"}}}]
 
 
 def test_torchs_cpu_allocator_is_recognised_by_its_words():

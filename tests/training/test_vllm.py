@@ -1,69 +1,130 @@
-"""The real engine, colocated, wherever vLLM imports; and TRL's server branch against a stand-in client."""
+"""Runs with vLLM, against stand-ins: the preflight, the trial of a sync, the fallback, and evaluation."""
 
-import functools
+import json
+import re
+import subprocess
 
 import pytest
-import torch
+from fastapi import FastAPI
 
 import training
-from tests.models import local_policy, random_model
-from tests.policies import play_held_out
+from envs.core.ports import free_port
+from tests import stand_in_vllm
 from tests.servers.handwritten import socket
-from tests.trainers import server_generation
-from tests.training.test_trainer import WITH_TEXT
-from training.sampling.vllm_sampler import VllmSampler
+from training.models import backend, memory
+from training.pipeline import child_training, preflight
+from training.sampling import vllm_server
+from training.store.home import open_run, stores
+
+GB = 2**30
+SMALL = {"train.credit": "episode", "train.group_size": 2, "eval.episodes": 2}
+REASONS = {
+    "start": "could not start .*not supported",
+    "names": "could not take the model's weights .*no module or parameter",
+    "deaf": "does not follow the weights",
+}
 
 
-def test_through_a_server_no_rollout_continues_anothers_history(connected, tokenizer):
-    """The stand-in answers as TRL's server does: `n` replies for each prompt, each with its prompt's code word."""
-
-    def generate(prompts, n, **options):
-        words = [tokenizer.decode(ids).rpartition("code: ")[2].split("<")[0] for ids in prompts for _ in range(n)]
-        replies = [tokenizer(f'{{"kind": "fruit", "why": "{word}"}}<|im_end|>')["input_ids"] for word in words]
-        return {"prompt_ids": prompts, "completion_ids": replies, "logprobs": [[[-1.0]] * len(ids) for ids in replies]}
-
-    app = socket(turns=3, show=lambda quiz: {"code": f"w{quiz.seed}t{quiz.turn}"})
-    environment = connected(app, {"env.action_schema": WITH_TEXT})
-    policy = local_policy(random_model(), tokenizer, environment, 1.0)
-    policy.sampler = VllmSampler(server_generation(generate), policy.model.grammars)
-    turns = [turn for episode in play_held_out(environment, policy, 8) for turn in episode.turns]
-    assert len(turns) == 24 and all(turn.action["why"] == turn.observation["code"] for turn in turns)
+@pytest.fixture
+def quiz(serve):
+    return serve(socket(turns=1)).url
 
 
-@pytest.mark.vllm
-def test_colocated_vllm_samples_under_the_grammar_with_the_weights_of_each_step(
-    quick, serve, tokenizer, tmp_path, monkeypatch
-):
-    pytest.importorskip("vllm")
-    from trl.generation import vllm_generation
+@pytest.fixture
+def auto_picks_vllm(monkeypatch):
+    monkeypatch.setattr(backend, "gpu_bytes", lambda: 24 * GB)
+    monkeypatch.setattr(backend, "installed", lambda package: True)
 
-    if not torch.cuda.is_available():
-        # The CPU build repacks its weights, which a sync would then miss.
-        from vllm.model_executor.layers import utils
 
-        def plain(layer, remove_weight):
-            layer.cpu_linear = torch.nn.functional.linear
+@pytest.mark.parametrize(
+    ("server", "message"),
+    [
+        ({"model": "org/other"}, "serves org/other, and not"),
+        ({"development": False}, "not run in development mode.*VLLM_SERVER_DEV_MODE=1 vllm serve"),
+        ({"weight_transfer_config": None}, "no weight transfer engine.*--weight-transfer-config"),
+        ({"model_config": {"logprobs_mode": "raw_logprobs"}}, "log-probabilities"),
+        ({"model_config": {"logprobs_mode": "processed_logprobs", "max_model_len": 512}}, "holds 512 tokens"),
+        ({"structured_outputs_config": {"backend": "xgrammar"}}, "with xgrammar"),
+        ({"health": 503}, "not healthy"),
+        ({}, "is ready, but .* no GPU"),
+        ("no vLLM", "lists no model"),
+        ("down", "does not answer"),
+    ],
+)
+def test_a_server_that_cannot_serve_is_found_before_a_run_is_created(serve, tiny, monkeypatch, server, message):
+    monkeypatch.setattr(vllm_server, "gpu_bytes", lambda: 0)
+    if server == "down":
+        url = f"http://127.0.0.1:{free_port()}"
+    else:
+        url = serve(FastAPI() if server == "no vLLM" else stand_in_vllm.server(**{"model": tiny} | server)).url
+    settings = {"env.source": "triage", "model.name": tiny, "vllm.server_url": f"{url}/v1/"}
+    with pytest.raises(training.EnvlabError, match=message):
+        training.train(training.make_spec(settings))
+    assert not stores()
 
-        monkeypatch.setattr(utils, "dispatch_cpu_unquantized_gemm", plain)
-        monkeypatch.setattr(
-            vllm_generation, "LLM", functools.partial(vllm_generation.LLM, enforce_eager=True, dtype="float32")
-        )
-    model = random_model(hidden_size=128, head_dim=64, num_attention_heads=2, initializer_range=0.05)
-    model.save_pretrained(tmp_path / "model")
-    tokenizer.save_pretrained(tmp_path / "model")
-    settings = {
-        "model.name": str(tmp_path / "model"),
-        "train.backend": "vllm",
-        "train.steps": 8,
-        "train.group_size": 8,
-        "train.learning_rate": 0.01,
-        "env.action_schema": WITH_TEXT,
-        "actions.string_tokens": 4,
-        "vllm.context_length": 1024,
-    }
-    run = quick(serve(socket(pay=lambda quiz, action, right: float(action["kind"] == "fruit"))).url, settings)
-    assert all(step.valid_rate == 1 for step in run.steps)
-    # At this rate, weights that were a step old would be far off.
-    assert max(step.logprob_gap for step in run.steps) < (0.25 if torch.cuda.is_available() else 0.02)
-    assert run.steps[-1].reward > run.steps[0].reward
-    assert {len(episode.turns) for episode in training.episodes(run.id, "train")} == {2}
+
+def test_a_job_asks_the_server_itself_before_anything_else(quick, tiny, monkeypatch):
+    settings = {"model.name": tiny, "vllm.server_url": f"http://127.0.0.1:{free_port()}"}
+    assert preflight.for_training(training.make_spec({"env.source": "triage", "job.flavor": "l4x1"}, settings))
+    monkeypatch.setattr(preflight, "for_training", lambda spec: spec)  # A job starts the worker directly.
+    run = quick("triage", settings, status="failed")
+    assert "does not answer" in run.error and not open_run(run.id).state().finished
+
+
+def test_a_server_alone_is_enough_on_a_small_card():
+    spec = training.make_spec({"preset": "gpu_16", "vllm.server_url": "http://127.0.0.1:8000"})
+    assert backend.uses_vllm(spec) and spec.model.precision == "4bit"
+
+
+def test_a_4_bit_model_has_vllm_where_a_whole_copy_fits(tmp_path):
+    shape = {"hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 36, "num_attention_heads": 32}
+    config = shape | {"num_key_value_heads": 8, "vocab_size": 151936}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    spec = training.make_spec({"model.name": str(tmp_path), "model.precision": "4bit"})
+    assert backend.uses_vllm(spec, 80 * GB) and memory.vllm_shortage(spec, 80 * GB) is None
+    assert "vllm.memory_share" in memory.vllm_shortage(spec, 24 * GB)
+    memory.require_room(spec, 24 * GB)
+    with pytest.raises(training.EnvlabError, match=r"vllm\.memory_share"):
+        memory.require_room(backend.with_backend(spec, "vllm"), 24 * GB)
+
+    (tmp_path / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "awq"}}))
+    assert not backend.uses_vllm(spec, 80 * GB)
+    with pytest.raises(training.EnvlabError, match="cannot dequantise"):
+        memory.require_room(backend.with_backend(spec, "vllm"), 80 * GB)
+
+
+@pytest.mark.parametrize("fault", REASONS)
+def test_a_run_that_asks_for_vllm_fails_before_its_first_evaluation(quick, quiz, tokenizer, monkeypatch, fault):
+    stand_in_vllm.install(monkeypatch, tokenizer, fault)
+    run = quick(quiz, SMALL | {"train.backend": "vllm"}, status="failed")
+    assert re.search(REASONS[fault] + ".*`train.backend` set to transformers", run.error)
+    assert open_run(run.id).state().finished == ["check"]
+
+
+@pytest.mark.parametrize("fault", ["names", "crash"])
+def test_auto_falls_back_and_says_so(quick, quiz, tokenizer, monkeypatch, auto_picks_vllm, fault):
+    stand_in_vllm.install(monkeypatch, tokenizer, fault)
+    if fault == "crash":
+        crashed = subprocess.Popen(["false"])
+        monkeypatch.setattr(child_training, "start_processes", lambda *_, **__: crashed)
+    run = quick(quiz, SMALL | {"train.steps": 1})
+    assert run.spec.train.backend == "transformers" and len(run.steps) == 1
+    [caution] = [caution for caution in run.report.cautions if "not with vLLM" in caution]
+    assert ("crashed" if fault == "crash" else "no module or parameter") in caution
+
+
+def test_all_evaluations_use_one_engine_and_a_comparison_says_when_two_differ(quick, quiz, tokenizer, monkeypatch):
+    plain = quick(quiz, SMALL | {"train.steps": 1})
+    engines = stand_in_vllm.install(monkeypatch, tokenizer)
+    run = quick(quiz, SMALL | {"eval.backend": "vllm", "eval.every": 1, "train.learning_rate": 0.05})
+    assert len(engines) == 3  # before, training with its evaluation, and after
+    assert all(any(params.temperature == 0 for batch in engine.batches for params in batch) for engine in engines)
+    assert max(step.logprob_gap for step in run.steps) < 1e-3
+    assert "reused from earlier runs" not in open_run(run.id).log_path.read_text()
+    assert any("different engines" in caution for caution in training.compare(plain.id, run.id).cautions)
+
+    again = training.evaluate(run.id)
+    assert again.status == "done" and len(engines) == 4
+    assert not any("different engines" in caution for caution in training.compare(run.id, again.id).cautions)
+    played = [[episode.actions for episode in training.episodes(each.id, "after")] for each in (run, again)]
+    assert played[0] == played[1]

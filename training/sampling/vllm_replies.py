@@ -138,6 +138,11 @@ def json_grammar(schema: Schema) -> str:
 
 
 def _one_token_of(ids: np.ndarray) -> str:
-    """A grammar of one token among these, which are sorted. vLLM's own `allowed_token_ids` takes at most 1,024."""
+    """A grammar of one token among these, which are sorted. vLLM's own `allowed_token_ids` takes at most 1,024.
+
+    A server that picks its own backend first rewrites a grammar for xgrammar, in place, and so would spoil this one.
+    The unused rule with a lone quote makes it give that up.
+    """
     runs = np.split(ids, np.flatnonzero(np.diff(ids) > 1) + 1)
-    return f"start: <[{','.join(f'{run[0]}-{run[-1]}' for run in runs)}]>"
+    ranges = ",".join(f"{run[0]}-{run[-1]}" for run in runs)
+    return f"""start: <[{ranges}]>\nunused: "'" """
