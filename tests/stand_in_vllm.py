@@ -66,7 +66,7 @@ class Engine:
         ids, logprobs = [], []
         new, cache = context, None
         while len(ids) < params.max_tokens and not (ids and ids[-1] in (*params.stop_token_ids, 2)):
-            output = self.model(torch.tensor([new]), past_key_values=cache, logits_to_keep=1)
+            output = self.model(torch.tensor([new]), cache=cache, logits_to_keep=1)
             logits = output.logits[0, -1] / (params.temperature or 1)
             if matcher:
                 logits[~Allowed(bits=matcher.compute_bitmask()).mask(len(logits))] = -torch.inf

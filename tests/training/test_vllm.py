@@ -12,17 +12,27 @@ from envs.core.ports import free_port
 from tests import stand_in_vllm
 from tests.servers.handwritten import socket
 from training.models import backend, memory
-from training.pipeline import child_training, preflight
+from training.pipeline import child_training, phases, preflight
 from training.sampling import vllm_server
+from training.spec.gpus import JOB_CARDS
 from training.store.home import open_run, stores
+from training.store.monitor import Stopped
 
-GB = 2**30
-SMALL = {"train.credit": "episode", "train.group_size": 2, "eval.episodes": 2}
+SMALL = {
+    "env.action_schema": {"properties": {"kind": {"enum": ["animal", "fruit", "vehicle"]}}, "required": ["kind"]},
+    "train.credit": "episode",
+    "train.group_size": 2,
+    "eval.episodes": 2,
+}
 REASONS = {
     "start": "could not start .*not supported",
     "names": "could not take the model's weights .*no module or parameter",
     "deaf": "does not follow the weights",
 }
+
+
+def stop(run):
+    raise Stopped
 
 
 @pytest.fixture
@@ -32,7 +42,7 @@ def quiz(serve):
 
 @pytest.fixture
 def auto_picks_vllm(monkeypatch):
-    monkeypatch.setattr(backend, "gpu_bytes", lambda: 24 * GB)
+    monkeypatch.setattr(backend, "local_gpu", lambda: JOB_CARDS["l4"])
     monkeypatch.setattr(backend, "installed", lambda package: True)
 
 
@@ -52,7 +62,7 @@ def auto_picks_vllm(monkeypatch):
     ],
 )
 def test_a_server_that_cannot_serve_is_found_before_a_run_is_created(serve, tiny, monkeypatch, server, message):
-    monkeypatch.setattr(vllm_server, "gpu_bytes", lambda: 0)
+    monkeypatch.setattr(vllm_server, "local_gpu", lambda: None)
     if server == "down":
         url = f"http://127.0.0.1:{free_port()}"
     else:
@@ -81,16 +91,16 @@ def test_a_4_bit_model_has_vllm_where_a_whole_copy_fits(tmp_path):
     config = shape | {"num_key_value_heads": 8, "vocab_size": 151936}
     (tmp_path / "config.json").write_text(json.dumps(config))
     spec = training.make_spec({"model.name": str(tmp_path), "model.precision": "4bit"})
-    assert backend.uses_vllm(spec, 80 * GB) and memory.vllm_shortage(spec, 80 * GB) is None
-    assert "vllm.memory_share" in memory.vllm_shortage(spec, 24 * GB)
-    memory.require_room(spec, 24 * GB)
+    assert backend.uses_vllm(spec, JOB_CARDS["a100"]) and memory.vllm_shortage(spec, JOB_CARDS["a100"]) is None
+    assert "vllm.memory_share" in memory.vllm_shortage(spec, JOB_CARDS["l4"])
+    memory.require_room(spec, JOB_CARDS["l4"])
     with pytest.raises(training.EnvlabError, match=r"vllm\.memory_share"):
-        memory.require_room(backend.with_backend(spec, "vllm"), 24 * GB)
+        memory.require_room(backend.with_backend(spec, "vllm"), JOB_CARDS["l4"])
 
     (tmp_path / "config.json").write_text(json.dumps(config | {"quantization_config": {"quant_method": "awq"}}))
-    assert not backend.uses_vllm(spec, 80 * GB)
+    assert not backend.uses_vllm(spec, JOB_CARDS["a100"])
     with pytest.raises(training.EnvlabError, match="cannot dequantise"):
-        memory.require_room(backend.with_backend(spec, "vllm"), 80 * GB)
+        memory.require_room(backend.with_backend(spec, "vllm"), JOB_CARDS["a100"])
 
 
 @pytest.mark.parametrize("fault", REASONS)
@@ -101,16 +111,19 @@ def test_a_run_that_asks_for_vllm_fails_before_its_first_evaluation(quick, quiz,
     assert open_run(run.id).state().finished == ["check"]
 
 
-@pytest.mark.parametrize("fault", ["names", "crash"])
-def test_auto_falls_back_and_says_so(quick, quiz, tokenizer, monkeypatch, auto_picks_vllm, fault):
-    stand_in_vllm.install(monkeypatch, tokenizer, fault)
-    if fault == "crash":
-        crashed = subprocess.Popen(["false"])
-        monkeypatch.setattr(child_training, "start_processes", lambda *_, **__: crashed)
+def test_auto_falls_back_and_says_so(quick, quiz, tokenizer, monkeypatch, auto_picks_vllm):
+    stand_in_vllm.install(monkeypatch, tokenizer, "names")
     run = quick(quiz, SMALL | {"train.steps": 1})
     assert run.spec.train.backend == "transformers" and len(run.steps) == 1
     [caution] = [caution for caution in run.report.cautions if "not with vLLM" in caution]
-    assert ("crashed" if fault == "crash" else "no module or parameter") in caution
+    assert "no module or parameter" in caution
+
+
+def test_auto_falls_back_when_the_trials_process_crashes(quick, quiz, monkeypatch, auto_picks_vllm):
+    monkeypatch.setattr(child_training, "start_processes", lambda *_, **__: subprocess.Popen(["false"]))
+    monkeypatch.setattr(phases, "evaluate_baselines", stop)
+    run = quick(quiz, SMALL, status="stopped")
+    assert run.spec.train.backend == "transformers" and "crashed" in open_run(run.id).state().cautions[0]
 
 
 def test_all_evaluations_use_one_engine_and_a_comparison_says_when_two_differ(quick, quiz, tokenizer, monkeypatch):

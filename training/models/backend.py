@@ -7,7 +7,8 @@ import sys
 
 from envs.schema.budgets import max_turn_tokens
 from training.models.model_shape import read_config
-from training.spec.presets import gpu_bytes, installed
+from training.spec.gpus import Gpu, flavor_gpu, local_gpu
+from training.spec.presets import installed
 from training.spec.run_spec import RunSpec
 
 
@@ -18,15 +19,16 @@ def requires_vllm(spec: RunSpec) -> bool:
     return bool(spec.vllm.server_url) or spec.eval.backend == "vllm"
 
 
-def uses_vllm(spec: RunSpec, job_gpu: int | None = None) -> bool:
-    """Whether vLLM samples in training. For a Job, `job_gpu` is the size of its GPU in bytes, or 0 if it has none.
+def uses_vllm(spec: RunSpec, job_gpu: Gpu | None = None) -> bool:
+    """Whether vLLM samples in training. `job_gpu` is a Job's card, if the Hub has told which that is.
 
     If `auto` chose vLLM and it lacks room or fails its trial, the worker stores the spec `with_backend` transformers.
     """
     if spec.train.backend != "auto" or requires_vllm(spec):
         return requires_vllm(spec)
-    is_available = gpu_bytes() > 0 and installed("vllm") if job_gpu is None else job_gpu > 0
-    return is_available and can_sync(spec)
+    if job_gpu or spec.job.flavor:  # A Job with a GPU installs vLLM by itself.
+        return bool(job_gpu or flavor_gpu(spec.job.flavor or "")) and can_sync(spec)
+    return bool(local_gpu()) and installed("vllm") and can_sync(spec)
 
 
 def with_backend(spec: RunSpec, backend: str) -> RunSpec:

@@ -70,7 +70,7 @@ def try_sync(run: RunContext) -> None:
 def _fail_or_fall_back(run: RunContext, reason: str) -> None:
     if requires_vllm(run.spec):
         raise EnvlabError(f"{reason} See worker.log. {_way_out(run)}")
-    caution = f"Training sampled with transformers, and not with vLLM. {reason}"
+    caution = f"Training went on with transformers, and not with vLLM. {reason}"
     logger.warning(caution)
     run.store.update(cautions=[*run.store.state().cautions, redact(caution)])
     _store_fallback(run)

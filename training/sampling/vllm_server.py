@@ -11,7 +11,7 @@ from envs.core.errors import EnvlabError
 from envs.core.observation import lookup
 from envs.core.ports import LOOPBACK
 from training.models.backend import capped_context_length
-from training.spec.presets import gpu_bytes
+from training.spec.gpus import local_gpu
 from training.spec.run_spec import RunSpec
 
 CONNECT_SECONDS = 5
@@ -26,7 +26,7 @@ def require_server(spec: RunSpec) -> None:
         raise EnvlabError("`vllm.server_url` is stored with the run, so it cannot hold a key or a password.")
     if fault := _fault(url, spec):
         raise EnvlabError(f"The vLLM server at {url} {fault}. Start it with: {serve_command(spec)}")
-    if not gpu_bytes():
+    if not local_gpu():
         raise EnvlabError(
             f"The vLLM server at {url} is ready, but TRL sends it the weights over NCCL, and this machine has no GPU. "
             "Unset `vllm.server_url`, or run on a GPU that the server does not use."

@@ -165,7 +165,7 @@ class TrainSpec(Section):
         default=1536, ge=1, description="Tokens in a micro-batch of the update. A shared prefix counts once."
     )
     cache_gigabytes: float | None = Field(
-        default=None, gt=0, description="The most memory for the sampler's KV cache. Unset: a quarter of the device's."
+        default=None, gt=0, description="The most memory for the sampler's KV cache. Unset: up to a quarter of all."
     )
     backend: Literal["auto", "transformers", "vllm"] = Field(
         default="auto",
@@ -331,7 +331,7 @@ class RunSpec(PlaySpec):
     def _require_compatible_settings(self) -> Self:
         if self.actions.format == "text" and not self.actions.patterns:
             raise ValueError("The text format needs `actions.patterns`.")
-        if self.vllm.server_url and self.train.backend == "transformers":
+        if self.vllm.server_url and self.train.backend == self.eval.backend == "transformers":
             raise ValueError("`vllm.server_url` is set, but `train.backend` is transformers.")
         if self.eval.every and self.eval.backend == "vllm" and self.train.backend == "transformers":
             raise ValueError("`eval.every` evaluates with training's own vLLM, but `train.backend` is transformers.")
