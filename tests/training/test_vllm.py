@@ -43,7 +43,8 @@ def quiz(serve):
 @pytest.fixture
 def auto_picks_vllm(monkeypatch):
     monkeypatch.setattr(backend, "local_gpu", lambda: JOB_CARDS["l4"])
-    monkeypatch.setattr(backend, "installed", lambda package: True)
+    for module in (backend, preflight):
+        monkeypatch.setattr(module, "installed", lambda package: True)
 
 
 @pytest.mark.parametrize(

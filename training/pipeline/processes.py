@@ -47,6 +47,8 @@ def start_processes(path: str | None, *arguments: str, program: str = "ranks") -
         variables |= _cpu_variables(config)
     elif config["distributed_type"] == "MULTI_GPU":
         launcher = _accelerate_launcher(config, str(path))
+    else:  # Colocated vLLM makes a process group even alone, and torch's default port may be taken.
+        variables["MASTER_PORT"] = str(free_port())
     command = [sys.executable, *launcher, "-m", f"training.pipeline.{program}", *arguments]
     return subprocess.Popen(command, env=os.environ | variables)
 
