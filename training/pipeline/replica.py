@@ -29,7 +29,9 @@ def load_replica(
     """`adapter` is the one that GRPO begins with, `checkpoint` where it resumes, and `output` where it saves."""
     tokenizer = load_tokenizer(spec.model)
     # For vLLM, TRL merges the adapter into a copy of each weight, which 16-bit storage would round.
-    weights = load_trainable(spec.model, spec.seed, adapter, store_in_16_bits=not uses_vllm(spec))
+    weights = load_trainable(
+        spec.model, spec.seed, adapter, store_in_16_bits=not uses_vllm(spec), checkpoint=checkpoint
+    )
     model = LocalModel(weights, tokenizer, spec)
     learner = GrpoLearner(model.network, tokenizer, spec, output, processes or Processes(), checkpoint)
     sampler: Sampler
