@@ -130,15 +130,16 @@ def test_auto_falls_back_when_the_trials_process_crashes(quick, quiz, monkeypatc
 def test_all_evaluations_use_one_engine_and_a_comparison_says_when_two_differ(quick, quiz, tokenizer, monkeypatch):
     plain = quick(quiz, SMALL | {"train.steps": 1})
     engines = stand_in_vllm.install(monkeypatch, tokenizer)
-    run = quick(quiz, SMALL | {"eval.backend": "vllm", "eval.every": 1, "train.learning_rate": 0.05})
-    assert len(engines) == 3  # before, training with its evaluation, and after
-    assert all(any(params.temperature == 0 for batch in engine.batches for params in batch) for engine in engines)
+    run = quick(quiz, SMALL | {"train.backend": "vllm", "eval.every": 1, "train.learning_rate": 0.05})
+    assert run.spec.eval.backend == "vllm"
+    assert len(engines) == 4  # the trial, before, training with its evaluation, and after
+    assert all(any(params.temperature == 0 for batch in engine.batches for params in batch) for engine in engines[1:])
     assert max(step.logprob_gap for step in run.steps) < 1e-3
     assert "reused from earlier runs" not in open_run(run.id).log_path.read_text()
     assert any("different engines" in caution for caution in training.compare(plain.id, run.id).cautions)
 
     again = training.evaluate(run.id)
-    assert again.status == "done" and len(engines) == 4
+    assert again.status == "done" and len(engines) == 5
     assert not any("different engines" in caution for caution in training.compare(run.id, again.id).cautions)
     played = [[episode.actions for episode in training.episodes(each.id, "after")] for each in (run, again)]
     assert played[0] == played[1]

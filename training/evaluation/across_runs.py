@@ -11,6 +11,7 @@ from training.evaluation.comparability import why_incomparable
 from training.evaluation.comparison import compare_evaluations, not_comparable
 from training.evaluation.records import Evaluation, RunEvaluation, episodes_of
 from training.evaluation.sameness import differ_at_all, first_change, unshared_fields, without_fields
+from training.models.backend import eval_backend
 from training.spec.run_spec import PromptSpec
 from training.store.report import Report
 
@@ -103,7 +104,7 @@ def _backend(run: RunEvaluation) -> str | None:
     """The engine that sampled the evaluation, or None if it is a scripted policy's or an endpoint's."""
     is_endpoint = (run.store.state().policy or "").startswith(("http://", "https://"))
     has_prompts = any(map(_first_prompt, run.evaluation.episodes))
-    return run.store.spec().eval.backend if has_prompts and not is_endpoint else None
+    return eval_backend(run.store.spec()) if has_prompts and not is_endpoint else None
 
 
 def _prompts_differ(before: RunEvaluation, after: RunEvaluation, observations_repeat: bool) -> bool:

@@ -31,6 +31,11 @@ def uses_vllm(spec: RunSpec, job_gpu: Gpu | None = None) -> bool:
     return bool(local_gpu()) and installed("vllm") and can_sync(spec)
 
 
+def eval_backend(spec: RunSpec) -> str:
+    """The engine of a run's evaluations. Where `auto` means vLLM, the worker has stored that before the first one."""
+    return "vllm" if spec.eval.backend == "vllm" else "transformers"
+
+
 def with_backend(spec: RunSpec, backend: str) -> RunSpec:
     return spec.model_copy(update={"train": spec.train.model_copy(update={"backend": backend})})
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from envs.core.errors import EnvlabError
 from envs.core.records import canonical
+from training.models.backend import eval_backend
 from training.sampling.local_policy import LocalPolicy
 from training.sampling.recall import RecallingSampler
 from training.store.home import stores
@@ -49,7 +50,7 @@ def _model_digest(store: RunStore, *hardware: str) -> str:
     # A model on the Hub is pinned to a commit. A folder's weights are too large to read, so their dates stand in.
     files = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in sorted(folder.glob("*"))]
     facts = [model.name, model.revision, model.precision, files, budgets, hardware, store.provenance().versions]
-    facts.append(spec.eval.backend)
+    facts.append(eval_backend(spec))
     digest = hashlib.sha256(canonical(facts).encode())
     for path in sorted(store.start.glob("adapter_*")):
         digest.update(path.read_bytes())

@@ -16,7 +16,7 @@ from training.hub.quote import confirmed
 from training.hub.trackio_space import require_private_unless_asked
 from training.models import memory
 from training.models.adapters import adapter_folder, base_of
-from training.models.backend import uses_vllm
+from training.models.backend import eval_backend, uses_vllm
 from training.models.files import find_model
 from training.pipeline import teacher
 from training.pipeline.policies import PolicyName, may_have_oracle
@@ -71,7 +71,7 @@ def for_evaluation(spec: RunSpec, policy: str) -> RunSpec:
 
 def _require_room_to_evaluate(spec: RunSpec) -> None:
     server_url = spec.vllm.server_url if spec.eval.backend == "vllm" else None
-    without_training = {"train.batch_tokens": 1, "train.backend": spec.eval.backend, "vllm.server_url": server_url}
+    without_training = {"train.batch_tokens": 1, "train.backend": eval_backend(spec), "vllm.server_url": server_url}
     memory.require_room(changed(spec, without_training))
 
 

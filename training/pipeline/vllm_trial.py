@@ -30,6 +30,8 @@ def settle_backend(run: RunContext) -> None:
         elif _needs_trial(run):
             with run.monitor.phase("vllm"):
                 _try_in_child_process(run)
+            if uses_vllm(run.spec) and run.spec.eval.backend == "auto" and not run.is_finished("before"):
+                _store_vllm_for_evaluation(run)
     if not uses_vllm(run.spec):
         hide_vllm()
 
@@ -80,6 +82,12 @@ def _way_out(run: RunContext) -> str:
     if run.spec.vllm.server_url:
         return "To train without vLLM, resume with `vllm.server_url` unset and `train.backend` set to transformers."
     return "To train without vLLM, resume with `train.backend` set to transformers."
+
+
+def _store_vllm_for_evaluation(run: RunContext) -> None:
+    """Under vLLM a model may learn a spelling of a choice that envlab's sampler does not offer, and fail there."""
+    run.spec = run.spec.model_copy(update={"eval": run.spec.eval.model_copy(update={"backend": "vllm"})})
+    run.store.save_spec(run.spec, run.store.provenance())
 
 
 def _store_fallback(run: RunContext) -> None:

@@ -281,8 +281,8 @@ class EvalSpec(Section):
     max_tokens: int | None = Field(
         default=None, ge=8, description="Tokens for an action in evaluation. Unset: as in training."
     )
-    backend: Literal["transformers", "vllm"] = Field(
-        default="transformers", description="The generation backend in all evaluations of a local model."
+    backend: Literal["auto", "transformers", "vllm"] = Field(
+        default="auto", description="The generation backend in evaluation. Auto is vLLM if the run trains with it."
     )
     every: int = Field(default=0, ge=0, description="Steps between held-out evaluations in training; 0 is none.")
     baselines: dict[str, list[dict[str, Any]]] = Field(
@@ -336,7 +336,7 @@ class RunSpec(PlaySpec):
     def _require_compatible_settings(self) -> Self:
         if self.actions.format == "text" and not self.actions.patterns:
             raise ValueError("The text format needs `actions.patterns`.")
-        if self.vllm.server_url and self.train.backend == self.eval.backend == "transformers":
+        if self.vllm.server_url and self.train.backend == "transformers" and self.eval.backend != "vllm":
             raise ValueError("`vllm.server_url` is set, but `train.backend` is transformers.")
         if self.eval.every and self.eval.backend == "vllm" and self.train.backend == "transformers":
             raise ValueError("`eval.every` evaluates with training's own vLLM, but `train.backend` is transformers.")
