@@ -10,6 +10,7 @@ from envs.schema.space import ActionSpace
 from training.prompts.action_format import Format, UnusableReply
 from training.prompts.describe import describe_actions
 from training.prompts.json_text import json_objects
+from training.prompts.syntax.annotation import with_syntax
 from training.prompts.text_format import TextFormat
 from training.prompts.tools import Toolbox
 
@@ -31,7 +32,7 @@ class JsonFormat(Format):
 
 
 class ToolFormat(Format):
-    """The reply is a call, as in `{"name": "buy", "arguments": {"quantity": 5}}`. `ChatTemplate` adds its markup."""
+    """The reply is a call, in the toolbox's syntax. `ChatTemplate` adds the markup around it."""
 
     no_action_reason = "The reply holds no tool call."
     instructions = "Call one tool."
@@ -42,13 +43,16 @@ class ToolFormat(Format):
         self.toolbox = Toolbox(actions.schema, one=actions.spec.tools == "one")
 
     def schema(self, action_schema: Schema) -> Schema | None:
-        return self.toolbox.call_schema(action_schema) if self.actions.spec.grammar else None
+        if not self.actions.spec.grammar:
+            return None
+        return with_syntax(self.toolbox.call_schema(action_schema), self.toolbox.syntax)
 
     def find_actions(self, text: str) -> list[Action]:
-        return [self._action(call) for call in json_objects(text) if "name" in call]
+        parameters = {name: tool.parameters for name, tool in self.toolbox.tools.items()}
+        return [self._action(call) for call in self.toolbox.syntax.read(text, parameters) if "name" in call]
 
     def serialise(self, action: Action) -> str:
-        return json.dumps(self.toolbox.call(self.actions.as_written(action)), ensure_ascii=False)
+        return self.toolbox.syntax.write(self.toolbox.call(self.actions.as_written(action)))
 
     def _action(self, call: dict[str, Any]) -> Action:
         tools = self.toolbox.tools

@@ -12,9 +12,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
+from training.prompts.syntax.annotation import lark_grammar
 from training.sampling.local_model import LocalModel
 from training.sampling.vllm_client import Prompt, VllmClient, VllmError
-from training.sampling.vllm_replies import json_grammar
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def require_sync(model: LocalModel, client: VllmClient) -> None:
 
 
 def _require_grammar(model: LocalModel, client: VllmClient, context: list[int]) -> None:
-    [answer] = client.generate([Prompt(context, TOKENS, 1.0, 0, grammar=json_grammar({"const": {"ok": 1}}))])
+    [answer] = client.generate([Prompt(context, TOKENS, 1.0, 0, grammar=lark_grammar({"const": {"ok": 1}}))])
     if not model.grammars.tokenizer.decode_bytes(answer.ids).startswith(FORCED_REPLY.encode()):
         raise VllmError("vLLM does not keep to the grammar that it is given.")
 

@@ -7,7 +7,6 @@ vLLM's limit counts every token, and a turn's budget only the chosen ones. So vL
 too, and its answer is kept up to the end of the budget. From there a `Cursor` closes it, as in envlab's own sampler.
 """
 
-import json
 from collections.abc import Generator
 from dataclasses import replace
 
@@ -16,7 +15,8 @@ import numpy as np
 from envs.schema.budgets import MIN_TURN_TOKENS, fit_budgets
 from envs.schema.normalise import Schema
 from training.prompts.cursor import Cursor
-from training.prompts.grammar import JSON_SPACING, MAX_CLOSED_TOKENS, Allowed, Grammar, Grammars
+from training.prompts.grammar import MAX_CLOSED_TOKENS, Allowed, Grammar, Grammars
+from training.prompts.syntax.annotation import lark_grammar
 from training.sampling.sampler import Choice, Completion, Request
 from training.sampling.vllm_budgets import has_full_string, with_max_lengths
 from training.sampling.vllm_client import Generated, Prompt
@@ -58,7 +58,7 @@ class Reply:
         budget = self.request.max_tokens or budgets.turn
         bounded = with_max_lengths(schema, budgets)
         grammar = self.grammars.compiled(bounded)
-        source = json_grammar(bounded)
+        source = lark_grammar(bounded)
         prompt = self._prompt([], min(budget + len(source) // SCHEMA_CHARS_PER_FORCED_TOKEN, self.room), source)
         while True:
             generated = yield prompt
@@ -74,8 +74,7 @@ class Reply:
         if completion.cut_off:
             completion.closed_by_budget = True
         elif not completion.closed_by_budget:
-            text = grammar.tokenizer.decode_bytes(completion.ids).decode(errors="replace")
-            completion.closed_by_budget = has_full_string(json.loads(text, strict=False, parse_int=float), budgets)
+            completion.closed_by_budget = has_full_string(grammar.value(completion.ids), budgets)
         return completion
 
     def _replay(self, generated: Generated, grammar: Grammar, budget: int) -> tuple[Completion, int]:
@@ -108,7 +107,7 @@ class Reply:
                 break
             completion.choices += choices
             completion.ids.append(token)
-            text += grammar.tokenizer.decode_bytes([token])
+            text += grammar.token_bytes([token])
         completion.cut_off = not matcher.is_accepting()
         return completion, chosen
 
@@ -130,11 +129,6 @@ class Reply:
         request = self.request
         seed = request.draws.rng.getrandbits(SEED_BITS) if request.draws else 0
         return Prompt(request.context + written, max_tokens, self.temperature, seed, request.end_tokens, grammar)
-
-
-def json_grammar(schema: Schema) -> str:
-    """Only llguidance reads Lark with a JSON rule. So a server that picks its own backend has to pick that one."""
-    return f"start: %json {json.dumps(schema | {'x-guidance': JSON_SPACING})}"
 
 
 def _one_token_of(ids: np.ndarray) -> str:
