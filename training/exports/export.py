@@ -6,6 +6,7 @@ from pathlib import Path
 from envs.core.errors import EnvlabError
 from training.exports import submission
 from training.exports.files import FILES, FORMATS, SUBMISSION
+from training.exports.model import lack_of_model, write_model
 from training.exports.placing import drafting, move, replace_contents
 from training.store.example import is_temporary
 from training.store.home import home, open_run
@@ -13,19 +14,23 @@ from training.store.run_store import RunStore
 
 
 def export(run_id: str, kind: str = "report", out: Path | str | None = None) -> list[Path]:
-    """Writes the run as `report`, `png`, `jsonl`, `csv`, `spec`, `script` or `submission`, and returns the paths.
+    """Writes the run as `report`, `png`, `jsonl`, `csv`, `spec`, `script`, `submission` or `model`; returns the paths.
 
     `out` is a folder, by default the run's `exports`, or the path of the kind's first file. A submission is a folder
-    of its own, or a zip file if `out` ends so. It holds the user's own code and tables.
+    of its own, or a zip file if `out` ends so. It holds the user's own code and tables. A model is a folder too.
     """
     if kind not in FORMATS:
         raise EnvlabError(f"A run cannot be exported as `{kind}`. The formats are: {', '.join(FORMATS)}.")
     store = open_run(run_id)
     names = FORMATS[kind]
     _require_possible(store, names)
+    if kind == "model" and (lack := lack_of_model(store)):
+        raise EnvlabError(f"The run {store.id} {lack}, so it gives no model.")
     if not out and (is_temporary(store, home()) or not os.access(store.folder, os.W_OK)):
         raise EnvlabError(f"{home()} is read-only, so the run has no room for exports. Give a path with `--out`.")
     target = Path(out) if out else store.folder / "exports"
+    if kind == "model":
+        return write_model(store, target if out else target / "model")
     if kind == "submission" and not _is_file_for(SUBMISSION, target):
         return _write_submission(store, target if out else target / "submission")
     return _write_files(store, dict(zip(names, _paths(target, names), strict=True)), for_owner=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from envs.core.errors import EnvlabError
 from training.store.inputs import file_digest
+from training.store.run_folder import write_atomically
 
 MANIFEST = ".envlab-export.json"  # the digests of what was written into a folder, by which edits are recognised
 MAX_NAMED_FILES = 5
@@ -44,14 +45,7 @@ def replace_contents(folder: Path, draft: Path, names: list[str]) -> None:
     """
     earlier = _read_manifest(folder)
     digests = {name: _digest(draft / name) for name in names}
-    at_stake = [name for name in names if _digest(folder / name) not in (None, earlier.get(name), digests[name])]
-    if at_stake:
-        more = len(at_stake) - MAX_NAMED_FILES
-        listed = ", ".join(at_stake[:MAX_NAMED_FILES]) + (f" and {more} more" if more > 0 else "")
-        raise EnvlabError(
-            f"Nothing was written, since that would replace your own version of {listed} in {folder}. "
-            "Move or delete yours, or give another folder with `--out`."
-        )
+    _refuse(folder, [name for name in names if _digest(folder / name) not in (None, earlier.get(name), digests[name])])
     (draft / MANIFEST).write_text(json.dumps(digests, indent=1), "utf-8")
     move({draft / name: folder / name for name in [*names, MANIFEST]})
     for name in earlier.keys() - digests.keys():
@@ -60,6 +54,31 @@ def replace_contents(folder: Path, draft: Path, names: list[str]) -> None:
             path.unlink()
             with suppress(OSError):  # It stops at the first folder that is not empty.
                 os.removedirs(path.parent)
+
+
+def require_no_own_files(folder: Path, names: list[str]) -> None:
+    """Raises if the folder holds one of these files, and no export wrote it so."""
+    earlier = _read_manifest(folder)
+    _refuse(folder, [name for name in names if _digest(folder / name) not in (None, earlier.get(name))])
+
+
+def rewrite(folder: Path, name: str, text: str) -> None:
+    """Changes a file of an export. If the user has edited it, it goes on counting as theirs."""
+    digests = _read_manifest(folder)
+    is_unedited = _digest(folder / name) == digests.get(name)
+    write_atomically(folder / name, text)
+    if is_unedited:
+        write_atomically(folder / MANIFEST, json.dumps(digests | {name: _digest(folder / name)}, indent=1))
+
+
+def _refuse(folder: Path, at_stake: list[str]) -> None:
+    if at_stake:
+        more = len(at_stake) - MAX_NAMED_FILES
+        listed = ", ".join(at_stake[:MAX_NAMED_FILES]) + (f" and {more} more" if more > 0 else "")
+        raise EnvlabError(
+            f"Nothing was written, since that would replace your own version of {listed} in {folder}. "
+            "Move or delete yours, or give another folder with `--out`."
+        )
 
 
 def _read_manifest(folder: Path) -> dict[str, str]:

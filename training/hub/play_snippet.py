@@ -1,75 +1,303 @@
-"""Plays this adapter without envlab: pip install torch transformers peft llguidance
+"""Plays the model in this folder as it was trained to play, without envlab.
 
-    act = load("folder/with/these/files")
-    action = act("issue: The exporter crashes.")
+    pip install torch transformers peft llguidance jsonschema pydantic httpx    # A server needs no torch or peft.
 
-`act` takes an observation as text, like `example` in play.json.
-For earlier turns, pass them as chat messages in `history`.
+    player = load("this/folder")                              # under transformers
+    player = load("this/folder", "http://localhost:8080/v1")  # or at an OpenAI-compatible server
+
+    episode = player.episode()
+    action = episode.act(observation)  # once a turn
+
+play.json holds the prompt and the schema. play_parts.py has the code that training worded and read messages with.
 """
 
 import json
-from collections.abc import Callable
+import math
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
+from urllib.parse import urlsplit
 
-import torch
-from llguidance import LLMatcher
-from llguidance.hf import from_tokenizer
-from peft import PeftModel
-from transformers import AutoModelForCausalLM, AutoTokenizer
+import httpx
 
-# The spacing of the JSON that the adapter was trained to write.
-JSON_SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
-# Training closed an action at `max_tokens`. Nothing closes it here, so it is given this many times the room.
-LENGTH_MARGIN = 8
+from envs.core.ports import LOOPBACK
+from envs.core.records import Action, Decision, Observation, Reply, Turn
+from envs.core.spec import ActionSpec
+from envs.core.visibility import observed
+from envs.play.episode import MAX_INVALID_IN_A_ROW
+from envs.schema.nodes import Schema
+from envs.schema.rules import ActionRules
+from envs.sources.replies import read_reply
+from training.prompts.cursor import Cursor, FreeCursor
+from training.prompts.dialogue import Dialogue
+from training.prompts.formats import make_format
+from training.prompts.grammar import Allowed, Grammars
+from training.prompts.prompt import Conversation, Prompter
+from training.prompts.thinking import NOW_REPLY
+from training.spec.run_spec import PromptSpec
+
+SERVER_TOKEN_MARGIN = 4  # Training closed an action at its budget. A server cuts it off instead, so it gets more room.
+SERVER_SECONDS = 300
 
 
-def load(folder: str) -> Callable[..., Any]:
-    """Loads the base model with the adapter, and returns the function `act`."""
+def load(folder: str | Path, url: str | None = None, model: str | None = None, api_key: str | None = None) -> "Player":
+    """With a `url`, a server plays: its `model`, or else the first that it lists."""
     config = json.loads(Path(folder, "play.json").read_text("utf-8"))
-    tokenizer = AutoTokenizer.from_pretrained(config["model"], revision=config["revision"])
-    base = AutoModelForCausalLM.from_pretrained(config["model"], revision=config["revision"], dtype=config["dtype"])
-    model = PeftModel.from_pretrained(base, folder).eval()
-    vocabulary = from_tokenizer(tokenizer, n_vocab=max(len(tokenizer), base.get_output_embeddings().out_features))
+    return ServedPlayer(config, url, model, api_key) if url else LocalPlayer(config, str(folder))
 
-    def generate_text(prompt_ids: list[int]) -> str:
-        output = model.generate(torch.tensor([prompt_ids]), max_new_tokens=config["max_tokens"], do_sample=False)
-        return tokenizer.decode(output[0, len(prompt_ids) :], skip_special_tokens=True)
 
-    def think(prompt_ids: list[int], thinking: dict[str, Any]) -> list[int]:
-        """The prompt, followed by a free thought and by the tokens that lead from it to the action."""
-        ids = torch.tensor([prompt_ids + thinking["opening"]])
-        ends = [thinking["end"][-1], tokenizer.eos_token_id]
-        output = model.generate(ids, max_new_tokens=thinking["max_tokens"], do_sample=False, eos_token_id=ends)
-        thought = output[0].tolist()
-        return thought + ([] if thought[-1] == ends[0] else thinking["end"]) + thinking["bridge"]
+class Episode:
+    """Remembers one episode's turns, of which the model sees as many as it did in training."""
 
-    def generate_json(prompt_ids: list[int], schema: Any) -> Any:
-        """Decodes greedily among the tokens that the schema allows."""
-        matcher = LLMatcher(vocabulary, LLMatcher.grammar_from_json_schema(schema, overrides=JSON_SPACING))
-        reply_ids: list[int] = []
-        while not matcher.is_accepting() and len(reply_ids) < LENGTH_MARGIN * config["max_tokens"]:
-            next_ids = matcher.compute_ff_tokens()  # those that the grammar forces
-            if not next_ids:
-                logits = model(torch.tensor([prompt_ids + reply_ids]), logits_to_keep=1).logits[0, -1]
-                allowed = torch.frombuffer(bytearray(matcher.compute_logit_bias()), dtype=torch.uint8)[: len(logits)]
-                next_ids = [int(logits.masked_fill(allowed == 0, -torch.inf).argmax())]
-            matcher.consume_tokens(next_ids)
-            reply_ids += next_ids
-        return json.loads(vocabulary.decode_str(reply_ids))
+    def __init__(self, player: "Player") -> None:
+        self.player = player
+        self.turns: list[Turn] = []
+        self._reset: Reply | None = None
 
-    @torch.no_grad()
-    def act(observation: str, history: tuple[dict[str, str], ...] = (), schema: Any = config["schema"]) -> Any:
-        """The action as parsed JSON, or as text if the adapter was trained without a grammar."""
-        system = [{"role": "system", "content": config["system"]}] if config["system"] else []
-        messages = [*system, *history, {"role": "user", "content": observation}]
-        options = {"tokenize": False, "add_generation_prompt": True, **config["template_options"]}
-        prompt = tokenizer.apply_chat_template(messages, **options)
-        prompt_ids = tokenizer(prompt, add_special_tokens=False)["input_ids"]
-        if config["thinking"]:
-            prompt_ids = think(prompt_ids, config["thinking"])
-        if schema is None:
-            return generate_text(prompt_ids)
-        return generate_json(prompt_ids + config["call_opening"], schema)
+    def act(self, observation: Any, error: str | None = None) -> Action:
+        """Takes an observation, or the environment's whole reply. If that refused the last action, `error` says why."""
+        config = self.player.config
+        if isinstance(observation, str | list) and config["shown_field"]:
+            observation = {config["shown_field"]: observation}
+        reply = read_reply(observation)
+        self._reset = self._reset or reply
+        visible = observed(reply, self._reset, self.player.prompt_spec.paths)  # without the reward, as in training
+        if error and self.turns:
+            self.turns[-1].error = error
+        for _ in range(MAX_INVALID_IN_A_ROW):
+            decision = self.player.decide(self.turns, visible)
+            if decision is None:
+                raise RuntimeError("The episode no longer fits the context that the model was trained with.")
+            self.turns.append(Turn(**dict(decision), observation=visible))
+            if decision.action is not None and not decision.error:
+                return decision.action
+        raise RuntimeError(f"The model gave no valid action. {self.turns[-1].error}")
 
-    return act
+
+class Player(ABC):
+    """The model with its prompt. Only `reply` depends on the engine."""
+
+    def __init__(self, config: dict[str, Any]) -> None:
+        self.config = config
+        self.prompt_spec = PromptSpec(**config["prompt"])
+        self.actions = ActionRules(
+            config["environment_schema"],
+            ActionSpec(**config["actions"]),
+            config["action_schema"],
+            config["choices_from_observation"],
+        )
+        self.format = make_format(self.actions)
+        self.prompter = Prompter(config["goal"], config["instructions"], self.prompt_spec, None, config["shown_field"])
+
+    def episode(self) -> Episode:
+        return Episode(self)
+
+    def decide(self, history: Sequence[Turn], observation: Observation) -> Decision | None:
+        schema = self.format.schema(self.actions.schema_at(observation))
+        return self.reply(self.prompter.conversation(history, observation), schema)
+
+    def __call__(self, text: str, history: Sequence[dict[str, str]] = (), schema: Any = ...) -> Any:
+        """Answers a message that is worded already, after earlier chat messages: with parsed JSON, or else text."""
+        schema = self.config["schema"] if schema is ... else schema
+        users = [message["content"] for message in history[::2]]
+        turns = [Turn(completion=message["content"], observation={}) for message in history[1::2]]
+        decision = self.reply(Conversation(self.config["system"], [*users, text], turns), schema)
+        if decision is None:
+            raise RuntimeError("The messages do not fit the context that the model was trained with.")
+        return json.loads(decision.completion) if schema else decision.completion
+
+    @abstractmethod
+    def reply(self, conversation: Conversation, schema: Schema | None) -> Decision | None:
+        """The model's next turn, or None if the context is full."""
+
+
+class LocalPlayer(Player):
+    """Plays under transformers, with the token ids and the grammar of training. Use it from one thread at a time."""
+
+    def __init__(self, config: dict[str, Any], folder: str) -> None:
+        import torch
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        super().__init__(config)
+        source = config["model"] or folder  # An adapter names its base model.
+        options = {"revision": config["revision"], "trust_remote_code": config["trust_remote_code"]}
+        has_gpu = torch.cuda.is_available()
+        self.model: Any = AutoModelForCausalLM.from_pretrained(
+            source, dtype="auto" if has_gpu else config["dtype"], **options
+        )
+        if config["model"]:
+            from peft import PeftModel
+
+            self.model = PeftModel.from_pretrained(self.model, folder)
+        self.model.to("cuda" if has_gpu else "cpu").eval()
+
+        tokenizer = AutoTokenizer.from_pretrained(source, **options)
+        environment: Any = SimpleNamespace(actions=self.actions, goal=config["goal"], shown_field=config["shown_field"])
+        self.dialogue = Dialogue(tokenizer, environment, self.prompt_spec, None)
+        self.format = self.dialogue.format
+        self.grammars = Grammars(tokenizer, self.model.get_output_embeddings().weight.shape[0], self.actions.spec)
+        configured = torch.tensor(self.model.generation_config.eos_token_id or []).flatten().tolist()
+        self.end_tokens = (self.dialogue.template.end_of_turn[-1], tokenizer.eos_token_id, *configured)
+        self.positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or math.inf
+        room = self.positions - 2 * (self.actions.budgets.turn + self.actions.spec.think_tokens)
+        self.max_context = min(self.prompt_spec.max_tokens, max(room, self.positions // 2))
+        self._cached: tuple[list[int], Any] = ([], None)
+
+    def reply(self, conversation: Conversation, schema: Schema | None) -> Decision | None:
+        template = self.dialogue.template
+        context = self.dialogue.context(conversation)
+        if len(context) > self.max_context:
+            return None
+        reply = []
+        if thinking := self.dialogue.thinking:
+            ends = (*self.end_tokens, thinking.end[-1])
+            thought = FreeCursor(self.grammars.any_token, ends, self.actions.spec.think_tokens)
+            self._write(context + thinking.opening, thought)
+            reply += thinking.closed(thought.ids)
+
+        cursor: Cursor | FreeCursor
+        if schema:
+            cursor = Cursor(self.grammars.compiled(schema), self.config["max_tokens"])
+            reply += template.call_opening
+            self._write(context + reply, cursor)
+            body = cursor.ids
+            reply += body + template.call_closing + template.end_of_turn
+        else:
+            cursor = FreeCursor(self.grammars.any_token, self.end_tokens, self.config["max_tokens"])
+            self._write(context + reply, cursor)
+            body = cursor.ids if cursor.cut_off else cursor.ids[:-1]
+            reply += body + template.end_of_turn if cursor.cut_off else cursor.ids
+
+        text = self.grammars.tokenizer.decode_bytes(body).replace(b"\xff", b"")  # It marks a special token.
+        decision = self.format.parse(text.decode(errors="replace"), cursor.cut_off)
+        decision.closed_by_budget = cursor.closed_by_budget
+        decision.prompt = template.tokenizer.decode(context)
+        decision.sample = SimpleNamespace(reply=reply)  # Later turns repeat these very ids.
+        return decision
+
+    def _write(self, context: list[int], cursor: Cursor | FreeCursor) -> None:
+        """Has `generate` complete the cursor, which forces some tokens and lets the model choose the others."""
+        import torch
+
+        allowed = cursor.next_branch()
+
+        def follow_cursor(ids: Any, logits: Any) -> Any:
+            nonlocal allowed
+            position = ids.shape[1] - len(context)
+            if allowed and position == len(cursor.ids):
+                cursor.choose(self._choose(logits[0].cpu(), allowed))
+                allowed = cursor.next_branch()
+            only = torch.full_like(logits, -math.inf)
+            only[0, cursor.ids[position]] = 0
+            return only
+
+        prompt = context + cursor.ids
+        if allowed and len(prompt) < self.positions:
+            ids = torch.tensor([prompt], device=self.model.device)
+            output = self.model.generate(
+                ids,
+                attention_mask=torch.ones_like(ids),
+                past_key_values=self._reusable_cache(prompt),
+                logits_processor=[follow_cursor],
+                stopping_criteria=[lambda *_, **__: torch.tensor([allowed is None], device=ids.device)],
+                max_length=self.positions,
+                do_sample=False,
+                repetition_penalty=1.0,
+                return_dict_in_generate=True,
+            )
+            self._cached = (output.sequences[0, :-1].tolist(), output.past_key_values)
+        cursor.cut_off |= allowed is not None
+
+    def _choose(self, logits: Any, allowed: Allowed) -> int:
+        tokens = list(allowed.ids) or allowed.mask(len(logits)).nonzero()[0]
+        if temperature := self.config["temperature"]:
+            return int(tokens[int((logits[tokens] / temperature).softmax(0).multinomial(1))])
+        return int(tokens[int(logits[tokens].argmax())])
+
+    def _reusable_cache(self, prompt: list[int]) -> Any:
+        """The last KV cache, cut to the start that it shares with the prompt. Only full attention can be cut so."""
+        from transformers.cache_utils import DynamicLayer
+
+        ids, cache = self._cached
+        self._cached = ([], None)
+        shared = len(os.path.commonprefix([ids, prompt[:-1]]))  # noqa: RUF071 - not paths
+        if not shared or {type(layer) for layer in getattr(cache, "layers", [])} != {DynamicLayer}:
+            return None
+        if shared < len(ids):
+            cache.crop(shared - len(ids))
+        return cache
+
+
+class ServedPlayer(Player):
+    """Plays at an OpenAI-compatible server, which applies the chat template and its own grammar for the schema."""
+
+    def __init__(self, config: dict[str, Any], url: str, model: str | None, api_key: str | None) -> None:
+        super().__init__(config)
+        headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
+        is_remote = urlsplit(url).hostname not in LOOPBACK
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=SERVER_SECONDS, trust_env=is_remote)
+        self.model = model or self.request("GET", "models")["data"][0]["id"]
+
+    def reply(self, conversation: Conversation, schema: Schema | None) -> Decision:
+        messages = self._messages(conversation)
+        think_tokens = self.actions.spec.think_tokens
+        thought = ""
+        if think_tokens and self.config["thinking"]["instructions"]:  # It thinks in a message of its own.
+            thought = self._complete(messages, think_tokens)["message"].get("content") or ""
+            messages += _thinking_messages(thought)
+
+        options: dict[str, Any] = {}
+        if schema and self.format.toolbox:
+            options["tool_choice"] = "required"
+        elif schema:
+            options["response_format"] = {"type": "json_schema", "json_schema": {"name": "action", "schema": schema}}
+        choice = self._complete(messages, SERVER_TOKEN_MARGIN * self.config["max_tokens"] + think_tokens, **options)
+        calls = choice["message"].get("tool_calls")
+        text = json.dumps(calls[0]["function"]) if calls else choice["message"].get("content") or ""
+        decision = self.format.parse(text, choice.get("finish_reason") == "length")
+        if decision.action is not None and (schema or calls):
+            decision.completion = self.format.serialise(decision.action)  # with the spacing of training
+        decision.thinking = thought
+        return decision
+
+    def _messages(self, conversation: Conversation) -> list[dict[str, Any]]:
+        first, *later = conversation.users
+        messages: list[dict[str, Any]] = []
+        if conversation.system:
+            messages.append({"role": "system", "content": conversation.system})
+        messages.append({"role": "user", "content": first})
+        for number, (turn, text) in enumerate(zip(conversation.turns, later, strict=True)):
+            if turn.thinking:
+                messages += _thinking_messages(turn.thinking)
+            if self.format.toolbox and turn.action is not None:
+                name, arguments = self.format.toolbox.call(turn.action).values()
+                function = {"name": name, "arguments": json.dumps(arguments, ensure_ascii=False)}
+                call = {"id": f"call{number:05}", "type": "function", "function": function}
+                messages.append({"role": "assistant", "content": "", "tool_calls": [call]})
+                messages.append({"role": "tool", "tool_call_id": call["id"], "content": text})
+            else:
+                messages += [{"role": "assistant", "content": turn.completion}, {"role": "user", "content": text}]
+        return messages
+
+    def _complete(self, messages: list[dict[str, Any]], max_tokens: int, **options: Any) -> Any:
+        body = {"model": self.model, "messages": messages, "max_tokens": max_tokens, **options}
+        body["temperature"] = self.config["temperature"]
+        if self.format.toolbox:
+            body["tools"] = self.format.toolbox.definitions()
+            body["parallel_tool_calls"] = False
+        if self.prompt_spec.template_options:
+            body["chat_template_kwargs"] = self.prompt_spec.template_options
+        return self.request("POST", "chat/completions", json=body)["choices"][0]
+
+    def request(self, method: str, path: str, **options: Any) -> Any:
+        response = self.http.request(method, path, **options)
+        if not response.is_success:
+            raise httpx.HTTPError(f"{response.url} answers HTTP {response.status_code}: {response.text[:300]}")
+        return response.json()
+
+
+def _thinking_messages(thought: str) -> list[dict[str, Any]]:
+    return [{"role": "assistant", "content": thought}, {"role": "user", "content": NOW_REPLY}]

@@ -58,7 +58,7 @@ def load_model(
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0  # The update must score the policy that played.
     if adapter:
-        model = _with_saved_adapter(model, adapter, trainable)
+        model = with_saved_adapter(model, adapter, trainable)
         path.prepare_adapters(model)
     return model.eval()
 
@@ -137,7 +137,7 @@ def _is_quantised(folder: Path, spec: ModelSpec) -> bool:
     return hasattr(config, "quantization_config")
 
 
-def _with_saved_adapter(model: Any, adapter: Path, trainable: bool) -> Any:
+def with_saved_adapter(model: Any, adapter: Path, trainable: bool) -> Any:
     try:
         adapted = PeftModel.from_pretrained(model, adapter, is_trainable=trainable)
     except (OSError, RuntimeError, ValueError) as error:

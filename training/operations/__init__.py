@@ -11,6 +11,7 @@ from training.evaluation.diagnoses import diagnose
 from training.evaluation.leaderboard.board import leaderboard, leaderboard_of
 from training.evaluation.leaderboard.records import Leaderboard
 from training.exports.export import export_file
+from training.exports.model import model_cautions
 from training.hub.deploy import deployed_settings
 from training.operations.checking import folder_server_log, stop_folder_server
 from training.operations.comparing import list_evaluations, load_replay
@@ -21,7 +22,13 @@ from training.operations.episodes import (
     logged_steps,
     task_families,
 )
-from training.operations.exporting import available_exports, export_descriptions, export_files, script_warning
+from training.operations.exporting import (
+    available_exports,
+    export_descriptions,
+    export_files,
+    model_command,
+    script_warning,
+)
 from training.operations.playing import (
     describe_game,
     list_demonstrations,
@@ -139,6 +146,8 @@ __all__ = [
     "load_replay",
     "load_story",
     "logged_steps",
+    "model_cautions",
+    "model_command",
     "newest_run",
     "opening_task",
     "overrides",

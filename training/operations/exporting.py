@@ -1,6 +1,9 @@
 """What can be said of an export without writing it."""
 
+import shlex
+
 from training.exports.files import FILES, FORMATS
+from training.exports.model import lack_of_model
 from training.reports.script import tool_calling_warning
 from training.store.home import open_run
 
@@ -19,6 +22,12 @@ def available_exports(run_id: str) -> list[str]:
 def export_descriptions() -> dict[str, str]:
     """One line on each file that a run may give, by its name."""
     return {name: file.description for name, file in FILES.items()}
+
+
+def model_command(run_id: str) -> str | None:
+    """The command that exports the run's merged model, or None if it has none."""
+    store = open_run(run_id)
+    return None if lack_of_model(store) else shlex.join(["envlab", "export", store.id, "--as", "model"])
 
 
 def script_warning(run_id: str) -> str | None:

@@ -224,7 +224,7 @@ class Game:
 
     def _decide(self, policy: str, live: LiveEpisode) -> Decision | None:
         """The named policy's decision. A local model is loaded once, and plays for one browser at a time."""
-        if not PolicyName(policy).is_local_model:
+        if not PolicyName(policy).loads_model:
             return self._make_policy(policy).act([live])[0]
         with _model_lock:
             key = (policy, self.spec.model_dump_json())
@@ -235,7 +235,7 @@ class Game:
 
     def _make_policy(self, policy: str) -> Policy:
         # A run's policy keeps the settings that it was trained with.
-        is_run = PolicyName(policy).run
+        is_run = PolicyName(policy).run or PolicyName(policy).exported
         settings = {"env.source": self.spec.env.source} if is_run else self.spec.model_dump(mode="json")
         spec = policy_spec(policy, settings)
         return make_policy(policy, self.environment, spec, spec.eval.temperature)

@@ -20,6 +20,7 @@ from envs.user_code.reference import Reference
 from training.evaluation.held_out import find_blind
 from training.models.adapters import adapter_folder
 from training.models.files import find_model
+from training.pipeline.exported_policy import ExportedModel, ExportedPolicy
 from training.prompts.prompt import SYSTEM_WITHOUT_ACTIONS
 from training.sampling.endpoint import EndpointPolicy
 from training.spec.run_spec import RunSpec
@@ -37,7 +38,7 @@ ADAPTER_SETTINGS = ("model.", "prompt.history", "train.credit")
 
 @dataclass(frozen=True)
 class PolicyName:
-    """A POLICY: one of `MODEL_FREE`, an endpoint, `file.py:function`, a model's id or folder, a run, or `RUN@STEP`."""
+    """A POLICY: one of `MODEL_FREE`, an endpoint, `file.py:function`, a model, a run, `RUN@STEP`, or a client."""
 
     text: str
 
@@ -47,7 +48,15 @@ class PolicyName:
 
     @property
     def is_local_model(self) -> bool:
-        return self.text not in MODEL_FREE and not self.is_endpoint and self.function is None
+        return self.text not in MODEL_FREE and not (self.is_endpoint or self.function or self.exported)
+
+    @property
+    def loads_model(self) -> bool:
+        return self.exported.url is None if self.exported else self.is_local_model
+
+    @property
+    def exported(self) -> ExportedModel | None:
+        return ExportedModel.read(self.text)
 
     @property
     def function(self) -> Reference | None:
@@ -59,7 +68,7 @@ class PolicyName:
         """The spelling that a run stores, which holds from any folder and after a run is renamed."""
         if store := self.run:
             return store.id + "".join(re.findall(r"@\d+$", self.text))
-        return str(self.function or self.text)
+        return str(self.exported or self.function or self.text)
 
     @property
     def run(self) -> RunStore | None:
@@ -78,6 +87,8 @@ class PolicyName:
 def policy_spec(policy: str, *layers: Mapping[str, Any]) -> RunSpec:
     """The spec to play a policy with. Raises `EnvlabError` if there is no such policy, and loads no model."""
     name = PolicyName(policy)
+    if name.exported:
+        return name.exported.spec(*layers)
     spec = make_spec(*layers)
     if store := name.run:
         name.adapter(spec)  # Raises if the run has no such adapter.
@@ -117,6 +128,8 @@ def make_policy(
     name = PolicyName(policy)
     if name.is_endpoint:
         return EndpointPolicy(policy, environment, spec, temperature)
+    if name.exported:
+        return ExportedPolicy(name.exported, spec)
     if name.function:
         return FunctionPolicy(policy)
     if name.is_local_model:

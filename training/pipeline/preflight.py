@@ -43,7 +43,7 @@ def for_evaluation(spec: RunSpec, policy: str) -> RunSpec:
     """Returns the spec that an evaluation stores, or raises `EnvlabError`. An evaluation never runs as a job."""
     spec = changed(_with_environment_resolved(spec), {"job.flavor": None, "publish.repo": None})
     name = PolicyName(policy)
-    if name.is_local_model or name.is_endpoint:
+    if name.is_local_model or name.is_endpoint or name.exported:
         _require_sampled_tries(spec)
     if name.is_local_model:
         without_training = {"train.batch_tokens": 1, "train.backend": "transformers", "vllm.server_url": None}

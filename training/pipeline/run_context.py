@@ -28,7 +28,7 @@ class RunContext:
 
     @property
     def loads_model(self) -> bool:
-        return self.policy is None or PolicyName(self.policy).is_local_model
+        return self.policy is None or PolicyName(self.policy).loads_model
 
     @property
     def final_step(self) -> int:

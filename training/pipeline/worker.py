@@ -11,6 +11,7 @@ from training.hub.relay import relay
 from training.models import memory
 from training.pipeline import phases
 from training.pipeline.check_phase import check_environment
+from training.pipeline.exported_policy import ExportedModel
 from training.pipeline.failures import ending_for
 from training.pipeline.machine_queue import exclusive_use_of_machine
 from training.pipeline.publishing import publish
@@ -65,6 +66,7 @@ def main(folder: str) -> None:
     else:
         store.free_space()
         _publish_if_asked(store, monitor)
+        _write_into_card_if_exported(store)
         store.update(status="done", progress=Progress(phase="done"))
     storage.back_up(store)
 
@@ -80,6 +82,16 @@ def _publish_if_asked(store: RunStore, monitor: Monitor) -> None:
     except EnvlabError as error:
         again = f"envlab publish {store.id} --repo {settings.repo}"
         store.update(error=f"The run is done, but was not published. {error} To try again: {again}")
+
+
+def _write_into_card_if_exported(store: RunStore) -> None:
+    exported = ExportedModel.read(store.state().policy or "")
+    if exported is None:
+        return
+    try:
+        exported.write_into_card(store)
+    except EnvlabError as error:
+        store.update(error=f"The evaluation is done, but is not in the model's card. {error}")
 
 
 def _run_here(store: RunStore, monitor: Monitor) -> None:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from envs.core.records import Action, Decision, Fault
 from envs.core.rendering import THINKING
 from envs.schema.normalise import Schema
-from envs.schema.space import ActionSpace
+from envs.schema.rules import ActionRules
 from training.prompts.tools import Toolbox
 
 
@@ -24,7 +24,7 @@ class Format(ABC):
     toolbox: Toolbox | None = None  # the tools, if replies are tool calls
     no_action_reason: str  # what the model is told of a reply with no action in it
 
-    def __init__(self, actions: ActionSpace) -> None:
+    def __init__(self, actions: ActionRules) -> None:
         self.actions = actions
 
     @property

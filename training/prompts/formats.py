@@ -6,7 +6,7 @@ from typing import Any
 from envs.core.records import Action, Decision
 from envs.schema.normalise import Schema
 from envs.schema.plain_reply import PLAIN_REPLY_FIELD
-from envs.schema.space import ActionSpace
+from envs.schema.rules import ActionRules
 from training.prompts.action_format import Format, UnusableReply
 from training.prompts.describe import describe_actions
 from training.prompts.json_text import json_objects
@@ -37,7 +37,7 @@ class ToolFormat(Format):
     instructions = "Call one tool."
     toolbox: Toolbox
 
-    def __init__(self, actions: ActionSpace) -> None:
+    def __init__(self, actions: ActionRules) -> None:
         super().__init__(actions)
         self.toolbox = Toolbox(actions.schema, one=actions.spec.tools == "one")
 
@@ -83,7 +83,7 @@ class PlainFormat(Format):
 FORMATS: dict[str, type[Format]] = {"json": JsonFormat, "tools": ToolFormat, "text": TextFormat}
 
 
-def make_format(actions: ActionSpace) -> Format:
+def make_format(actions: ActionRules) -> Format:
     """Returns the format that `actions.format` names. By default, an action that is only a reply needs no JSON."""
     if actions.is_written_plainly:
         return PlainFormat(actions)

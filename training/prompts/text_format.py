@@ -21,7 +21,7 @@ from envs.core.payloads import clean
 from envs.core.records import Action
 from envs.schema.guess import nodes_by_path
 from envs.schema.normalise import Schema, accepts
-from envs.schema.space import ActionSpace
+from envs.schema.rules import ActionRules
 from training.prompts.action_format import Format
 from training.prompts.json_text import json_value
 from training.spec.run_spec import PLACEHOLDER
@@ -39,7 +39,7 @@ class _Occurrence(NamedTuple):
 
 
 class TextFormat(Format):
-    def __init__(self, actions: ActionSpace) -> None:
+    def __init__(self, actions: ActionRules) -> None:
         super().__init__(actions)
         self.patterns = actions.spec.patterns
         self.nodes = nodes_by_path(actions.schema)

@@ -29,11 +29,13 @@ def export(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Write a run as an offline report, pictures, episodes, steps, a spec, a TRL script, or a submission."""
+    """Write a run as an offline report, pictures, episodes, steps, a spec, a TRL script, a submission, or a model."""
     paths = training.export(run, kind, out)
     warning = operations.script_warning(run) if kind == "script" else None
     if warning:
         terminal.err.print(warning, style="yellow")
+    for caution in operations.model_cautions(paths) if kind == "model" else []:
+        terminal.err.print(caution, style="yellow")
     if as_json:
         terminal.print_json({"files": paths})
     else:

@@ -81,6 +81,7 @@ def links(visit: Visit) -> str:
     return render(
         "downloads.html",
         links=downloads.links(visit),
+        model_command=operations.model_command(visit.run),
         is_other_comparison=story is not None and not story.is_own,
         label=operations.run_label(visit.run),
     )
