@@ -44,7 +44,15 @@ def policy_for(engine: str, folder: Path) -> Iterator[str]:
 @contextlib.contextmanager
 def llama_server(folder: Path, file_type: str) -> Iterator[str]:
     gguf = folder.with_name(f"model-{file_type}.gguf")
-    convert = [sys.executable, os.environ["LLAMA_CONVERTER"], str(folder), "--outtype", file_type, "--outfile", str(gguf)]
+    convert = [
+        sys.executable,
+        os.environ["LLAMA_CONVERTER"],
+        str(folder),
+        "--outtype",
+        file_type,
+        "--outfile",
+        str(gguf),
+    ]
     subprocess.run(convert, check=True, capture_output=True)
     port = free_port()
     options = ["--host", "127.0.0.1", "--port", str(port), "-t", "1", "-c", "4096", "-np", "1", "--no-warmup"]

@@ -1,6 +1,7 @@
 """Plays the model in this folder as it was trained to play, without envlab.
 
-    pip install torch transformers peft llguidance jsonschema pydantic httpx    # A server needs no torch or peft.
+    pip install httpx jinja2 jsonschema llguidance numpy pydantic
+    pip install torch "transformers>=5.27" peft  # unless a server plays
 
     player = load("this/folder")                              # under transformers
     player = load("this/folder", "http://localhost:8080/v1")  # or at an OpenAI-compatible server
@@ -200,7 +201,7 @@ class LocalPlayer(Player):
             output = self.model.generate(
                 ids,
                 attention_mask=torch.ones_like(ids),
-                past_key_values=self._reusable_cache(prompt),
+                cache=self._reusable_cache(prompt),
                 logits_processor=[follow_cursor],
                 stopping_criteria=[lambda *_, **__: torch.tensor([allowed is None], device=ids.device)],
                 max_length=self.positions,
@@ -208,7 +209,7 @@ class LocalPlayer(Player):
                 repetition_penalty=1.0,
                 return_dict_in_generate=True,
             )
-            self._cached = (output.sequences[0, :-1].tolist(), output.past_key_values)
+            self._cached = (output.sequences[0, :-1].tolist(), output.cache)
         cursor.cut_off |= allowed is not None
 
     def _choose(self, logits: Any, allowed: Allowed) -> int:

@@ -105,16 +105,26 @@ class ExportedModel:
 
 
 class ExportedPolicy:
-    """Plays one episode's turn at a time through the client."""
+    """Plays through the client, one episode's turn at a time. A greedy model is asked each question only once."""
 
     def __init__(self, model: ExportedModel, spec: RunSpec) -> None:
         self.model = model
         self.player = model.load()
+        self.is_greedy = not spec.eval.temperature
+        self._answers: dict[str, Any] = {}
         if advisors := council(spec):
             self.player.prompter.advise = advisors
 
     def act(self, episodes: Sequence[LiveEpisode]) -> list[Decision | None]:
         with self.model.explaining_errors():
-            decisions = [self.player.decide(episode.history, episode.observation) for episode in episodes]
-        # The client has a `Decision` class of its own.
-        return [decision and Decision(**dict(decision)) for decision in decisions]
+            return [self._decide(episode) for episode in episodes]
+
+    def _decide(self, episode: LiveEpisode) -> Decision | None:
+        conversation = self.player.prompter.conversation(episode.history, episode.observation)
+        replies = [turn.completion for turn in conversation.turns]
+        schema = self.player.actions.schema_at(episode.observation)
+        question = json.dumps([conversation.system, conversation.users, replies, schema])
+        if not self.is_greedy or question not in self._answers:
+            self._answers[question] = self.player.decide(episode.history, episode.observation)
+        answer = self._answers[question]
+        return answer and Decision(**dict(answer))  # The client has a `Decision` class of its own.
