@@ -86,11 +86,10 @@ def _write_weights(merged: "Merged", base: ModelSpec, config: dict[str, Any], fo
     from safetensors import SafetensorError
 
     from training.models.loading import load_tokenizer
-    from training.prompts.template import PLAIN_TEMPLATE, ChatTemplate
+    from training.prompts.template import PLAIN_TEMPLATE
 
     tokenizer = load_tokenizer(base)
-    end_of_turn = ChatTemplate(tokenizer, config["prompt"]["template_options"]).end_of_turn[-1]
-    ends = [end_of_turn, tokenizer.eos_token_id]
+    ends = [*config["end_tokens"], tokenizer.eos_token_id]
     merged.model.generation_config = _generation_config(merged.model.generation_config, ends, config["temperature"])
     try:
         merged.model.save_pretrained(folder, max_shard_size=SHARD_SIZE)

@@ -11,6 +11,7 @@ from envs.core.errors import EnvlabError
 from envs.core.records import Episode
 from envs.schema.space import ActionSpace
 from training.hub.standalone import standalone
+from training.models.files import model_folder
 from training.prompts.formats import make_format
 from training.prompts.prompt import Prompter
 from training.spec.run_spec import PromptSpec, RunSpec
@@ -65,6 +66,7 @@ def play_config(store: RunStore) -> dict[str, Any]:
         "cautions": cautions,
         "model": spec.model.name,
         "revision": spec.model.revision,
+        "auto_class": _auto_class(spec),
         "trust_remote_code": spec.model.trust_remote_code,
         "dtype": "bfloat16" if spec.model.precision == "bf16" else "float32",
         "temperature": spec.eval.temperature,
@@ -76,6 +78,7 @@ def play_config(store: RunStore) -> dict[str, Any]:
         "schema": action_format.schema(actions.schema_at(observation)),
         "template_options": dialogue.template.options if dialogue else prompt.template_options,
         "call_opening": dialogue.template.call_opening if dialogue else [],
+        "end_tokens": [dialogue.template.end_of_turn[-1], dialogue.template.end_of_call[-1]] if dialogue else [],
         # What any other turn is built from.
         "goal": state.goal,
         "instructions": instructions,
@@ -88,6 +91,19 @@ def play_config(store: RunStore) -> dict[str, Any]:
         "environment_schema": actions.original,
         "choices_from_observation": actions.legal_lists,
     }
+
+
+def _auto_class(spec: RunSpec) -> str:
+    """The name of the class of transformers that loads the base model."""
+    from transformers import AutoConfig
+
+    from training.models.loading import auto_class
+
+    try:
+        folder = model_folder(spec.model, weights=False)
+        return auto_class(AutoConfig.from_pretrained(folder, trust_remote_code=spec.model.trust_remote_code)).__name__
+    except (EnvlabError, OSError, ValueError):  # An adapter can be published where its base is not at hand.
+        return "AutoModelForCausalLM"
 
 
 def _dialogue(spec: RunSpec, environment: Any, prompt: PromptSpec) -> "Dialogue | None":

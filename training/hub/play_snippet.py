@@ -37,6 +37,7 @@ from training.prompts.dialogue import Dialogue
 from training.prompts.formats import make_format
 from training.prompts.grammar import Allowed, Grammars
 from training.prompts.prompt import Conversation, Prompter
+from training.prompts.syntax.annotation import with_syntax
 from training.prompts.thinking import NOW_REPLY
 from training.spec.run_spec import PromptSpec
 
@@ -108,7 +109,10 @@ class Player(ABC):
         decision = self.reply(Conversation(self.config["system"], [*users, text], turns), schema)
         if decision is None:
             raise RuntimeError("The messages do not fit the context that the model was trained with.")
-        return json.loads(decision.completion) if schema else decision.completion
+        if not schema:
+            return decision.completion
+        toolbox = self.format.toolbox
+        return toolbox.call(decision.action) if toolbox and decision.action else json.loads(decision.completion)
 
     @abstractmethod
     def reply(self, conversation: Conversation, schema: Schema | None) -> Decision | None:
@@ -120,13 +124,13 @@ class LocalPlayer(Player):
 
     def __init__(self, config: dict[str, Any], folder: str) -> None:
         import torch
-        from transformers import AutoModelForCausalLM, AutoTokenizer
+        import transformers
 
         super().__init__(config)
         source = config["model"] or folder  # An adapter names its base model.
         options = {"revision": config["revision"], "trust_remote_code": config["trust_remote_code"]}
         has_gpu = torch.cuda.is_available()
-        self.model: Any = AutoModelForCausalLM.from_pretrained(
+        self.model: Any = getattr(transformers, config["auto_class"]).from_pretrained(
             source, dtype="auto" if has_gpu else config["dtype"], **options
         )
         if config["model"]:
@@ -135,13 +139,14 @@ class LocalPlayer(Player):
             self.model = PeftModel.from_pretrained(self.model, folder)
         self.model.to("cuda" if has_gpu else "cpu").eval()
 
-        tokenizer = AutoTokenizer.from_pretrained(source, **options)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
         environment: Any = SimpleNamespace(actions=self.actions, goal=config["goal"], shown_field=config["shown_field"])
         self.dialogue = Dialogue(tokenizer, environment, self.prompt_spec, None)
         self.format = self.dialogue.format
         self.grammars = Grammars(tokenizer, self.model.get_output_embeddings().weight.shape[0], self.actions.spec)
         configured = torch.tensor(self.model.generation_config.eos_token_id or []).flatten().tolist()
-        self.end_tokens = (self.dialogue.template.end_of_turn[-1], tokenizer.eos_token_id, *configured)
+        template = self.dialogue.template
+        self.end_tokens = (template.end_of_turn[-1], template.end_of_call[-1], tokenizer.eos_token_id, *configured)
         self.positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or math.inf
         room = self.positions - 2 * (self.actions.budgets.turn + self.actions.spec.think_tokens)
         self.max_context = min(self.prompt_spec.max_tokens, max(room, self.positions // 2))
@@ -161,11 +166,13 @@ class LocalPlayer(Player):
 
         cursor: Cursor | FreeCursor
         if schema:
+            if self.format.toolbox:
+                schema = with_syntax(schema, self.format.toolbox.syntax)
             cursor = Cursor(self.grammars.compiled(schema), self.config["max_tokens"])
             reply += template.call_opening
             self._write(context + reply, cursor)
             body = cursor.ids
-            reply += body + template.call_closing + template.end_of_turn
+            reply += body + template.call_closing + template.end_of_call
         else:
             cursor = FreeCursor(self.grammars.any_token, self.end_tokens, self.config["max_tokens"])
             self._write(context + reply, cursor)
@@ -286,11 +293,12 @@ class ServedPlayer(Player):
     def _complete(self, messages: list[dict[str, Any]], max_tokens: int, **options: Any) -> Any:
         body = {"model": self.model, "messages": messages, "max_tokens": max_tokens, **options}
         body["temperature"] = self.config["temperature"]
+        template_options = dict(self.config["template_options"])
         if self.format.toolbox:
-            body["tools"] = self.format.toolbox.definitions()
+            body["tools"] = template_options.pop("tools")
             body["parallel_tool_calls"] = False
-        if self.prompt_spec.template_options:
-            body["chat_template_kwargs"] = self.prompt_spec.template_options
+        if template_options:
+            body["chat_template_kwargs"] = template_options
         return self.request("POST", "chat/completions", json=body)["choices"][0]
 
     def request(self, method: str, path: str, **options: Any) -> Any:

@@ -14,11 +14,11 @@ import psutil
 import torch
 from peft.tuners.tuners_utils import BaseTunerLayer
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig
 
 from envs.core.errors import EnvlabError
 from training.models.files import model_folder
-from training.models.loading import load_model, with_saved_adapter
+from training.models.loading import auto_class, load_model, with_saved_adapter
 from training.spec.run_spec import ModelSpec
 
 MAX_ROUNDING = 0.05  # of the update's norm
@@ -77,7 +77,7 @@ def _load_base(spec: ModelSpec) -> tuple[Any, bool]:
             quantised = load_model(spec, store_in_16_bits=False, fast=False)
             return quantised.to("cpu").dequantize(), True  # A GPU that holds 4 bits may have no room for 16.
         dtype = torch.bfloat16 if spec.precision == "bf16" else "auto"
-        model = AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, trust_remote_code=spec.trust_remote_code)
+        model = auto_class(config).from_pretrained(folder, dtype=dtype, trust_remote_code=spec.trust_remote_code)
         return model, False
     except (ImportError, OSError, SafetensorError, ValueError) as error:
         raise EnvlabError(f"Cannot load {spec.name} to merge the adapter into it: {error}") from error
