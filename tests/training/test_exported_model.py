@@ -70,7 +70,7 @@ def played(connected, home, tmp_path):
             "model.name": str(base),
             "env.action_schema": SCHEMA,
             "actions.choices": {"kind": "legal"},
-            "actions.string_tokens": 3,
+            "actions.string_tokens": 4,
             "prompt.field_chars": 120,
             "prompt.template_options": family.options,
         } | (settings or {})

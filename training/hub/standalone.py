@@ -40,6 +40,7 @@ class _Use(NamedTuple):
     only_annotates: bool  # whether it is in a function's signature, which is never evaluated
 
 
+@cache
 def standalone(module: str, client_file: str, parts_module: str) -> Standalone:
     """The module must import `Path`, and its imports of envlab must stand together."""
     lines, statements = _read(module)
@@ -120,13 +121,10 @@ def _read(module: str) -> _Module:
         match statement:
             case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
                 statements |= {alias.asname or alias.name: statement for alias in aliases}
-            case (
-                ast.FunctionDef(name=name)
-                | ast.ClassDef(name=name)
-                | ast.Assign(targets=[ast.Name(id=name)])
-                | ast.AnnAssign(target=ast.Name(id=name))
-            ):
+            case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
                 statements[name] = statement
+            case ast.Assign() | ast.AnnAssign():
+                statements |= dict.fromkeys(_variables(statement), statement)
     return _Module(source.splitlines(), statements)
 
 
