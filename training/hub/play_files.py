@@ -69,6 +69,7 @@ def play_config(store: RunStore) -> dict[str, Any]:
         "auto_class": _auto_class(spec),
         "trust_remote_code": spec.model.trust_remote_code,
         "dtype": "bfloat16" if spec.model.precision == "bf16" else "float32",
+        "gpu_dtype": "auto",
         "temperature": spec.eval.temperature,
         "max_tokens": spec.eval.max_tokens or actions.budgets.turn,
         # The first held-out turn, as the model got it.
@@ -121,18 +122,22 @@ def _dialogue(spec: RunSpec, environment: Any, prompt: PromptSpec) -> "Dialogue 
 
 
 def _words_as_logged(dialogue: "Dialogue", logged: list[Episode]) -> bool:
-    """Whether today's prompts are the logged ones. Of a later turn, only the observation can be compared."""
+    """Whether today's prompts are the logged ones.
+
+    Only the messages can be compared at a later turn, which repeats sampled tokens, or if the template states the date.
+    """
+    template = dialogue.template
+    states_date = "strftime_now" in str(template.tokenizer.chat_template)
     for episode in logged:
         for index, turn in enumerate(episode.turns):
             if turn.prompt is None:
                 continue
-            if index == 0:
-                if _first_prompt(dialogue, episode) != turn.prompt:
-                    return False
-            else:
-                message = dialogue.prompter.conversation(episode.turns[:index], turn.observation).users[-1]
-                if dialogue.template.tokenizer.decode(dialogue.template.encode(message)).strip() not in turn.prompt:
-                    return False
+            conversation = dialogue.prompter.conversation(episode.turns[:index], turn.observation)
+            messages = [conversation.users[-1], "" if turn.continues else conversation.system]
+            if any(template.tokenizer.decode(template.encode(text)).strip() not in turn.prompt for text in messages):
+                return False
+            if index == 0 and not states_date and _first_prompt(dialogue, episode) != turn.prompt:
+                return False
     return True
 
 

@@ -131,7 +131,7 @@ class LocalPlayer(Player):
         options = {"revision": config["revision"], "trust_remote_code": config["trust_remote_code"]}
         has_gpu = torch.cuda.is_available()
         self.model: Any = getattr(transformers, config["auto_class"]).from_pretrained(
-            source, dtype="auto" if has_gpu else config["dtype"], **options
+            source, dtype=config["gpu_dtype" if has_gpu else "dtype"], **options
         )
         if config["model"]:
             from peft import PeftModel
