@@ -5,10 +5,8 @@ from typing import Any
 
 from envs.core.records import Action, Observation, Turn
 from envs.play.environment import Environment
-from envs.schema.nodes import Schema
 from training.prompts.formats import make_format
 from training.prompts.prompt import Advise, Conversation, Prompter
-from training.prompts.syntax.annotation import with_syntax
 from training.prompts.template import ChatTemplate
 from training.prompts.thinking import Thinking
 from training.spec.run_spec import PromptSpec
@@ -25,11 +23,6 @@ class Dialogue:
         instructions = self.thinking.told(self.format.instructions) if self.thinking else self.format.instructions
         self.prompter = Prompter(environment.goal, instructions, spec, advise, environment.shown_field)
 
-    def schema(self, observation: Observation) -> Schema | None:
-        """Returns what a sampler makes the grammar of this turn's reply from, or None for a free reply."""
-        schema = self.format.schema(self.format.actions.schema_at(observation))
-        return with_syntax(schema, self.format.toolbox.syntax) if schema and self.format.toolbox else schema
-
     def action_reply(self, action: Action) -> list[int]:
         """Returns the ids of a reply that takes this action, as the template would render it."""
         if toolbox := self.format.toolbox:
@@ -40,7 +33,10 @@ class Dialogue:
         """Returns a turn's reply in the ids that were sampled. Only a turn that another policy played is tokenised."""
         if turn.sample:
             return turn.sample.reply
-        if turn.action is None or (turn.error and not self.format.toolbox):  # A tool's result must follow a call.
+        # A call that only the server refused stays a call, since the refusal is shown as its result.
+        if turn.action is None or (
+            turn.error and (not self.format.toolbox or self.format.actions.problem(turn.action))
+        ):
             return self.template.reply(turn.completion)
         thought = self.thinking.closed(self.template.encode(turn.thinking)) if self.thinking else []
         return thought + self.action_reply(turn.action)
