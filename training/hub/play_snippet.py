@@ -37,7 +37,6 @@ from training.prompts.dialogue import Dialogue
 from training.prompts.formats import make_format
 from training.prompts.grammar import Allowed, Grammars
 from training.prompts.prompt import Conversation, Prompter
-from training.prompts.syntax.annotation import with_syntax
 from training.prompts.thinking import NOW_REPLY
 from training.spec.run_spec import PromptSpec
 
@@ -166,8 +165,6 @@ class LocalPlayer(Player):
 
         cursor: Cursor | FreeCursor
         if schema:
-            if self.format.toolbox:
-                schema = with_syntax(schema, self.format.toolbox.syntax)
             cursor = Cursor(self.grammars.compiled(schema), self.config["max_tokens"])
             reply += template.call_opening
             self._write(context + reply, cursor)
