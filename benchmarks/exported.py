@@ -24,6 +24,10 @@ import training
 from benchmarks.trial import print_table, source_of
 from envs.core.ports import free_port
 from envs.play.pool import MAX_SESSIONS
+from training.evaluation.across_runs import compare_runs
+from training.evaluation.pairing import Sides, pair_up
+from training.evaluation.stored import final_evaluation
+from training.store.report import Report
 
 
 @contextlib.contextmanager
@@ -73,8 +77,21 @@ def result(run_id: str, source: str, episodes: int, engine: str, folder: Path) -
         evaluation = training.wait(training.evaluate(policy, {"env.source": source, "eval.episodes": episodes}).id)
     if evaluation.error:
         sys.exit(f"{evaluation.id}: {evaluation.error}")
-    report = training.compare(run_id, evaluation.id)
-    assert report.before and report.delta
+    return row(engine, paired_report(run_id, evaluation.id))
+
+
+def paired_report(run_id: str, evaluation_id: str) -> Report:
+    """Leaves out a task that began differently in the two, as a room of gym-sokoban may, since it undoes pairing."""
+    run = final_evaluation(run_id)
+    exported = final_evaluation(evaluation_id)
+    pairs = pair_up(Sides(run.evaluation.episodes, exported.evaluation.episodes))
+    alike = [pair.after for pair in pairs if pair.before.first_observation == pair.after.first_observation]
+    exported.evaluation.episodes[:] = alike
+    return compare_runs(run, exported)
+
+
+def row(engine: str, report: Report) -> list[str]:
+    assert report.paired and report.before and report.delta
     return [
         engine,
         str(report.n),

@@ -216,6 +216,17 @@ def test_an_export_that_fails_leaves_the_folder_as_it_was(played, tmp_path, monk
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 
+def test_the_config_keeps_the_bases_spelling_for_programs_that_know_no_other(played, tmp_path):
+    store, _ = played(settings={"model.precision": "bf16"})
+    path = tmp_path / "base" / "config.json"
+    config = json.loads(path.read_text())
+    config |= {"rope_theta": config.pop("rope_parameters")["rope_theta"], "torch_dtype": config.pop("dtype")}
+    path.write_text(json.dumps(config))
+    training.export(store.id, "model", tmp_path / "model")
+    written = json.loads((tmp_path / "model" / "config.json").read_text())
+    assert written == config | {"dtype": "bfloat16", "torch_dtype": "bfloat16"}
+
+
 def test_a_run_of_the_release_keeps_the_prompt_that_it_was_trained_with(home, monkeypatch):
     shutil.copytree(FORMAT_1, home / "old")
     store = open_run("old")

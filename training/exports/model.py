@@ -47,7 +47,7 @@ def write_model(store: RunStore, folder: Path) -> list[Path]:
     redact = Redactor(spec)
     with drafting(folder) as draft:
         require_no_own_files(folder, [CARD, CLIENT, "config.json"])  # Now, and not after minutes of merging.
-        config = play_config(store) | {"model": None, "revision": None}
+        config: dict[str, Any] = play_config(store) | {"model": None, "revision": None}
         merged = merge(spec.model, store.adapter, lambda size: _require_disk(folder, draft, size))
         if merged.is_rounded_too_much:
             config["cautions"].append(
@@ -99,6 +99,7 @@ def _write_weights(merged: "Merged", base: ModelSpec, config: dict[str, Any], fo
         shutil.copymode(folder / "config.json", path)  # A server that runs as another user has to read them.
 
     source = model_folder(base)
+    _keep_spelling_of_config(source / "config.json", folder / "config.json")
     for pattern in [*BASE_FILES, *(["*.py"] if base.trust_remote_code else [])]:
         for path in source.glob(pattern):
             if path.is_dir():
@@ -107,6 +108,29 @@ def _write_weights(merged: "Merged", base: ModelSpec, config: dict[str, Any], fo
                 shutil.copyfile(path, folder / path.name)
     if not tokenizer.chat_template:
         (folder / "chat_template.jinja").write_text(PLAIN_TEMPLATE, "utf-8")
+
+
+def _keep_spelling_of_config(base_path: Path, path: Path) -> None:
+    """Replaces the written config by the base's own with what merging has changed, if it is of the same kind of model.
+
+    transformers renames keys and values, such as `rope_theta` and Granite's `layer_types`, and other programs then
+    misread them.
+    """
+    base = json.loads(base_path.read_text("utf-8"))
+    written = json.loads(path.read_text("utf-8"))
+    if base.get("model_type") != written["model_type"]:
+        return
+    base["dtype"] = base["torch_dtype"] = written["dtype"]
+    is_untied = written.get("tie_word_embeddings") is False
+    for section in [
+        base,
+        *(value for key, value in base.items() if key.endswith("_config") and isinstance(value, dict)),
+    ]:
+        section.pop("quantization_config", None)
+        section.update({key: written["dtype"] for key in ("dtype", "torch_dtype") if key in section})
+        if is_untied and (section is base or "tie_word_embeddings" in section):
+            section["tie_word_embeddings"] = False
+    path.write_text(json.dumps(base, indent=2), "utf-8")
 
 
 def _generation_config(base: Any, ends: list[int | None], temperature: float) -> Any:
