@@ -40,7 +40,7 @@ def test_every_setting_that_a_message_or_a_page_names_exists():
     text = " ".join(path.read_text("utf-8") for path in files)
     named = set(re.findall(rf"`((?:{'|'.join(SECTIONS)})\.[a-z_]+)`", text))
     assert len(named) > 20
-    assert named - set(SETTINGS) <= {"reward.png", "train.ipynb"}  # Names of files, which only look like settings.
+    assert named - set(SETTINGS) <= {"reward.png", "train.ipynb", "prompt.txt"}  # These are names of files.
 
 
 def test_import_envlab_offers_the_names_of_import_training():

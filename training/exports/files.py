@@ -91,5 +91,5 @@ FORMATS = {
     "spec": ["spec.toml"],
     "script": ["train.py"],
     "submission": [SUBMISSION],
-    "model": [],  # a folder, which is too large to serve as a file: see `model.py`
+    "model": [],  # a folder, which is too large to serve as a file: see model.py
 }
