@@ -241,7 +241,7 @@ class ServedPlayer(Player):
 
     def __init__(self, config: dict[str, Any], url: str, model: str | None, api_key: str | None) -> None:
         super().__init__(config)
-        headers = {"authorization": f"Bearer {api_key}"} if api_key else {}
+        headers = {"authorization": f"Bearer {api_key.strip()}"} if api_key else {}
         is_remote = urlsplit(url).hostname not in LOOPBACK
         self.http = httpx.Client(base_url=url, headers=headers, timeout=SERVER_SECONDS, trust_env=is_remote)
         self.model = model or self.request("GET", "models")["data"][0]["id"]

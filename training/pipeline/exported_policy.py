@@ -17,6 +17,7 @@ from envs.core.chat import KEY_VARIABLE, Endpoint
 from envs.core.errors import EnvlabError
 from envs.core.observation import lookup
 from envs.core.records import Decision
+from envs.core.secrets import redact
 from envs.play.episode import LiveEpisode
 from training.evaluation.stored import compare
 from training.exports import measurements
@@ -86,7 +87,7 @@ class ExportedModel:
         try:
             yield
         except (httpx.HTTPError, OSError, ImportError, SyntaxError, LookupError, ValueError) as error:
-            raise EnvlabError(f"{self} cannot play ({type(error).__name__}: {error}).") from error
+            raise EnvlabError(redact(f"{self} cannot play ({type(error).__name__}: {error}).")) from None
 
     def write_into_card(self, evaluation: RunStore) -> None:
         """Sets the finished evaluation against the run's own, and adds the difference to the model's card."""
