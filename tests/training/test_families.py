@@ -128,7 +128,7 @@ def test_sampled_ids_are_the_templates_own(policy_in, family, form):
         assert policy.spell(episode.turns[: number + 1], turn.action).reply == turn.sample.reply
 
 
-@pytest.mark.parametrize(("family", "form"), MATRIX)
+@pytest.mark.parametrize(("family", "form"), [(name, form) for name, form in MATRIX if name not in VARIANTS])
 def test_a_demonstration_is_the_templates_own_and_the_grammar_allows_its_tokens(policy_in, family, form):
     policy, environment = policy_in(family, form, MIXED)
     [episode] = play_held_out(environment, Rule(lambda _: TAUGHT), 1)

@@ -106,7 +106,8 @@ class LocalPolicy:
         configured = getattr(generation_config, "eos_token_id", None)
         if not isinstance(configured, list):
             configured = [configured]
-        tokens = {self.template.end_of_turn[-1], self.template.end_of_call[-1], self.tokenizer.eos_token_id, *configured}
+        template = self.template
+        tokens = {template.end_of_turn[-1], template.end_of_call[-1], self.tokenizer.eos_token_id, *configured}
         return tuple(sorted(tokens - {None}))
 
     def _think(self, drafts: list[_Draft], thinking: Thinking) -> None:

@@ -11,6 +11,8 @@ from envs.schema.nodes import Schema
 
 # The spacing of `json.dumps`. With only one way to space, all punctuation is forced.
 JSON_SPACING: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+# It only restates a default. But vLLM cannot rewrite it for xgrammar, so vLLM's masks are llguidance's, as ours are.
+LLGUIDANCE_ONLY = '%llguidance {"no_forcing": false}'
 FREE_KEY = "/[A-Za-z_][A-Za-z0-9_]{0,31}/"  # a key of an object that names no fields
 ANY_TEXT = "(?s:.*)"
 RAW_CHARACTER = r"[^\x00-\x08\x0B\x0C\x0E-\x1F]"  # Of the control characters, only tabs and line breaks.
@@ -52,21 +54,24 @@ class Rules:
         """The lexer never backtracks, so text that could run on into what follows needs that in its own terminal."""
         return self._names.setdefault(f"({expression})", f"TERMINAL_{len(self._names)}")
 
+    def shortest(self, expression: str) -> str:
+        """A terminal that ends as soon as it matches."""
+        return self._names.setdefault(f"({expression})", f"rule_{len(self._names)}[lazy]").removesuffix("[lazy]")
+
     def json(self, schema: Schema) -> str:
         return self.rule(f"%json {json.dumps(schema | {'x-guidance': JSON_SPACING})}")
 
     def grammar(self, start: str) -> str:
-        """Only llguidance reads the first line. So vLLM has to use it, and its masks are those of the learner."""
         lines = [f"{name}: {body}" for body, name in self._names.items()]
-        return "\n".join(["%llguidance {}", f"start: {start}", *lines])
+        return "\n".join([LLGUIDANCE_ONLY, f"start: {start}", *lines])
 
 
 def literal(text: str) -> str:
     return json.dumps(text)
 
 
-def raw_string(node: Schema, delimiter: str) -> str:
-    """Returns an expression for the strings that fit the node, written with no escapes and so without `delimiter`."""
+def raw_string(node: Schema) -> str:
+    """Returns an expression for the strings that fit the node, written with no escapes."""
     expressions = [f"{RAW_CHARACTER}{{{node.get('minLength', 0)},{node.get('maxLength', '')}}}"]
     if pattern := node.get("pattern"):  # It may match anywhere in the string, unless it is anchored.
         before = "" if pattern.startswith("^") else ANY_TEXT
@@ -74,8 +79,13 @@ def raw_string(node: Schema, delimiter: str) -> str:
         expressions.append(f"{before}({pattern}){after}")
     if node.get("format") in STRING_FORMATS:
         expressions.append(STRING_FORMATS[node["format"]])
-    has_delimiter = _lark_regex(ANY_TEXT + delimiter.replace("|", r"\|") + ANY_TEXT)
-    return f"({' & '.join(map(_lark_regex, expressions))} & ~{has_delimiter})"
+    return " & ".join(map(_lark_regex, expressions))
+
+
+def lacking(delimiter: str, within: int | None = None) -> str:
+    """Returns an expression for the texts in which `delimiter` does not start, or not `within` the first characters."""
+    before = ANY_TEXT if within is None else f"(?s:.{{0,{within - 1}}})"
+    return "~" + _lark_regex(before + delimiter.replace("|", r"\|") + ANY_TEXT)
 
 
 def writable(text: str, forbidden: re.Pattern[str]) -> str:
