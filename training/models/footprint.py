@@ -109,8 +109,12 @@ class Footprint:
         return tokens * per_token + self._logits()
 
     def saved(self, layer: LayerShape) -> float:
-        """What autograd keeps of one token in this layer. Below fp32, each adapter makes its own copy of its input."""
-        inputs = layer.distinct_inputs if self.value_bytes == FP32_BYTES else sum(size for size, _ in layer.linears)
+        """What autograd keeps of one token in this layer."""
+        inputs = sum(size for size, _ in layer.linears)  # Each adapter makes its own copy, in fp32.
+        if self.spec.model.lora_dropout:
+            inputs *= 2  # with dropout's mask
+        elif self.value_bytes == FP32_BYTES:
+            inputs = layer.distinct_inputs
         return layer.saved * self.value_bytes + (layer.saved_in_fp32 + inputs) * FP32_BYTES
 
     @property

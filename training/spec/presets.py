@@ -29,12 +29,6 @@ PRESETS: dict[str, dict[str, Any]] = {
 MIN_GIGABYTES = {"gpu_80": 60, "gpu_24": 20}  # A smaller GPU gets gpu_16.
 
 
-def gpu_bytes() -> int:
-    """The memory of this machine's GPU, or 0 if there is none."""
-    gpu = local_gpu()
-    return gpu.memory if gpu else 0
-
-
 def installed(package: str) -> bool:
     return importlib.util.find_spec(package) is not None
 
