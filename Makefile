@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run setup browser sandbox test lint bench
+.PHONY: run setup browser sandbox test lint bench gpu
 
 run: .venv/.installed
 	$(BIN)/envlab ui
@@ -15,6 +15,9 @@ test: setup
 bench: setup
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.startup
+
+gpu: .venv/.installed
+	$(BIN)/python -m benchmarks.gpu
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

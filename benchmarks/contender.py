@@ -36,12 +36,15 @@ def measure(settings: Mapping[str, Any], stock: Mapping[str, Any] | None = None)
         return (pool.submit(_envlab, settings) if stock is None else pool.submit(_stock, settings, stock)).result()
 
 
+def peak_resident_bytes() -> int:
+    """The process's own mark: `ru_maxrss` would start at its parent's."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
+
+
 def _measured(seconds: list[float], episodes: list[Episode]) -> Measured:
-    # The process's own mark: `ru_maxrss` would start at its parent's.
-    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024
     return Measured(
         statistics.fmean(seconds),
-        peak,
+        peak_resident_bytes(),
         statistics.fmean(len(episode.turns) for episode in episodes),
         max(len(episode.turns) for episode in episodes),
         statistics.fmean(len(turn.tokens) for episode in episodes for turn in episode.turns),

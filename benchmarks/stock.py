@@ -7,9 +7,12 @@ trainer's own, and so is all of the update.
 import functools
 import os
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from datasets import Dataset
 from llguidance import LLMatcher
@@ -20,12 +23,14 @@ from envs.core.records import Episode
 from envs.play.environment import Environment
 from training.learning.config import shared_options
 from training.learning.credit import credit_episodes
+from training.learning.learner import Row
 from training.models.loading import load_model, load_tokenizer, with_new_adapter
 from training.pipeline.rollouts import play_step
 from training.prompts.grammar import Allowed, Grammars
 from training.sampling.local_model import LocalModel
 from training.sampling.local_policy import LocalPolicy
 from training.sampling.sampler import Choice, Completion, Request
+from training.spec.run_spec import RunSpec
 from training.store.run_store import RunStore
 
 os.environ.setdefault("TRL_EXPERIMENTAL_SILENCE", "1")
@@ -37,30 +42,34 @@ class Constrained(LogitsProcessor):
         self.has_begun = False
 
     def __call__(self, ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        for matcher, row, own in zip(self.matchers, ids, scores, strict=True):
+        for matcher, token in zip(self.matchers, ids[:, -1].tolist(), strict=True):
             if self.has_begun and not matcher.is_stopped():
-                matcher.consume_token(int(row[-1]))
-            own[torch.from_numpy(~Allowed(bits=matcher.compute_bitmask()).mask(len(own)))] = -torch.inf
+                matcher.consume_token(token)
         self.has_begun = True
-        return scores
+        masks = [Allowed(bits=matcher.compute_bitmask()).mask(scores.shape[1]) for matcher in self.matchers]
+        return scores.masked_fill(torch.from_numpy(~np.stack(masks)).to(scores.device), -torch.inf)
 
 
-class Stock(TrainerCallback):
-    """`options` are TRL's. Those that only cost time on a CPU are off."""
+class Played(NamedTuple):
+    """The episodes of one step, with those of a group next to each other."""
 
-    def __init__(self, environment: Environment, store: RunStore, rows_at_once: int, **options: Any) -> None:
-        spec = self.spec = store.spec()
-        self.environment, self.horizon = environment, store.state().horizon or 1
+    rows: list[Row]
+    prompt_lengths: list[int]
+    rewards: list[float | None]
+
+
+class StockTrainer(TrainerCallback, ABC):
+    """A `Sampler` for `play` to use. `options` are TRL's. Those that only cost time on a CPU are off."""
+
+    def __init__(self, spec: RunSpec, output: Path, rows_at_once: int, **options: Any) -> None:
+        self.spec = spec
         tokenizer = load_tokenizer(spec.model)
-        self.model = with_new_adapter(load_model(spec.model, store_in_16_bits=False), spec.model, spec.seed)
-        model = LocalModel(self.model, tokenizer, spec)
-        self.policy = LocalPolicy(model, environment, spec, spec.train.temperature, sampler=self)
+        self.model = with_new_adapter(load_model(spec.model, fast=False), spec.model, spec.seed)
+        self.local_model = LocalModel(self.model, tokenizer, spec, fast=False)
         self.generate = self.model.generate
-        self.model.set_attn_implementation("sdpa")
         self.seconds: list[float] = []
-        self.episodes: list[Episode] = []
         config = GRPOConfig(
-            output_dir=str(store.checkpoints),
+            output_dir=str(output),
             max_steps=spec.train.steps,
             num_generations=spec.train.group_size,
             per_device_train_batch_size=rows_at_once,
@@ -79,6 +88,10 @@ class Stock(TrainerCallback):
             callbacks=[self],
         )
 
+    @abstractmethod
+    def play(self, step: int) -> Played:
+        """Plays the groups of a step, of which the first is 1."""
+
     def prefill(self, sequences: Sequence[Sequence[int]]) -> None:
         """Stock TRL shares nothing between sampling and the update."""
 
@@ -89,8 +102,9 @@ class Stock(TrainerCallback):
         """It samples with the weights that it trains."""
 
     def sample(self, requests: Sequence[Request], temperature: float) -> list[Completion]:
+        self.model.generate = self.generate
         if constrained := requests[0].schema is not None:
-            processors = LogitsProcessorList([Constrained(self.policy.model.grammars, requests)])
+            processors = LogitsProcessorList([Constrained(self.local_model.grammars, requests)])
             self.model.generate = functools.partial(self.generate, logits_processor=processors)
         replies, *_ = self.trainer._generate_single_turn([request.context for request in requests], None, {}, 1)
         written = []
@@ -101,14 +115,10 @@ class Stock(TrainerCallback):
         return written
 
     def rollout(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, Any]:
-        step, self.began = trainer.state.global_step + 1, time.perf_counter()
-        self.played = play_step(
-            self.environment, self.policy, self.spec, step, self.horizon, lambda ended: None
-        ).episodes
-        self.episodes += self.played
+        self.began = time.perf_counter()
+        self.played = self.play(trainer.state.global_step + 1)
         batch: dict[str, Any] = {"prompt_ids": [], "completion_ids": [], "env_mask": [], "logprobs": None}
-        for episode, row in zip(self.played, credit_episodes(self.played), strict=True):
-            start = len(episode.turns[0].sample.context)
+        for row, start in zip(self.played.rows, self.played.prompt_lengths, strict=True):
             chosen = {choice.position for choice in row.choices}
             batch["prompt_ids"].append(row.ids[:start])
             batch["completion_ids"].append(row.ids[start:])
@@ -116,7 +126,27 @@ class Stock(TrainerCallback):
         return batch
 
     def reward(self, **columns: Any) -> list[float | None]:
-        return [episode.training_reward for episode in self.played]
+        return self.played.rewards
 
     def on_step_end(self, *arguments: Any, **kwargs: Any) -> None:
         self.seconds.append(time.perf_counter() - self.began)
+
+
+class Stock(StockTrainer):
+    """Trains on an environment."""
+
+    def __init__(self, environment: Environment, store: RunStore, rows_at_once: int, **options: Any) -> None:
+        super().__init__(store.spec(), store.checkpoints, rows_at_once, **options)
+        self.environment = environment
+        self.horizon = store.state().horizon or 1
+        self.policy = LocalPolicy(self.local_model, environment, self.spec, self.spec.train.temperature, sampler=self)
+        self.episodes: list[Episode] = []
+
+    def play(self, step: int) -> Played:
+        episodes = play_step(self.environment, self.policy, self.spec, step, self.horizon, lambda ended: None).episodes
+        self.episodes += episodes
+        return Played(
+            credit_episodes(episodes),
+            [len(episode.turns[0].sample.context) for episode in episodes],
+            [episode.training_reward for episode in episodes],
+        )

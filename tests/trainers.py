@@ -3,7 +3,6 @@
 import copy
 import gc
 import os
-from dataclasses import dataclass
 from types import SimpleNamespace
 from unittest import mock
 
@@ -13,6 +12,7 @@ from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 from trl.generation.vllm_generation import VLLMGeneration
 
+from benchmarks.plain_loss import flat, plain_log_probabilities, relative_error  # noqa: F401 - for the tests
 from envs.core.policy import Start
 from envs.core.records import Task
 from envs.schema.normalise import normalise
@@ -26,8 +26,8 @@ from training.models.loading import with_new_adapter
 from training.models.path_choice import choose_path
 from training.sampling.draws import Draws
 from training.sampling.local_model import LocalModel
-from training.sampling.sampler import Request
 from training.sampling.local_sampler import LocalSampler
+from training.sampling.sampler import Request
 from training.spec.run_spec import ModelSpec
 
 gc.freeze()  # Every training run collects garbage, and need not search the libraries for it.
@@ -48,39 +48,6 @@ def adapted_model(**changes):
         if "lora_B" in name:
             torch.nn.init.normal_(weight, std=0.05)
     return model
-
-
-def flat(tensors):
-    return torch.cat([tensor.flatten() for tensor in tensors])
-
-
-def relative_error(found, expected):
-    return float((found - expected).norm() / expected.norm())
-
-
-@dataclass
-class PlainScores:
-    """One entry for each choice, in the order of the rows. `table` is -inf where a token is not allowed."""
-
-    table: torch.Tensor
-    chosen: torch.Tensor
-
-
-def plain_log_probabilities(model, rows, temperature):
-    """Scores each choice over its allowed tokens, from one ordinary forward pass over the padded rows."""
-    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor(row.ids) for row in rows], batch_first=True)
-    mask = torch.arange(ids.shape[1]) < torch.tensor([[len(row.ids)] for row in rows])
-    cells = [(index, choice) for index, row in enumerate(rows) for choice in row.choices]
-    positions = sorted({choice.position - 1 for _, choice in cells})
-    logits = model(input_ids=ids, attention_mask=mask, logits_to_keep=torch.tensor(positions)).logits
-    logits = logits[[index for index, _ in cells], [positions.index(choice.position - 1) for _, choice in cells]]
-    allowed = torch.zeros_like(logits, dtype=torch.bool)
-    for number, (_, choice) in enumerate(cells):
-        tokens = list(choice.allowed.ids) or torch.from_numpy(choice.allowed.mask(logits.shape[1]))
-        allowed[number, tokens] = True
-    table = (logits / temperature).masked_fill(~allowed, -torch.inf).log_softmax(-1)
-    chosen = [rows[index].ids[choice.position] for index, choice in cells]
-    return PlainScores(table, table[range(len(cells)), chosen])
 
 
 class Gradients(TrainerCallback):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from benchmarks.plain_loss import plain_loss
 from tests.trainers import END, GROUP_SIZE, TreeRun, flat, plain_log_probabilities, relative_error, stock_gradients
 from training.models.fast.activation_cache import ActivationCache
 from training.sampling.local_sampler import LocalSampler
@@ -103,23 +104,10 @@ def test_a_masked_truncated_row_is_not_explored_and_has_no_entropy(tokenizer, tm
 
 
 def loss_by_formula(run, weight):
-    """The default loss with exploration, over the N choices of the step:
-
-    (weight * sum over closed choices of KL(uniform || policy) - sum over choices of advantage * ratio) / N
-    """
-    scores = plain_log_probabilities(run.initial_model, run.rows, run.spec.train.temperature)
-    choices = [choice for row in run.rows for choice in row.choices]
-    assert {len(choice.allowed.ids) for choice in choices} >= {0, 2, 3}
-    divergence = 0
-    for choice, log_probabilities in zip(choices, scores.table, strict=True):
-        if choice.allowed.ids:
-            policy = log_probabilities[list(choice.allowed.ids)]
-            uniform = torch.full_like(policy, 1 / len(policy))
-            divergence += (uniform * (uniform.log() - policy)).sum()
-    counts = torch.tensor([len(row.choices) for row in run.rows])
-    advantages = torch.tensor([row.advantage for row in run.rows]).repeat_interleave(counts)
-    ratios = (scores.chosen - scores.chosen.detach()).exp()
-    return (weight * divergence - (advantages * ratios).sum()) / len(choices)
+    assert {len(choice.allowed.ids) for row in run.rows for choice in row.choices} >= {0, 2, 3}
+    return plain_loss(
+        plain_log_probabilities(run.initial_model, run.rows, run.spec.train.temperature), run.rows, weight
+    )
 
 
 @pytest.mark.parametrize(

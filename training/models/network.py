@@ -48,6 +48,7 @@ class Network:
         self.causal_lm = model.get_base_model() if hasattr(model, "peft_config") else model
         self.config = self.causal_lm.config.get_text_config()
         self.path = choose_path(fast)
+        self.path.choose_attention_kernels()
         self.head = OutputHead(self.causal_lm, self.path)
         self.device = self.head.layer.weight.device
         self.vocab_size: int = self.head.layer.weight.shape[0]
@@ -136,16 +137,16 @@ class Network:
         The branches are all closed, or all free. Closed ones need only their own rows of the output layer.
         """
         tokens = sorted({token for branch in branches for token in branch.ids}) or None
-        if tokens:
-            masks = {branch: np.isin(tokens, branch.ids) for branch in set(branches)}
-            is_allowed = np.stack([masks[branch] for branch in branches])
-        else:
-            is_allowed = np.stack([branch.mask(self.vocab_size) for branch in branches])
+        # Most free branches allow the same tokens, so few masks of a whole vocabulary are made and sent to the device.
+        distinct = {branch: row for row, branch in enumerate(dict.fromkeys(branches))}
+        masks = [np.isin(tokens, branch.ids) if tokens else branch.mask(self.vocab_size) for branch in distinct]
+        is_masked = ~np.stack(masks)
         logits = self.head.logits(hidden, tokens)
         if temperature != 1:
             logits = logits / temperature
-        if not is_allowed.all():
-            logits = logits.masked_fill(torch.from_numpy(~is_allowed).to(self.device), -math.inf)
+        if is_masked.any():
+            rows = [distinct[branch] for branch in branches]
+            logits = logits.masked_fill(torch.from_numpy(is_masked).to(self.device)[rows], -math.inf)
         return LogProbs(logits.log_softmax(-1), tokens)
 
     def new_activation_cache(self, batch_tokens: int) -> Activations | None:

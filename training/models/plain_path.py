@@ -4,6 +4,7 @@
 each. Both paths compute the same log-probabilities and gradients, up to rounding.
 """
 
+import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -15,6 +16,8 @@ from torch import Tensor
 from torch.nn import Linear, Module
 
 from training.models.prefix_tree import PrefixTree
+
+MASK_ALIGNMENT = 8  # On CUDA, SDPA pads a copy of a mask in every layer, unless its rows start at multiples of this.
 
 # Returns the keyword arguments that make a forward pass over some nodes attend along the tree.
 TreeAttention = Callable[[PrefixTree, range, torch.dtype, torch.device], dict[str, Any]]
@@ -42,7 +45,9 @@ class Activations(Protocol):
 def additive_mask(tree: PrefixTree, nodes: range, keys: np.ndarray, dtype: torch.dtype, device: torch.device) -> Tensor:
     """Returns a matrix of `nodes` by `keys` to add to attention scores: 0, or the lowest float where masked."""
     is_masked = torch.from_numpy(~tree.attention_mask(nodes, keys)).to(device)
-    return torch.zeros(is_masked.shape, dtype=dtype, device=device).masked_fill_(is_masked, torch.finfo(dtype).min)
+    row_stride = math.ceil(len(keys) / MASK_ALIGNMENT) * MASK_ALIGNMENT if device.type == "cuda" else len(keys)
+    mask = torch.zeros(len(nodes), row_stride, dtype=dtype, device=device)[:, : len(keys)]
+    return mask.masked_fill_(is_masked, torch.finfo(dtype).min)
 
 
 def masked_attention(tree: PrefixTree, nodes: range, dtype: torch.dtype, device: torch.device) -> dict[str, Any]:
@@ -58,6 +63,9 @@ class PlainPath:
 
     def prepare_adapters(self, model: Module) -> None:
         """Called once PEFT has added an adapter to the model."""
+
+    def choose_attention_kernels(self) -> None:
+        """Called before a model's first pass."""
 
     def compute_dtype(self, layer: Linear) -> torch.dtype:
         """Returns the type of the layer's inputs and outputs."""

@@ -78,6 +78,15 @@ def enable_block_attention(causal_lm: Any) -> None:
         causal_lm.set_attn_implementation(IMPLEMENTATION)
 
 
+def avoid_cudnn_attention() -> None:
+    """Keeps SDPA off cuDNN, which torch tries first on cards of compute capability 9 and 10, such as an H100.
+
+    cuDNN builds and keeps a graph for each new shape, and sampling has a new shape at every token. The switch is for
+    the whole process, since gradient checkpointing repeats a pass later on, and has to get the same kernel.
+    """
+    torch.backends.cuda.enable_cudnn_sdp(False)
+
+
 def _attend(
     module: Any,
     query: Tensor,

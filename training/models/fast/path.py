@@ -10,7 +10,7 @@ from torch.nn import Linear, Module
 
 from training.models.fast import matmul
 from training.models.fast.activation_cache import ActivationCache
-from training.models.fast.attention import block_attention, enable_block_attention
+from training.models.fast.attention import avoid_cudnn_attention, block_attention, enable_block_attention
 from training.models.fast.fused_lora import fuse_adapters
 from training.models.fast.storage import Linear16Bit, checkpoint_16_bit_dtype, compute_in_fp32
 from training.models.plain_path import Activations, PlainPath, TreeAttention, masked_attention
@@ -26,6 +26,9 @@ class FastPath(PlainPath):
 
     def prepare_adapters(self, model: Module) -> None:
         fuse_adapters(model)
+
+    def choose_attention_kernels(self) -> None:
+        avoid_cudnn_attention()
 
     def compute_dtype(self, layer: Linear) -> torch.dtype:
         return torch.float32 if isinstance(layer, Linear16Bit) else layer.weight.dtype

@@ -1,0 +1,1 @@
+"""The checks and the benchmark for a first GPU. `docs/first-gpu.md` is their manual."""
