@@ -13,6 +13,7 @@ from benchmarks.gpu.results import Report
 from benchmarks.gpu.setup import SHAPES, Setup, find_shape, users_settings
 from benchmarks.gpu.supervisor import Job, run_jobs
 from training import EnvlabError, make_spec
+from training.spec.gpus import why_gpu_is_unused
 from training.spec.presets import gpu_bytes
 
 SECONDS = 560  # With the start, and with clearing up, that is under ten minutes.
@@ -37,7 +38,8 @@ def run(options: argparse.Namespace, scratch: Path) -> Report:
     if options.seconds < 1:
         raise EnvlabError("`--seconds` must be at least 1.")
     if not options.cpu and not gpu_bytes():
-        raise EnvlabError("There is no GPU that torch can use. To rehearse on the CPU, add `--cpu`.")
+        reason = (why_gpu_is_unused() or "").partition(":")[2]
+        raise EnvlabError(f"There is no GPU that torch can use.{reason} To rehearse on the CPU, add `--cpu`.")
     device = "cpu" if options.cpu else "cuda"
     spec = make_spec(users_settings(device, options.set))
     shape = find_shape(options.shape or spec.model.name)

@@ -21,9 +21,7 @@ from training.spec.run_spec import RunSpec
 WORKLOADS = {
     "cuda": [
         Workload("free text", None, turns=1, reply_tokens=64, system_tokens=128, task_tokens=128),
-        Workload(
-            "3 choices", CHOICE, 3, reply_tokens=64, system_tokens=128, task_tokens=128, observation_tokens=32
-        ),
+        Workload("3 choices", CHOICE, 3, reply_tokens=64, system_tokens=128, task_tokens=128, observation_tokens=32),
     ],
     "cpu": [
         Workload("free text", None, turns=1, reply_tokens=16, system_tokens=16, task_tokens=16),

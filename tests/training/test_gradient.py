@@ -105,9 +105,8 @@ def test_a_masked_truncated_row_is_not_explored_and_has_no_entropy(tokenizer, tm
 
 def loss_by_formula(run, weight):
     assert {len(choice.allowed.ids) for row in run.rows for choice in row.choices} >= {0, 2, 3}
-    return plain_loss(
-        plain_log_probabilities(run.initial_model, run.rows, run.spec.train.temperature), run.rows, weight
-    )
+    scores = plain_log_probabilities(run.initial_model, run.rows, run.spec.train.temperature)
+    return plain_loss(scores, run.rows, weight)
 
 
 @pytest.mark.parametrize(

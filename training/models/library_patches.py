@@ -7,6 +7,16 @@ from functools import partial
 from typing import Any
 
 from torch.nn import Module
+from transformers.utils import is_env_variable_true
+
+
+def wants_hub_kernels() -> bool:
+    """Only if the user sets `USE_HUB_KERNELS`, though transformers' default is to use them.
+
+    On a GPU it would download their code, and choose anew at each switch between sampling and the update. Those for
+    sampling need have no backward pass, which the trial of the activation cache relies on.
+    """
+    return is_env_variable_true("USE_HUB_KERNELS", default="NO")
 
 
 def keep_4_bit_layers_differentiable(model: Module) -> None:

@@ -106,6 +106,7 @@ def _load_base(spec: ModelSpec, path: PlainPath, allow_16_bit_storage: bool) -> 
     options: dict[str, Any] = {
         "device_map": {"": torch.cuda.current_device() if has_gpu else "cpu"},
         "trust_remote_code": spec.trust_remote_code,
+        "use_kernels": library_patches.wants_hub_kernels(),
     }
     # A checkpoint that is quantised already brings its own settings.
     if spec.precision == "4bit" and not _is_quantised(folder, spec):
