@@ -1,4 +1,4 @@
-"""The peak memory of the largest step that the settings allow, against the estimate that a run is admitted by."""
+"""The peak memory of the largest step that the settings allow, against envlab's estimate of it."""
 
 import math
 import random
@@ -12,6 +12,7 @@ from benchmarks.gpu.setup import Setup
 from benchmarks.gpu.workloads import ordinary_tokens
 from training.learning.learner import Row
 from training.learning.log_probs import FREE_CHOICES_AT_ONCE
+from training.models.footprint import StepSize
 from training.models.memory import GB, estimate
 from training.pipeline.replica import Replica, load_replica
 from training.sampling.sampler import Choice, Request
@@ -57,10 +58,11 @@ def _largest_step(setup: Setup, spec: RunSpec) -> Result:
     replica = load_replica(spec, None, None, setup.scratch / "memory")
     rng = random.Random(0)
     vocabulary = ordinary_tokens(spec)
-    length = min(spec.prompt.max_tokens, replica.model.max_positions - REPLY_TOKENS)
+    step = StepSize.largest(spec)
+    length = int(min(step.context, replica.model.max_positions)) - REPLY_TOKENS
     context_bytes = max(1, replica.model.network.cache_size.sequence_bytes(length))
-    count = min(spec.train.tasks_per_step * spec.train.group_size, math.ceil(replica.model.cache_bytes / context_bytes))
-    contexts = [rng.choices(vocabulary, k=int(length)) for _ in range(count)]
+    count = min(step.episodes, math.ceil(replica.model.cache_bytes / context_bytes))
+    contexts = [rng.choices(vocabulary, k=length) for _ in range(count)]
 
     replica.learner.update([_row(replica, contexts[0][:REPLY_TOKENS], 0)])  # The optimiser makes its state.
     replica.sampler.sync()

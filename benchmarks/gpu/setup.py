@@ -20,7 +20,8 @@ FOR_CPU = {
     "train.tasks_per_step": 2,
     "train.group_size": 4,
     "train.batch_tokens": 256,
-    "prompt.max_tokens": 256,
+    "prompt.max_tokens": 224,
+    "actions.max_tokens": 32,
 }
 
 

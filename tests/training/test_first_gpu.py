@@ -80,7 +80,7 @@ def test_envlab_is_timed_both_ways_against_the_quicker_of_stock_trls(setup):
 def test_the_peak_is_judged_by_the_estimate(setup, monkeypatch):
     monkeypatch.setattr("benchmarks.gpu.peak_memory.peak_resident_bytes", lambda: 2**40)  # This process's is no guide.
     [result] = run_check("memory", setup)
-    assert (result.name, result.status) == ("2 contexts of 256 tokens", "failed")
+    assert (result.name, result.status) == ("2 contexts of 252 tokens", "failed")
     assert 0 < result.figures["estimate"] < result.figures["peak"]
 
 
