@@ -6,6 +6,7 @@ tolerance can catch a fault, one is put in on purpose, and has to exceed it.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils import parametrize
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from benchmarks.gpu.results import Reporter, Result, judged
 from benchmarks.gpu.setup import Setup
@@ -35,7 +37,7 @@ WORKLOADS = {
     "cuda": Workload("", CHOICE_AND_TEXT, 2, reply_tokens=8, system_tokens=40, task_tokens=24, observation_tokens=8),
     "cpu": Workload("", CHOICE_AND_TEXT, 2, reply_tokens=5, system_tokens=4, task_tokens=4, observation_tokens=2),
 }
-# Each group is a micro-batch or more, so that gradients accumulate.
+# With checkpointing, a step is then several micro-batches, so that gradients accumulate.
 SIZES = {"train.tasks_per_step": 2, "train.group_size": 4, "train.batch_tokens": 256, "model.lora_dropout": 0}
 FAULT = "a planted fault"
 
@@ -58,7 +60,8 @@ def in_bf16(setup: Setup, report: Reporter) -> None:
     if setup.device == "cuda" and not torch.cuda.is_bf16_supported(including_emulation=False):
         report(Result("all of it", "skipped", "This card has no bf16."))
     else:
-        _compare(setup, "bf16", report)
+        with _Bf16MatmulOnCpu() if setup.device == "cpu" else nullcontext():
+            _compare(setup, "bf16", report)
 
 
 def in_4_bits(setup: Setup, report: Reporter) -> None:
@@ -156,6 +159,15 @@ def _take_gradient(model: Any) -> Tensor:
     gradient = flat(torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights)
     model.zero_grad()
     return gradient.cpu().double()
+
+
+class _Bf16MatmulOnCpu(TorchDispatchMode):
+    """Multiplies in fp32 and rounds the result, as a GPU does. A CPU without bf16 would take minutes for each pass."""
+
+    def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if operator is torch.ops.aten.mm.default and args[0].dtype == args[1].dtype == torch.bfloat16:
+            return operator(args[0].float(), args[1].float()).bfloat16()
+        return operator(*args, **kwargs or {})
 
 
 class _Fp32(torch.nn.Module):

@@ -25,16 +25,16 @@ class Job:
     check: str
     command: list[str]
     weight: float = 1.0  # its part of the time
-    is_needed: bool = False  # whether the later ones cannot run without it
+    is_needed: bool = False  # whether the later ones cannot run without it, so that it may take all the time
 
 
 def run_jobs(jobs: Sequence[Job], deadline: float, scratch: Path, log: Path, report: Report) -> None:
-    """Ends by the `deadline` of `time.monotonic`. A job may overrun its part, but always leaves time for later ones."""
+    """Ends by the `deadline` of `time.monotonic`. A job may overrun its part, but leaves time for later ones."""
     for index, job in enumerate(jobs):
         began = time.monotonic()
         later = jobs[index + 1 :]
         share = OVERRUN * job.weight / (OVERRUN * job.weight + sum(each.weight for each in later))
-        seconds = max(0.0, share * (deadline - began))
+        seconds = max(0.0, deadline - began) * (1 if job.is_needed else share)
         problem = _run(job, seconds, scratch / f"{job.check}.jsonl", log, report)
         report.seconds[job.check] = round(time.monotonic() - began, 1)
         if problem:
