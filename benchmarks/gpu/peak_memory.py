@@ -19,6 +19,7 @@ from training.sampling.sampler import Choice, Request
 from training.spec.run_spec import RunSpec
 
 REPLY_TOKENS = 4
+MAX_CONTEXTS = 64  # A small model's would take too long to fill a large card.
 MICRO_BATCHES = 2  # From the second on, a gradient is held too.
 
 
@@ -58,10 +59,9 @@ def _largest_step(setup: Setup, spec: RunSpec) -> Result:
     replica = load_replica(spec, None, None, setup.scratch / "memory")
     rng = random.Random(0)
     vocabulary = ordinary_tokens(spec)
-    step = StepSize.largest(spec)
-    length = int(min(step.context, replica.model.max_positions)) - REPLY_TOKENS
+    length = int(min(StepSize.largest(spec).context, replica.model.max_positions)) - REPLY_TOKENS
     context_bytes = max(1, replica.model.network.cache_size.sequence_bytes(length))
-    count = min(step.episodes, math.ceil(replica.model.cache_bytes / context_bytes))
+    count = min(MAX_CONTEXTS, math.ceil(replica.model.cache_bytes / context_bytes))
     contexts = [rng.choices(vocabulary, k=length) for _ in range(count)]
 
     replica.learner.update([_row(replica, contexts[0][:REPLY_TOKENS], 0)])  # The optimiser makes its state.

@@ -20,6 +20,7 @@ FOR_CPU = {
     "train.tasks_per_step": 2,
     "train.group_size": 4,
     "train.batch_tokens": 256,
+    "train.cache_gigabytes": 0.05,
     "prompt.max_tokens": 224,
     "actions.max_tokens": 32,
 }

@@ -20,7 +20,7 @@ from training.models.prefix_tree import PrefixTree
 from training.spec.presets import PRESETS
 from training.spec.run_spec import ModelSpec
 
-SMALL = ["train.tasks_per_step=1", "train.group_size=2"]
+SMALL = ["train.tasks_per_step=1", "train.group_size=2", "train.cache_gigabytes=0.0002"]
 
 
 def run_check(name, setup):
