@@ -32,7 +32,8 @@ def sync_and_sample(setup: Setup, report: Reporter) -> None:
     summary = f"log-probabilities are {stale:.2g} from the learner's before it, and {synced:.2g} after"
     report(Result("a sync", judged(synced <= MAX_GAP_LEFT * stale), summary, {"stale": stale, "synced": synced}))
     beside_stock(setup, replica, spec, steps_for(setup, both_ways=False), report)
-    report(against_estimate(setup, spec, "the memory of those steps"))
+    if setup.device == "cuda":  # On a CPU, the estimate leaves vLLM out.
+        report(against_estimate(setup, spec, "the memory of those steps"))
 
 
 @torch.no_grad()

@@ -13,7 +13,8 @@ import psutil
 
 from benchmarks.gpu.results import Report, Result, read_results
 
-POLL_SECONDS = 0.1
+POLL_SECONDS = 0.5  # Each poll reads the table of processes, beside a check that is being timed.
+SECONDS_TO_LOG = 0.1
 SECONDS_TO_DIE = 5
 OVERRUN = 2.5  # How much a check's weight is raised by when its turn comes.
 
@@ -68,7 +69,8 @@ def _run(job: Job, seconds: float, results: Path, log: Path, report: Report) -> 
             with suppress(psutil.Error):
                 descendants.update(psutil.Process(process.pid).children(recursive=True))
             report_new()
-            time.sleep(POLL_SECONDS)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(POLL_SECONDS)
     finally:
         _end(process, descendants)
     report_new()
@@ -86,7 +88,7 @@ def _end(process: subprocess.Popen[bytes], descendants: set[psutil.Process]) -> 
     """Leaves nothing behind that holds the GPU's memory."""
     if process.poll() is None:
         process.send_signal(signal.SIGUSR1)  # A check then logs where it is.
-        time.sleep(POLL_SECONDS)
+        time.sleep(SECONDS_TO_LOG)
     with suppress(ProcessLookupError):
         os.killpg(process.pid, signal.SIGKILL)
     for descendant in descendants:
