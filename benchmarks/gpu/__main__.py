@@ -7,6 +7,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Literal
 
 from benchmarks.gpu.checks import CHECKS, FIRST, is_runnable
 from benchmarks.gpu.results import Report
@@ -40,7 +41,7 @@ def run(options: argparse.Namespace, scratch: Path) -> Report:
     if not options.cpu and not gpu_bytes():
         reason = (why_gpu_is_unused() or "").partition(":")[2]
         raise EnvlabError(f"There is no GPU that torch can use.{reason} To rehearse on the CPU, add `--cpu`.")
-    device = "cpu" if options.cpu else "cuda"
+    device: Literal["cuda", "cpu"] = "cpu" if options.cpu else "cuda"
     spec = make_spec(users_settings(device, options.set))
     shape = find_shape(options.shape or spec.model.name)
     setup = Setup(device=device, shape=shape, assignments=options.set, scratch=scratch)

@@ -68,7 +68,9 @@ def run_check(name: str, setup: Setup, report: Reporter) -> None:
 def _device(setup: Setup) -> str:
     import torch
 
-    device = "cuda" if torch.cuda.is_available() else "cpu"  # as envlab chooses it
+    from training.models.loading import uses_gpu
+
+    device = "cuda" if uses_gpu() else "cpu"
     if device != setup.device:
         raise EnvlabError(f"torch {torch.__version__} would compute on {device}, and not on {setup.device}.")
     return device

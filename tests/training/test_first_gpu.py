@@ -89,7 +89,7 @@ def test_a_whole_run_trains_the_random_model(setup, quick):
 
 
 def test_a_check_for_cuda_fails_on_a_cpu(setup, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(loading, "uses_gpu", lambda: False)
     [result] = run_check("gradient", setup.model_copy(update={"device": "cuda"}))
     assert result.status == "failed" and "would compute on cpu" in result.summary
 

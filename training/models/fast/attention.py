@@ -23,6 +23,7 @@ IMPLEMENTATION = "prefix_tree"
 CPU_KEY_COST = 20
 GPU_KEY_COST = 20_000
 KEYS_PER_CALL = 128  # One more call of attention costs as much as gathering this many keys.
+NO_NODES = np.empty(0, dtype=np.int32)
 
 
 class Block(NamedTuple):
@@ -47,8 +48,8 @@ def split_into_blocks(tree: PrefixTree, nodes: range, key_cost: float) -> list[B
     for node in nodes:
         parent = tree.parents[node]
         own_pairs = tree.length_at(node)
-        ancestors = [] if parent >= start else tree.path(parent)  # Those of a node in the block are keys already.
-        key_count += 1 + (len(ancestors) and len(ancestors) - np.count_nonzero(is_key[ancestors]))
+        ancestors = NO_NODES if parent >= start else tree.path(parent)  # Those in the block have theirs as keys.
+        key_count += 1 + (len(ancestors) and len(ancestors) - int(np.count_nonzero(is_key[ancestors])))
         unmasked_pairs += own_pairs
         if (node + 1 - start) * key_count - unmasked_pairs > key_cost * (own_pairs + KEYS_PER_CALL):
             blocks.append(Block(range(start, node), np.flatnonzero(is_key)))
