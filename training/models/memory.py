@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import psutil
 
 from envs.core.errors import EnvlabError
+from training.models.backend import can_sync, requires_vllm, uses_vllm, with_backend
 from training.models.footprint import Footprint, StepSize
-from training.models.model_shape import read_config, read_shape
+from training.models.model_shape import read_shape
 from training.spec.gpus import Gpu, flavor_gpu, local_gpu
-from training.spec.presets import installed
 from training.spec.run_spec import RunSpec
 
 GB = 2**30
@@ -56,15 +56,6 @@ class Estimate:
         return f"The run needs {about} {self.needed / GB:.1f} GB of the {self.available / GB:.0f} GB of {self.where}."
 
 
-def uses_vllm(spec: RunSpec, job_gpu: Gpu | None = None) -> bool:
-    """Whether vLLM samples in training. For a Job, `job_gpu` is the size of its GPU in bytes, or 0 if it has none."""
-    if spec.train.backend != "auto" or spec.vllm.server_url:
-        return spec.train.backend != "transformers"
-    is_available = bool(_gpu(spec, job_gpu)) and bool(job_gpu or spec.job.flavor or installed("vllm"))
-    # With 4 bits it is not the default, since vLLM's own copy of the weights would not be quantised.
-    return is_available and spec.model.precision != "4bit" and not _is_quantised(spec)
-
-
 def cache_budget(spec: RunSpec, job_gpu: Gpu | None = None) -> float:
     """The most bytes that the sampler's KV cache may take."""
     if spec.train.cache_gigabytes:
@@ -77,18 +68,25 @@ def cache_budget(spec: RunSpec, job_gpu: Gpu | None = None) -> float:
 
 def require_room(spec: RunSpec, job_gpu: Gpu | None = None) -> None:
     """Raises an error that says what to change, if the run would not fit in memory."""
-    if uses_vllm(spec, job_gpu) and not spec.vllm.server_url and _is_quantised(spec):
-        raise EnvlabError("TRL cannot sync vLLM's copy of a quantised checkpoint. Set `train.backend` to transformers.")
+    if requires_vllm(spec) and not can_sync(spec):
+        raise EnvlabError("TRL cannot dequantise this checkpoint for vLLM. Set `train.backend` to transformers.")
     if spec.train.force:
         return
+    if not requires_vllm(spec) and vllm_shortage(spec, job_gpu):
+        spec = with_backend(spec, "transformers")  # as the worker will
     found = estimate(spec, job_gpu, StepSize.one_micro_batch(spec))
-    if found is None:
-        return
-    if found.needed > found.available:
+    if found and found.needed > found.available:
         raise EnvlabError(f"{found} {WAYS_OUT}; {SMALLER}. To try anyway, set `train.force`.")
-    if found.vllm_share > spec.vllm.memory_share:
-        rounded_up = f"{found.vllm_share + 0.005:.2f}"
-        raise EnvlabError(f"vLLM's copy of the model needs a `vllm.memory_share` of {rounded_up}.")
+    if shortage := vllm_shortage(spec, job_gpu):
+        raise EnvlabError(shortage)
+
+
+def vllm_shortage(spec: RunSpec, job_gpu: Gpu | None = None) -> str | None:
+    """Says why vLLM would not fit beside the trainer, or returns None."""
+    found = estimate(spec, job_gpu, StepSize.one_micro_batch(spec))
+    if found and found.vllm_share > spec.vllm.memory_share:
+        return f"vLLM's copy of the model needs a `vllm.memory_share` of {found.vllm_share + 0.005:.2f}."
+    return str(found) if found and found.needed > found.available else None
 
 
 def estimate(spec: RunSpec, job_gpu: Gpu | None = None, step: StepSize | None = None) -> Estimate | None:
@@ -124,10 +122,6 @@ def _gpu(spec: RunSpec, job_gpu: Gpu | None) -> Gpu | None:
 
 def _device_bytes(gpu: Gpu | None) -> int:
     return gpu.memory if gpu else psutil.virtual_memory().total
-
-
-def _is_quantised(spec: RunSpec) -> bool:
-    return "quantization_config" in read_config(spec.model)
 
 
 def keep_freed() -> None:

@@ -28,7 +28,11 @@ class RunContext:
 
     @property
     def loads_model(self) -> bool:
-        return self.policy is None or PolicyName(self.policy).is_local_model
+        return self.policy is None or PolicyName(self.policy).loads_model
+
+    @property
+    def evaluates_with_vllm(self) -> bool:
+        return self.loads_model and self.spec.eval.backend == "vllm"
 
     @property
     def final_step(self) -> int:

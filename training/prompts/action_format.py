@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from envs.core.records import Action, Decision, Fault
 from envs.core.rendering import THINKING
 from envs.schema.normalise import Schema
-from envs.schema.space import ActionSpace
+from envs.schema.rules import ActionRules
 from training.prompts.tools import Toolbox
 
 
@@ -24,7 +24,7 @@ class Format(ABC):
     toolbox: Toolbox | None = None  # the tools, if replies are tool calls
     no_action_reason: str  # what the model is told of a reply with no action in it
 
-    def __init__(self, actions: ActionSpace) -> None:
+    def __init__(self, actions: ActionRules) -> None:
         self.actions = actions
 
     @property
@@ -55,8 +55,9 @@ class Format(ABC):
         return Decision(completion=text, action=action, error=problem, fault="invalid" if problem else None)
 
     def _only_action(self, text: str, cut_off: bool) -> Action:
-        is_json = text.lstrip().startswith("{")  # Then a `</think>` can only be inside one of its strings.
-        actions = self.find_actions(text if is_json else THINKING.sub("", text))
+        start = self.toolbox.syntax.start if self.toolbox else "{"
+        is_bare = text.lstrip().startswith(start)  # Then a `</think>` can only be inside one of its strings.
+        actions = self.find_actions(text if is_bare else THINKING.sub("", text))
         if len(actions) == 1:
             return actions[0]
         if actions:
