@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 LLAMA := $(CURDIR)/.venv/llama
 
-.PHONY: run setup browser sandbox llama test lint bench
+.PHONY: run setup browser sandbox llama test lint bench gpu
 
 run: .venv/.installed
 	$(BIN)/envlab ui
@@ -16,6 +16,9 @@ test: setup
 bench: setup
 	$(BIN)/python -m benchmarks.speed
 	$(BIN)/python -m benchmarks.startup
+
+gpu: .venv/.installed
+	$(BIN)/python -m benchmarks.gpu
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

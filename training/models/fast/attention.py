@@ -23,6 +23,7 @@ IMPLEMENTATION = "prefix_tree"
 CPU_KEY_COST = 20
 GPU_KEY_COST = 20_000
 KEYS_PER_CALL = 128  # One more call of attention costs as much as gathering this many keys.
+NO_NODES = np.empty(0, dtype=np.int32)
 
 
 class Block(NamedTuple):
@@ -47,8 +48,8 @@ def split_into_blocks(tree: PrefixTree, nodes: range, key_cost: float) -> list[B
     for node in nodes:
         parent = tree.parents[node]
         own_pairs = tree.length_at(node)
-        ancestors = [] if parent >= start else tree.path(parent)  # Those of a node in the block are keys already.
-        key_count += 1 + (len(ancestors) and len(ancestors) - np.count_nonzero(is_key[ancestors]))
+        ancestors = NO_NODES if parent >= start else tree.path(parent)  # Those in the block have theirs as keys.
+        key_count += 1 + (len(ancestors) and len(ancestors) - int(np.count_nonzero(is_key[ancestors])))
         unmasked_pairs += own_pairs
         if (node + 1 - start) * key_count - unmasked_pairs > key_cost * (own_pairs + KEYS_PER_CALL):
             blocks.append(Block(range(start, node), np.flatnonzero(is_key)))
@@ -76,6 +77,15 @@ def enable_block_attention(causal_lm: Any) -> None:
     """Switches a model from SDPA to `_attend`, if it hands extra keyword arguments on to its attention function."""
     if causal_lm.config._attn_implementation == "sdpa" and causal_lm.is_backend_compatible():
         causal_lm.set_attn_implementation(IMPLEMENTATION)
+
+
+def avoid_cudnn_attention() -> None:
+    """Keeps SDPA off cuDNN, which torch tries first on cards of compute capability 9 and 10, such as an H100.
+
+    cuDNN builds and keeps a graph for each new shape, and sampling has a new shape at every token. The switch is for
+    the whole process, since gradient checkpointing repeats a pass later on, and has to get the same kernel.
+    """
+    torch.backends.cuda.enable_cudnn_sdp(False)
 
 
 def _attend(
