@@ -6,7 +6,6 @@ Each case samples and learns for two steps in a process of its own, on random we
 """
 
 import random
-import re
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -14,6 +13,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.contender import peak_resident_bytes
 from benchmarks.trial import print_table
 from envs.core.policy import Start
 from envs.core.records import Task
@@ -95,12 +95,7 @@ def train(case: Case, spec: RunSpec, folder: str) -> tuple[StepSize, int]:
         replica.learner.update(rows)
         replica.sampler.sync()
     tokens = len(PrefixTree.of([row.inputs for row in rows]))
-    return StepSize(len(rows), case.prompt_tokens + REPLY_TOKENS, tokens), peak_bytes()
-
-
-def peak_bytes() -> int:
-    """The most RAM that this process has held, as Linux counts it."""
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    return StepSize(len(rows), case.prompt_tokens + REPLY_TOKENS, tokens), peak_resident_bytes()
 
 
 def result(name: str) -> list[str]:

@@ -14,8 +14,7 @@ from benchmarks.gpu.results import Report
 from benchmarks.gpu.setup import SHAPES, Setup, find_shape, users_settings
 from benchmarks.gpu.supervisor import Job, run_jobs
 from training import EnvlabError, make_spec
-from training.spec.gpus import why_gpu_is_unused
-from training.spec.presets import gpu_bytes
+from training.spec.gpus import local_gpu, why_gpu_is_unused
 
 SECONDS = 560  # With the start, and with clearing up, that is under ten minutes.
 SKIPPED_WEIGHT = 0.3  # A check that is skipped only starts its process.
@@ -38,7 +37,7 @@ def run(options: argparse.Namespace, scratch: Path) -> Report:
     deadline = time.monotonic() + options.seconds
     if options.seconds < 1:
         raise EnvlabError("`--seconds` must be at least 1.")
-    if not options.cpu and not gpu_bytes():
+    if not options.cpu and not local_gpu():
         reason = (why_gpu_is_unused() or "").partition(":")[2]
         raise EnvlabError(f"There is no GPU that torch can use.{reason} To rehearse on the CPU, add `--cpu`.")
     device: Literal["cuda", "cpu"] = "cpu" if options.cpu else "cuda"

@@ -110,7 +110,7 @@ def test_each_presets_shape_is_kept():
     ],
 )
 def test_the_command_says_why_it_cannot_start(monkeypatch, capsys, arguments, message):
-    monkeypatch.setattr(command, "gpu_bytes", lambda: 0)
+    monkeypatch.setattr(command, "local_gpu", lambda: None)
     assert command.main(arguments) == 2
     assert message in capsys.readouterr().err
 

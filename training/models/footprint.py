@@ -76,7 +76,9 @@ class Footprint:
         one = self.sequence_cache(step.context)
         cache = step.episodes * one
         if self.shape.fits_a_tree(step.context):
-            cache = step.tokens * (one / step.context + self.shape.hidden_size * self.value_bytes)
+            # A tree drops the nodes that no episode needs any more, though not at once.
+            nodes = min(step.tokens, LAYER_BATCHES * self.spec.train.batch_tokens + 2 * step.episodes * step.context)
+            cache = nodes * (one / step.context + self.shape.hidden_size * self.value_bytes)
         forward = min(step.tokens, pass_tokens(bool(self.gpu))) * self._largest_layer()
         return max(one, min(cache, budget)) + forward + self._logits()
 
