@@ -36,6 +36,14 @@ SMOLLM2_135M = SMALL | {
 }
 GEMMA = SMALL | {"vocab_size": 262_208, "sliding_window": 256, "head_dim": 64}
 HYBRID = SMALL | {"head_dim": 64, "num_attention_heads": 4, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+MAMBA = SMALL | {
+    "num_attention_heads": 4,
+    "layer_types": ["mamba", "mamba", "mamba", "attention"] * 3,
+    "mamba_n_heads": 8,
+    "mamba_d_state": 64,
+    "num_local_experts": 0,
+}
+EXPERTS = SMALL | {"num_attention_heads": 4, "num_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
 
 
 class Case(NamedTuple):
@@ -55,6 +63,8 @@ CASES = {
     "Qwen3, in waves": Case("qwen3", WIDE_CACHE, 32, 400, CHECKPOINTING | {"train.cache_gigabytes": 0.3}),
     "Gemma 3, past its window": Case("gemma3_text", GEMMA, 2, 700),
     "Qwen3.5, hybrid": Case("qwen3_5_text", HYBRID, 2, 700),
+    "Granite 4 with Mamba": Case("granitemoehybrid", MAMBA, 3, 400),
+    "Qwen3, experts": Case("qwen3_moe", EXPERTS, 4, 600),
 }
 
 

@@ -14,6 +14,7 @@ BYTES_PER_4_BIT_WEIGHT = 0.55  # with its share of the scales
 BYTES_PER_ADAPTER_WEIGHT = 16  # fp32, with its gradient and Adam's two moments
 LOGIT_ROWS = 64 * 6  # Free choices are scored 64 at a time, in about six tables as wide as the vocabulary.
 BACKWARD_LAYERS = 1  # The gradients of the layer in hand take about as much as it has saved.
+HEAP_OVERHEAD = 1.3  # On a CPU, tensors that come and go leave holes in the heap. Fitted to benchmarks/memory.py.
 # The sizes of the activation cache, as multiples of `train.batch_tokens`. Together they take less memory than one
 # micro-batch's activations in every layer. `fast/activation_cache.py` has the notation.
 MATMUL_BATCHES = 1 / 3  # the nodes whose x W^T is recorded
@@ -80,7 +81,7 @@ class Footprint:
             nodes = min(step.tokens, LAYER_BATCHES * self.spec.train.batch_tokens + 2 * step.episodes * step.context)
             cache = nodes * (one / step.context + self.shape.hidden_size * self.value_bytes)
         forward = min(step.tokens, pass_tokens(bool(self.gpu))) * self._largest_layer()
-        return max(one, min(cache, budget)) + forward + self._logits()
+        return self._allocated(max(one, min(cache, budget)) + forward)
 
     def recorded(self, step: StepSize) -> float:
         """The activation cache. On a CPU, the part that is never written takes no memory."""
@@ -97,9 +98,10 @@ class Footprint:
         """The activations of one micro-batch, which holds at least one whole sequence."""
         batch = self.spec.train.batch_tokens
         is_replayed = self._records(step) and step.tokens <= LAYER_BATCHES * batch
-        is_tree = self.shape.fits_a_tree(step.context)
-        tokens = step.tokens if is_tree else max(step.tokens, step.episodes * step.context)
-        tokens = max(step.context, min(tokens, REPLAYED_BATCHES * batch if is_replayed else batch))
+        if self.shape.fits_a_tree(step.context):
+            tokens = max(step.context, min(step.tokens, REPLAYED_BATCHES * batch if is_replayed else batch))
+        else:
+            tokens = step.context * max(1, min(step.episodes, batch // step.context))
 
         per_token = BACKWARD_LAYERS * self._largest_layer() + step.context * self.value_bytes  # with attention's mask
         if is_replayed:
@@ -108,7 +110,7 @@ class Footprint:
             per_token += self._largest_layer() + len(self.shape.layers) * self.shape.hidden_size * self.value_bytes
         else:
             per_token += sum(map(self.saved, self.shape.layers))
-        return tokens * per_token + self._logits()
+        return self._allocated(tokens * per_token)
 
     def saved(self, layer: LayerShape) -> float:
         """What autograd keeps of one token in this layer."""
@@ -136,5 +138,6 @@ class Footprint:
         keys_and_values = sum(layer.kv_size * min(tokens, layer.window) for layer in layers)
         return keys_and_values * self.value_bytes + sum(layer.state_size for layer in layers) * FP32_BYTES
 
-    def _logits(self) -> float:
-        return LOGIT_ROWS * self.shape.vocab_size * FP32_BYTES
+    def _allocated(self, activations: float) -> float:
+        """What a pass takes in all, with its logits."""
+        return activations * (1 if self.gpu else HEAP_OVERHEAD) + LOGIT_ROWS * self.shape.vocab_size * FP32_BYTES
