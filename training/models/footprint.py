@@ -100,8 +100,10 @@ class Footprint:
         is_replayed = self._records(step) and step.tokens <= LAYER_BATCHES * batch
         if self.shape.fits_a_tree(step.context):
             tokens = max(step.context, min(step.tokens, REPLAYED_BATCHES * batch if is_replayed else batch))
-        else:
-            tokens = step.context * max(1, min(step.episodes, batch // step.context))
+        else:  # A padded batch holds whole groups, unless one alone is too large.
+            rows = max(1, min(step.episodes, batch // step.context))
+            group_size = self.spec.train.group_size
+            tokens = step.context * (rows // group_size * group_size or rows)
 
         per_token = BACKWARD_LAYERS * self._largest_layer() + step.context * self.value_bytes  # with attention's mask
         if is_replayed:
