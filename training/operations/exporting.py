@@ -2,9 +2,9 @@
 
 import shlex
 
+from training.exports import script
 from training.exports.files import FILES, FORMATS
 from training.exports.model import lack_of_model
-from training.reports.script import tool_calling_warning
 from training.store.home import open_run
 
 
@@ -31,5 +31,5 @@ def model_command(run_id: str) -> str | None:
 
 
 def script_warning(run_id: str) -> str | None:
-    """A warning if the run's model cannot call tools, which the exported TRL script needs."""
-    return tool_calling_warning(open_run(run_id).spec())
+    """A warning if the exported TRL script needs envlab, and if TRL cannot call tools with its model then."""
+    return script.warning(open_run(run_id))
