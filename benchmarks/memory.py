@@ -6,7 +6,6 @@ Each case samples and learns for two steps in a process of its own, on random we
 """
 
 import random
-import re
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -14,6 +13,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from benchmarks.contender import peak_resident_bytes
 from benchmarks.trial import print_table
 from envs.core.policy import Start
 from envs.core.records import Task
@@ -36,6 +36,14 @@ SMOLLM2_135M = SMALL | {
 }
 GEMMA = SMALL | {"vocab_size": 262_208, "sliding_window": 256, "head_dim": 64}
 HYBRID = SMALL | {"head_dim": 64, "num_attention_heads": 4, "linear_num_key_heads": 2, "linear_num_value_heads": 4}
+MAMBA = SMALL | {
+    "num_attention_heads": 4,
+    "layer_types": ["mamba", "mamba", "mamba", "attention"] * 3,
+    "mamba_n_heads": 8,
+    "mamba_d_state": 64,
+    "num_local_experts": 0,
+}
+EXPERTS = SMALL | {"num_attention_heads": 4, "num_experts": 16, "num_experts_per_tok": 2, "moe_intermediate_size": 256}
 
 
 class Case(NamedTuple):
@@ -55,6 +63,8 @@ CASES = {
     "Qwen3, in waves": Case("qwen3", WIDE_CACHE, 32, 400, CHECKPOINTING | {"train.cache_gigabytes": 0.3}),
     "Gemma 3, past its window": Case("gemma3_text", GEMMA, 2, 700),
     "Qwen3.5, hybrid": Case("qwen3_5_text", HYBRID, 2, 700),
+    "Granite 4 with Mamba": Case("granitemoehybrid", MAMBA, 3, 400),
+    "Qwen3, experts": Case("qwen3_moe", EXPERTS, 4, 600),
 }
 
 
@@ -95,12 +105,7 @@ def train(case: Case, spec: RunSpec, folder: str) -> tuple[StepSize, int]:
         replica.learner.update(rows)
         replica.sampler.sync()
     tokens = len(PrefixTree.of([row.inputs for row in rows]))
-    return StepSize(len(rows), case.prompt_tokens + REPLY_TOKENS, tokens), peak_bytes()
-
-
-def peak_bytes() -> int:
-    """The most RAM that this process has held, as Linux counts it."""
-    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
+    return StepSize(len(rows), case.prompt_tokens + REPLY_TOKENS, tokens), peak_resident_bytes()
 
 
 def result(name: str) -> list[str]:

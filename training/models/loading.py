@@ -70,7 +70,7 @@ def load_model(
         if isinstance(module, torch.nn.Dropout):
             module.p = 0.0  # The update must score the policy that played.
     if adapter:
-        model = _with_saved_adapter(model, adapter, trainable)
+        model = with_saved_adapter(model, adapter, trainable)
         path.prepare_adapters(model)
     return model.eval()
 
@@ -149,6 +149,7 @@ def _load_base(spec: ModelSpec, path: PlainPath, allow_16_bit_storage: bool) -> 
     options: dict[str, Any] = {
         "device_map": {"": torch.cuda.current_device() if has_gpu else "cpu"},
         "trust_remote_code": spec.trust_remote_code,
+        "use_kernels": library_patches.wants_hub_kernels(),
     }
     # A checkpoint that is quantised already brings its own settings.
     if spec.precision == "4bit" and not hasattr(config, "quantization_config"):
@@ -204,7 +205,7 @@ def _require_frozen_output_layer(model: Any) -> None:
         raise EnvlabError("envlab does not train the output layer. Leave it out of `model.lora_targets`.")
 
 
-def _with_saved_adapter(model: Any, adapter: Path, trainable: bool) -> Any:
+def with_saved_adapter(model: Any, adapter: Path, trainable: bool) -> Any:
     try:
         adapted = PeftModel.from_pretrained(model, adapter, is_trainable=trainable)
     except (OSError, RuntimeError, ValueError) as error:
