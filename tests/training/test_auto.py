@@ -168,7 +168,7 @@ def test_a_continued_adapter_keeps_its_history_and_gets_no_caution(quick, serve)
     assert not any("prompt" in caution for caution in second.report.cautions)
 
     [script] = training.export(first.id, "script")
-    assert "learning_rate=0.0006," in Path(script).read_text()  # Muon's would not suit stock TRL.
+    assert "learning_rate=5e-05," in Path(script).read_text()  # Muon's would not suit stock TRL.
 
 
 def test_before_is_reused_only_for_the_same_model_and_prompt(quick, serve, monkeypatch):

@@ -5,7 +5,8 @@ from typing import Any
 
 from training.spec.gpus import Gpu, flavor_gpu, local_gpu
 
-_ANY_GPU = {"train.learning_rate": 5e-5, "train.exploration": 0.02, "train.batch_tokens": 4096}
+USUAL_LORA_RATE = 5e-5
+_ANY_GPU = {"train.learning_rate": USUAL_LORA_RATE, "train.exploration": 0.02, "train.batch_tokens": 4096}
 # Qwen3 has an open licence, tool calls in its chat template, and plain attention, which the prefix tree needs.
 PRESETS: dict[str, dict[str, Any]] = {
     "cpu": {},

@@ -7,6 +7,7 @@ For a standard OpenEnv server the script stands alone. For any other environment
 from training.exports.script import standalone, with_envlab
 from training.exports.script.obstacles import obstacle, recorded_schema
 from training.spec.keys import SETTINGS
+from training.spec.presets import USUAL_LORA_RATE
 from training.spec.run_spec import RunSpec
 from training.spec.settings import changed
 from training.store.run_store import RunStore
@@ -33,6 +34,5 @@ def _without_search(store: RunStore) -> RunSpec:
     keys = []
     if spec.train.search and plan:
         keys += [chosen.key for chosen in plan.chosen if chosen.key in ("train.group_size", "train.tasks_per_step")]
-    if spec.train.optimiser == "muon":
-        keys.append("train.learning_rate")
-    return changed(spec, {key: SETTINGS[key].default for key in keys})
+    rate = {"train.learning_rate": USUAL_LORA_RATE} if spec.train.optimiser == "muon" else {}
+    return changed(spec, {key: SETTINGS[key].default for key in keys} | rate)
