@@ -3,11 +3,13 @@
 Usage: python -m benchmarks.exported RUN ENVIRONMENT EPISODES ENGINE...
 
 ENVIRONMENT is the run's, as `benchmarks.learning` names it. An ENGINE is `transformers`, `bf16` (the same, with the
-weights rounded to bf16), or a type of GGUF file for llama.cpp, such as `f16` or `q8_0`. For those, LLAMA_SERVER names
-its `llama-server`, and LLAMA_CONVERTER its `convert_hf_to_gguf.py`. The evaluations stay in ENVLAB_HOME.
+weights rounded to bf16), or a type of GGUF file for llama.cpp, such as `f16`, or `f16:chat` to use its chat API. For
+those, LLAMA_SERVER names its `llama-server`, and LLAMA_CONVERTER its `convert_hf_to_gguf.py`. The evaluations stay in
+ENVLAB_HOME.
 """
 
 import contextlib
+import json
 import os
 import shutil
 import subprocess
@@ -41,7 +43,10 @@ def policy_for(engine: str, folder: Path) -> Iterator[str]:
             save_file(weights, rounded / path.name, {"format": "pt"})
         yield f"{rounded}/play.py"
     else:
-        with llama_server(folder, engine) as url:
+        file_type, _, route = engine.partition(":")
+        config = json.loads((folder / "play.json").read_text("utf-8")) | {"always_chat": route == "chat"}
+        (folder / "play.json").write_text(json.dumps(config), "utf-8")
+        with llama_server(folder, file_type) as url:
             yield f"{folder}/play.py@{url}"
 
 

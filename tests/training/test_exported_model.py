@@ -19,7 +19,7 @@ from envs.core.errors import EnvlabError
 from tests.families import FAMILIES, model_of, tokenizer_of
 from tests.models import local_policy, random_model
 from tests.policies import play_held_out
-from tests.servers.chat import chat
+from tests.servers.chat import LlamaCpp, chat
 from tests.servers.handwritten import socket
 from tests.servers.quiz import KINDS
 from tests.stored import FORMAT_1
@@ -146,6 +146,28 @@ def test_a_server_gets_the_runs_messages_and_each_turns_schema_from_a_client_wit
     assert [schema["properties"]["kind"]["enum"] for schema in schemas[:2]] == [list(KINDS), list(KINDS)[1:]]
 
 
+@pytest.mark.parametrize("family", ["qwen3", "gemma4"])
+def test_llama_cpp_is_asked_for_each_choice_and_so_writes_the_runs_tokens(played, serve, tmp_path, family):
+    store, logged = played(family, {"actions.format": "tools"})
+    training.export(store.id, "model", tmp_path / "model")
+    model = AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    app = chat(None, LlamaCpp())
+
+    @app.post("/completions")
+    def complete(body: dict):
+        app.state.asked.append(body)
+        top = model(torch.tensor([body["prompt"]])).logits[0, -1].log_softmax(0).topk(body["logprobs"])
+        tokens = [{"id": int(token), "logprob": value.item()} for value, token in zip(*top, strict=True)]
+        return {"choices": [{"logprobs": {"content": [{"top_logprobs": tokens}]}}]}
+
+    episode = client(tmp_path / "model", serve(app).url).episode()
+    for turn in logged.turns:
+        assert episode.act(turn.observation) == turn.action
+        assert episode.turns[-1].sample.reply == turn.sample.reply
+    asked = {tuple(body["prompt"]) for body in app.state.asked}
+    assert len(asked) == sum(len(turn.sample.choices) for turn in logged.turns)
+
+
 def test_the_clients_parts_define_every_name_that_they_use():
     sources = standalone("training.hub.play_snippet", "play.py", "play_parts")
     tree = ast.parse(sources.parts)
@@ -174,7 +196,7 @@ def test_the_card_has_figures_only_for_engines_that_were_measured(quick, serve, 
     url = serve(chat(lambda system, user: '{"kind": "vehicle"}')).url
     served = training.evaluate(f"{folder}/play.py@{url}")
     text = card.read_text()
-    assert f"serving rule`). {training.compare(run.id, served.id).sentence}" in text
+    assert f"serving rule, through its chat API`). {training.compare(run.id, served.id).sentence}" in text
     assert "My own words." in text and url not in text and "Under transformers: not measured." in text
 
     other = training.evaluate(f"{folder}/play.py@{url}", {"reward.reduce": "mean"})

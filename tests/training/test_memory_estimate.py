@@ -90,7 +90,8 @@ def test_the_cache_and_the_saved_activations_are_those_of_a_real_pass(kind, prec
     network = Network(with_new_adapter(model, spec.model, 0))
     assert footprint.sequence_cache(100) == pytest.approx(network.cache_size.sequence_bytes(100), rel=0.1)
     trained = network.model.get_nb_trainable_parameters()[0]
-    assert sum(layer.adapter_weights for layer in shape.layers) == pytest.approx(trained, rel=0.2)
+    # Fused projections, as in Phi, have less, and the gates of Gemma 4 have more.
+    assert 0.8 < sum(layer.adapter_weights for layer in shape.layers) / trained < 1.3
 
     def saved_bytes(tokens):
         storages = {}

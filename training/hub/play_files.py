@@ -70,6 +70,7 @@ def play_config(store: RunStore) -> dict[str, Any]:
         "trust_remote_code": spec.model.trust_remote_code,
         "dtype": "bfloat16" if spec.model.precision == "bf16" else "float32",
         "gpu_dtype": "auto",
+        "always_chat": False,
         "temperature": spec.eval.temperature,
         "max_tokens": spec.eval.max_tokens or actions.budgets.turn,
         # The first held-out turn, as the model got it.

@@ -1,7 +1,8 @@
 """Plays the model in this folder as it was trained to play, without envlab.
 
     pip install httpx jinja2 jsonschema llguidance numpy pydantic
-    pip install torch "transformers>=5.27" peft  # unless a server plays
+    pip install "transformers>=5.27"  # unless a server plays through its chat API
+    pip install torch peft            # unless a server plays
 
     player = load("this/folder")                              # under transformers
     player = load("this/folder", "http://localhost:8080/v1")  # or at an OpenAI-compatible server
@@ -23,6 +24,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import httpx
+import numpy as np
 
 from envs.core.ports import LOOPBACK
 from envs.core.records import Action, Decision, Observation, Reply, Turn
@@ -42,12 +44,42 @@ from training.spec.run_spec import PromptSpec
 
 SERVER_TOKEN_MARGIN = 4  # Training closed an action at its budget. A server cuts it off instead, so it gets more room.
 SERVER_SECONDS = 300
+LIKELIEST_TOKENS = 256  # that llama.cpp is asked for at a choice
 
 
 def load(folder: str | Path, url: str | None = None, model: str | None = None, api_key: str | None = None) -> "Player":
     """With a `url`, a server plays: its `model`, or else the first that it lists."""
     config = json.loads(Path(folder, "play.json").read_text("utf-8"))
-    return ServedPlayer(config, url, model, api_key) if url else LocalPlayer(config, str(folder))
+    if not url:
+        return LocalPlayer(config, str(folder))
+    server = Server(url, model, api_key)
+    if server.owner == "llamacpp" and not config["always_chat"]:
+        return LlamaCppPlayer(config, str(folder), server)
+    return ChatPlayer(config, server)
+
+
+class Server:
+    def __init__(self, url: str, model: str | None, api_key: str | None) -> None:
+        headers = {"authorization": f"Bearer {api_key.strip()}"} if api_key else {}
+        is_remote = urlsplit(url).hostname not in LOOPBACK
+        self.http = httpx.Client(base_url=url, headers=headers, timeout=SERVER_SECONDS, trust_env=is_remote)
+        try:
+            listed = self._request("GET", "models")["data"]
+        except (httpx.HTTPError, ValueError, LookupError, TypeError):
+            if not model:
+                raise
+            listed = []  # Not every API lists its models.
+        self.model = model or listed[0]["id"]
+        self.owner = listed[0].get("owned_by") if listed else None
+
+    def complete(self, route: str, body: dict[str, Any]) -> Any:
+        return self._request("POST", route, json={"model": self.model, **body})["choices"][0]
+
+    def _request(self, method: str, path: str, **options: Any) -> Any:
+        response = self.http.request(method, path, **options)
+        if not response.is_success:
+            raise httpx.HTTPError(f"{response.url} answers HTTP {response.status_code}: {response.text[:300]}")
+        return response.json()
 
 
 class Episode:
@@ -118,38 +150,32 @@ class Player(ABC):
         """The model's next turn, or None if the context is full."""
 
 
-class LocalPlayer(Player):
-    """Plays under transformers, with the token ids and the grammar of training. Use it from one thread at a time."""
+class TokenPlayer(Player):
+    """Plays with the token ids and the grammar of training. Use it from one thread at a time."""
 
     def __init__(self, config: dict[str, Any], folder: str) -> None:
-        import torch
-        import transformers
+        from transformers import AutoConfig, AutoTokenizer, GenerationConfig
 
         super().__init__(config)
-        source = config["model"] or folder  # An adapter names its base model.
-        options = {"revision": config["revision"], "trust_remote_code": config["trust_remote_code"]}
-        has_gpu = torch.cuda.is_available()
-        self.model: Any = getattr(transformers, config["auto_class"]).from_pretrained(
-            source, dtype=config["gpu_dtype" if has_gpu else "dtype"], **options
-        )
-        if config["model"]:
-            from peft import PeftModel
-
-            self.model = PeftModel.from_pretrained(self.model, folder)
-        self.model.to("cuda" if has_gpu else "cpu").eval()
-
-        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **options)
+        self.source = config["model"] or folder  # An adapter names its base model.
+        self.origin = {"revision": config["revision"], "trust_remote_code": config["trust_remote_code"]}
+        tokenizer = AutoTokenizer.from_pretrained(self.source, **self.origin)
+        sizes = AutoConfig.from_pretrained(self.source, **self.origin).get_text_config()
+        try:
+            stops = GenerationConfig.from_pretrained(self.source, revision=config["revision"]).eos_token_id
+        except OSError:
+            stops = sizes.eos_token_id
         environment: Any = SimpleNamespace(actions=self.actions, goal=config["goal"], shown_field=config["shown_field"])
         self.dialogue = Dialogue(tokenizer, environment, self.prompt_spec, None)
         self.format = self.dialogue.format
-        self.grammars = Grammars(tokenizer, self.model.get_output_embeddings().weight.shape[0], self.actions.spec)
-        configured = torch.tensor(self.model.generation_config.eos_token_id or []).flatten().tolist()
+        self.vocab_size = sizes.vocab_size
+        self.grammars = Grammars(tokenizer, self.vocab_size, self.actions.spec)
         template = self.dialogue.template
+        configured = np.ravel(stops or []).tolist()
         self.end_tokens = (template.end_of_turn[-1], template.end_of_call[-1], tokenizer.eos_token_id, *configured)
-        self.positions = getattr(self.model.config.get_text_config(), "max_position_embeddings", None) or math.inf
+        self.positions = getattr(sizes, "max_position_embeddings", None) or math.inf
         room = self.positions - 2 * (self.actions.budgets.turn + self.actions.spec.think_tokens)
         self.max_context = min(self.prompt_spec.max_tokens, max(room, self.positions // 2))
-        self._cached: tuple[list[int], Any] = ([], None)
 
     def reply(self, conversation: Conversation, schema: Schema | None) -> Decision | None:
         template = self.dialogue.template
@@ -183,8 +209,38 @@ class LocalPlayer(Player):
         decision.sample = SimpleNamespace(reply=reply)  # Later turns repeat these very ids.
         return decision
 
+    @abstractmethod
     def _write(self, context: list[int], cursor: Cursor | FreeCursor) -> None:
-        """Has `generate` complete the cursor, which forces some tokens and lets the model choose the others."""
+        """Completes the cursor, which forces some tokens and lets the model choose the others."""
+
+    def _choose(self, logits: np.ndarray, allowed: Allowed) -> int:
+        tokens = allowed.mask(len(logits)).nonzero()[0]
+        scores = logits[tokens]
+        if temperature := self.config["temperature"]:  # The maximum after Gumbel noise is a sample of the softmax.
+            scores = scores / temperature + np.random.default_rng().gumbel(size=len(scores))
+        return int(tokens[scores.argmax()])
+
+
+class LocalPlayer(TokenPlayer):
+    """Plays under transformers."""
+
+    def __init__(self, config: dict[str, Any], folder: str) -> None:
+        import torch
+        import transformers
+
+        super().__init__(config, folder)
+        has_gpu = torch.cuda.is_available()
+        self.model: Any = getattr(transformers, config["auto_class"]).from_pretrained(
+            self.source, dtype=config["gpu_dtype" if has_gpu else "dtype"], **self.origin
+        )
+        if config["model"]:
+            from peft import PeftModel
+
+            self.model = PeftModel.from_pretrained(self.model, folder)
+        self.model.to("cuda" if has_gpu else "cpu").eval()
+        self._cached: tuple[list[int], Any] = ([], None)
+
+    def _write(self, context: list[int], cursor: Cursor | FreeCursor) -> None:
         import torch
 
         allowed = cursor.next_branch()
@@ -193,7 +249,7 @@ class LocalPlayer(Player):
             nonlocal allowed
             position = ids.shape[1] - len(context)
             if allowed and position == len(cursor.ids):
-                cursor.choose(self._choose(logits[0].cpu(), allowed))
+                cursor.choose(self._choose(logits[0].float().cpu().numpy(), allowed))
                 allowed = cursor.next_branch()
             only = torch.full_like(logits, -math.inf)
             only[0, cursor.ids[position]] = 0
@@ -216,12 +272,6 @@ class LocalPlayer(Player):
             self._cached = (output.sequences[0, :-1].tolist(), output.cache)
         cursor.cut_off |= allowed is not None
 
-    def _choose(self, logits: Any, allowed: Allowed) -> int:
-        tokens = list(allowed.ids) or allowed.mask(len(logits)).nonzero()[0]
-        if temperature := self.config["temperature"]:
-            return int(tokens[int((logits[tokens] / temperature).softmax(0).multinomial(1))])
-        return int(tokens[int(logits[tokens].argmax())])
-
     def _reusable_cache(self, prompt: list[int]) -> Any:
         """The last KV cache, cut to the start that it shares with the prompt. Only full attention can be cut so."""
         from transformers.cache_utils import DynamicLayer
@@ -236,15 +286,44 @@ class LocalPlayer(Player):
         return cache
 
 
-class ServedPlayer(Player):
+class LlamaCppPlayer(TokenPlayer):
+    """Plays at llama.cpp's server, with one request for each token that the model chooses.
+
+    That server's own grammar would let the model spell the forced text, which it has never learnt to do.
+    """
+
+    def __init__(self, config: dict[str, Any], folder: str, server: Server) -> None:
+        super().__init__(config, folder)
+        self.server = server
+        self._plain_token = self.dialogue.template.encode("a")[-1]
+
+    def _write(self, context: list[int], cursor: Cursor | FreeCursor) -> None:
+        while allowed := cursor.next_branch():
+            prompt = context + cursor.ids
+            if len(prompt) >= self.positions:
+                cursor.cut_off = True
+                return
+            logits = self._logits(prompt, LIKELIEST_TOKENS)
+            if np.isinf(logits[allowed.mask(len(logits))]).all():
+                logits = self._logits(prompt, self.vocab_size)
+            cursor.choose(self._choose(logits, allowed))
+
+    def _logits(self, prompt: list[int], count: int) -> np.ndarray:
+        """Those of the `count` likeliest next tokens, with -inf for the others."""
+        # The token that it writes is not used, but it answers with an error if that is only a part of a character.
+        body = {"prompt": prompt, "max_tokens": 1, "logprobs": count, "logit_bias": {self._plain_token: 1000}}
+        logits = np.full(self.vocab_size, -math.inf)
+        for token in self.server.complete("completions", body)["logprobs"]["content"][0]["top_logprobs"]:
+            logits[token["id"]] = token["logprob"]
+        return logits
+
+
+class ChatPlayer(Player):
     """Plays at an OpenAI-compatible server, which applies the chat template and its own grammar for the schema."""
 
-    def __init__(self, config: dict[str, Any], url: str, model: str | None, api_key: str | None) -> None:
+    def __init__(self, config: dict[str, Any], server: Server) -> None:
         super().__init__(config)
-        headers = {"authorization": f"Bearer {api_key.strip()}"} if api_key else {}
-        is_remote = urlsplit(url).hostname not in LOOPBACK
-        self.http = httpx.Client(base_url=url, headers=headers, timeout=SERVER_SECONDS, trust_env=is_remote)
-        self.model = model or self.request("GET", "models")["data"][0]["id"]
+        self.server = server
 
     def reply(self, conversation: Conversation, schema: Schema | None) -> Decision:
         messages = self._messages(conversation)
@@ -288,7 +367,7 @@ class ServedPlayer(Player):
         return messages
 
     def _complete(self, messages: list[dict[str, Any]], max_tokens: int, **options: Any) -> Any:
-        body = {"model": self.model, "messages": messages, "max_tokens": max_tokens, **options}
+        body = {"messages": messages, "max_tokens": max_tokens, **options}
         body["temperature"] = self.config["temperature"]
         template_options = dict(self.config["template_options"])
         if self.format.toolbox:
@@ -296,13 +375,7 @@ class ServedPlayer(Player):
             body["parallel_tool_calls"] = False
         if template_options:
             body["chat_template_kwargs"] = template_options
-        return self.request("POST", "chat/completions", json=body)["choices"][0]
-
-    def request(self, method: str, path: str, **options: Any) -> Any:
-        response = self.http.request(method, path, **options)
-        if not response.is_success:
-            raise httpx.HTTPError(f"{response.url} answers HTTP {response.status_code}: {response.text[:300]}")
-        return response.json()
+        return self.server.complete("chat/completions", body)
 
 
 def _thinking_messages(thought: str) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@ import os
 import re
 import runpy
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -15,7 +15,6 @@ import httpx
 
 from envs.core.chat import KEY_VARIABLE, Endpoint
 from envs.core.errors import EnvlabError
-from envs.core.observation import lookup
 from envs.core.records import Decision
 from envs.core.secrets import redact
 from envs.play.episode import LiveEpisode
@@ -98,11 +97,8 @@ class ExportedModel:
     def _server_name(self) -> str:
         """What the server calls itself and the model. Its address stays out of a card that may be handed on."""
         player = self.load()
-        owner = None
-        with suppress(httpx.HTTPError, json.JSONDecodeError):  # Not every API lists its models.
-            listed = lookup(player.request("GET", "models"), "data") or []
-            owner = next((lookup(entry, "owned_by") for entry in listed if lookup(entry, "id") == player.model), None)
-        return f"{owner or 'a server'} serving {player.model.rpartition('/')[2]}"
+        route = ", through its chat API" if type(player).__name__ == "ChatPlayer" else ", token by token"
+        return f"{player.server.owner or 'a server'} serving {player.server.model.rpartition('/')[2]}{route}"
 
 
 class ExportedPolicy:

@@ -51,7 +51,9 @@ class Allowed:
     bits: bytes = b""
 
     def mask(self, size: int) -> np.ndarray:
-        """Returns `bits` as one boolean for each of `size` tokens."""
+        """Returns one boolean for each of `size` tokens."""
+        if self.ids:
+            return np.isin(np.arange(size), self.ids)
         return np.unpackbits(np.frombuffer(self.bits, np.uint8), count=size, bitorder="little").astype(bool)
 
 
