@@ -101,9 +101,11 @@ class BatchCache:
         if self.width and old_rows != tuple(range(self.rows)):
             self.cache.reorder_cache(torch.tensor(old_rows, device=device))
         positions = torch.tensor(starts, device=device)[:, None] + torch.arange(-self.width, count, device=device)
+        # A model without attention takes the mask of the new tokens alone.
+        masked = positions if self.network.cache_size.layers else positions[:, -count:]
         output = self.network.causal_lm.base_model(
             input_ids=torch.tensor([[*[PADDING] * (count - len(chunk)), *chunk] for chunk in chunks], device=device),
-            attention_mask=(positions >= 0).long(),
+            attention_mask=(masked >= 0).long(),
             position_ids=positions[:, -count:].clamp(min=0),
             cache=self.cache,
             use_cache=True,
