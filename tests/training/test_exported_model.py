@@ -30,6 +30,7 @@ from training.hub.standalone import standalone
 from training.models import merging
 from training.models.loading import auto_class, load_model
 from training.spec.run_spec import ModelSpec
+from training.spec.settings import changed
 from training.store.home import open_run
 from training.store.records import Provenance
 from training.store.report import Report, Summary
@@ -186,6 +187,8 @@ def test_the_card_has_figures_only_for_engines_that_were_measured(quick, serve, 
     card = folder / "README.md"
     assert card.read_text().count(": not measured.") == 2 and str(tmp_path.parent) not in card.read_text()
 
+    store = open_run(run.id)
+    store.save_spec(changed(store.spec(), {"eval.backend": "vllm"}), store.provenance())  # as a run with that engine
     local = training.evaluate(f"{folder}/play.py")
     assert local.report.after.mean == run.report.after.mean
     assert "a change of +0.00" in card.read_text() and "scored the same: 8 of 8" in card.read_text()
@@ -201,7 +204,7 @@ def test_the_card_has_figures_only_for_engines_that_were_measured(quick, serve, 
 
     other = training.evaluate(f"{folder}/play.py@{url}", {"reward.reduce": "mean"})
     assert "is not in the model's card" in other.error and card.read_text() == text
-    with pytest.raises(EnvlabError, match=r"`prompt\.goal` of its run"):
+    with pytest.raises(EnvlabError, match=r"its own `prompt\.goal`"):
         training.evaluate(f"{folder}/play.py", {"prompt.goal": "Another."})
     with pytest.raises(EnvlabError, match="holds no model"):
         training.evaluate(f"{tmp_path}/play.py")

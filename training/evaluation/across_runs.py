@@ -102,7 +102,7 @@ def _setup_cautions(before: RunEvaluation, after: RunEvaluation, is_seeded: bool
 
 def _backend(run: RunEvaluation) -> str | None:
     """The engine that sampled the evaluation, or None if it is a scripted policy's or an endpoint's."""
-    is_endpoint = (run.store.state().policy or "").startswith(("http://", "https://"))
+    is_endpoint = "://" in (run.store.state().policy or "")
     has_prompts = any(map(_first_prompt, run.evaluation.episodes))
     return eval_backend(run.store.spec()) if has_prompts and not is_endpoint else None
 

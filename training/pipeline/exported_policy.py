@@ -29,7 +29,14 @@ from training.store.run_store import RunStore
 
 SPELLING = re.compile(rf"(?!https?://)(?P<file>(.*/)?{re.escape(CLIENT)})(@(?P<url>https?://.+))?")
 # What the folder has fixed, so that no setting can change it.
-CLIENT_SETTINGS = ("model.", "prompt.", "actions.", "eval.temperature", "eval.max_tokens")
+CLIENT_SETTINGS = ("model.", "prompt.", "actions.", "eval.temperature", "eval.max_tokens", "eval.backend")
+NOT_FROM_THE_RUN = {
+    "name": "",
+    "model.adapter": None,
+    "job.flavor": None,
+    "eval.backend": "transformers",  # The client plays, whatever engine the run had.
+    "vllm.server_url": None,
+}
 
 
 @dataclass(frozen=True)
@@ -63,11 +70,11 @@ class ExportedModel:
 
     def spec(self, *layers: Mapping[str, Any]) -> RunSpec:
         """The run's settings, with the layers. The run has searched for exploits already."""
-        own = make_spec(flatten(self.run().spec()) | {"name": "", "model.adapter": None, "job.flavor": None})
+        own = make_spec(flatten(self.run().spec()) | NOT_FROM_THE_RUN)
         spec = make_spec(flatten(own) | {"check.search": "off"}, *layers)
         for key in differences([own, spec]):
             if key.startswith(CLIENT_SETTINGS):
-                raise EnvlabError(f"An exported model plays with the `{key}` of its run, so that cannot be set.")
+                raise EnvlabError(f"An exported model has its own `{key}`, so that cannot be set.")
         if self.url:
             Endpoint(self.url)  # Raises if the URL is not usable.
         return spec
