@@ -12,6 +12,7 @@ from tests.servers import standard
 from tests.servers.handwritten import socket
 from tests.servers.quiz import best_action, one_question, wrong_action
 from tests.servers.running import has_logged
+from training.reports.story import load_story
 from training.store.home import stores
 
 
@@ -142,3 +143,9 @@ def test_an_evaluation_that_scores_nothing_fails(quick, serve):
 def test_a_run_whose_every_prompt_is_too_long_stops_and_says_so(quick, serve):
     run = quick(serve(socket()).url, {"prompt.max_tokens": 16}, "failed")
     assert "longer than the context" in run.error and "`prompt.max_tokens`" in run.error
+
+
+@pytest.mark.parametrize(("pay", "meaning"), [(1.0, "succeeds in 100% of tries"), (0.9, "")])
+def test_the_story_counts_successes_only_where_their_mark_is_in_reach(quick, serve, pay, meaning):
+    run = quick.evaluate(Rule(), serve(socket(turns=1, pay=lambda quiz, action, right: pay * right)).url)
+    assert [bar.meaning for bar in load_story(run.id).bars if bar.role == "after"] == [meaning]
