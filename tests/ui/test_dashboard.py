@@ -225,7 +225,8 @@ def test_a_flaw_in_a_folder_is_found_and_is_gone_after_an_edit_and_a_restart(arr
     setting(page, "eval.success").fill("2")
     press(page, "Run the check")
     expect(page.locator("#health")).to_contain_text("Copying the observation's hint")
-    expect(page.locator("#health .lead")).to_contain_text("The reward can be exploited. Sending hint as kind")
+    # This search ends by the clock, so the program that it reports may vary. test_exploits.py pins the best one.
+    expect(page.locator("#health .lead")).to_contain_text(re.compile("The reward can be exploited. Sending .*hint"))
     press(page, "Replay it in Play")
     expect(page.locator("#play-lead")).to_contain_text("over after 2 turns, with a score of 2.00")
     tab(page, "Check")
