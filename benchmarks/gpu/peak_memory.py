@@ -11,8 +11,7 @@ from benchmarks.gpu.results import Reporter, Result, judged
 from benchmarks.gpu.setup import Setup
 from benchmarks.gpu.workloads import ordinary_tokens
 from training.learning.learner import Row
-from training.learning.log_probs import FREE_CHOICES_AT_ONCE
-from training.models.footprint import StepSize
+from training.models.footprint import FREE_CHOICES_AT_ONCE, StepSize
 from training.models.memory import GB, estimate
 from training.pipeline.replica import Replica, load_replica
 from training.sampling.sampler import Choice, Request

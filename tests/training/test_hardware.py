@@ -49,7 +49,7 @@ def test_a_model_that_cannot_fit_is_refused_before_it_is_loaded(tmp_path, monkey
     (tmp_path / "config.json").write_text(
         json.dumps(shape | {"num_key_value_heads": 8, "vocab_size": 151936, "tie_word_embeddings": False})
     )
-    monkeypatch.setattr(memory, "local_gpu", lambda: Gpu("a card", 15 * GB, has_bf16=True))
+    monkeypatch.setattr("training.models.backend.local_gpu", lambda: Gpu("a card", 15 * GB, has_bf16=True))
     settings = {"model.name": str(tmp_path), "train.backend": "transformers"}
     with pytest.raises(training.EnvlabError, match=r"needs about 1[789]\.\d GB of the 15 GB of the GPU.*4bit"):
         training.train(training.make_spec(settings))

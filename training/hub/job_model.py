@@ -12,7 +12,7 @@ from training.models import memory
 from training.models.files import OTHER_BUILDS
 from training.models.footprint import StepSize
 from training.models.hub_client import hub
-from training.models.model_shape import read_config
+from training.models.model_shape import foreign_quantisation
 from training.prompts.formats import make_format
 from training.prompts.template import ChatTemplate
 from training.spec.gpus import LISTED_GB
@@ -25,8 +25,8 @@ TRY_ANYWAY = "To try anyway, set `train.force`."
 
 def require_loadable(spec: RunSpec) -> None:
     """Builds the model without its weights, and tries its chat template. A repository's own code is not run here."""
-    quantised_by = (read_config(spec.model).get("quantization_config") or {}).get("quant_method", "bitsandbytes")
-    if quantised_by != "bitsandbytes" and not spec.train.force:
+    quantised_by = foreign_quantisation(spec.model)
+    if quantised_by and not spec.train.force:
         raise EnvlabError(
             f"{spec.model.name} is quantised with {quantised_by}, and a job is set up only for bitsandbytes. "
             f"Name the original model, and set `model.precision` to 4bit. {TRY_ANYWAY}"

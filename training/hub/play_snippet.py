@@ -26,6 +26,7 @@ from urllib.parse import urlsplit
 import httpx
 import numpy as np
 
+from envs.core.chat.endpoint import LLAMA_CPP
 from envs.core.ports import LOOPBACK
 from envs.core.records import Action, Decision, Observation, Reply, Turn
 from envs.core.spec import ActionSpec
@@ -40,9 +41,9 @@ from training.prompts.formats import make_format
 from training.prompts.grammar import Allowed, Grammars
 from training.prompts.prompt import Conversation, Prompter
 from training.prompts.thinking import NOW_REPLY
+from training.sampling.endpoint import TOKEN_BUDGET_FACTOR
 from training.spec.run_spec import PromptSpec
 
-SERVER_TOKEN_MARGIN = 4  # Training closed an action at its budget. A server cuts it off instead, so it gets more room.
 SERVER_SECONDS = 300
 LIKELIEST_TOKENS = 256  # that llama.cpp is asked for at a choice
 
@@ -53,7 +54,7 @@ def load(folder: str | Path, url: str | None = None, model: str | None = None, a
     if not url:
         return LocalPlayer(config, str(folder))
     server = Server(url, model, api_key)
-    if server.owner == "llamacpp" and not config["always_chat"]:
+    if server.owner == LLAMA_CPP and not config["always_chat"]:
         return LlamaCppPlayer(config, str(folder), server)
     return ChatPlayer(config, server)
 
@@ -338,7 +339,7 @@ class ChatPlayer(Player):
             options["tool_choice"] = "required"
         elif schema:
             options["response_format"] = {"type": "json_schema", "json_schema": {"name": "action", "schema": schema}}
-        choice = self._complete(messages, SERVER_TOKEN_MARGIN * self.config["max_tokens"] + think_tokens, **options)
+        choice = self._complete(messages, TOKEN_BUDGET_FACTOR * self.config["max_tokens"] + think_tokens, **options)
         calls = choice["message"].get("tool_calls")
         text = json.dumps(calls[0]["function"]) if calls else choice["message"].get("content") or ""
         decision = self.format.parse(text, choice.get("finish_reason") == "length")

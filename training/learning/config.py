@@ -9,7 +9,8 @@ from envs.schema.budgets import MIN_TURN_TOKENS
 from training.learning.advantages import advantage_scale
 from training.learning.trl_adapter import on_one_device
 from training.models.backend import context_length, uses_vllm
-from training.models.loading import checkpoints_activations, uses_gpu
+from training.models.footprint import checkpoints_activations
+from training.models.loading import uses_gpu
 from training.spec.run_spec import RunSpec
 
 
@@ -20,7 +21,7 @@ def shared_options(spec: RunSpec) -> dict[str, Any]:
         "lr_scheduler_type": "linear",
         "bf16": False,  # The weights are loaded in their final type, so sampler and trainer round alike.
         "use_cpu": not uses_gpu(),
-        "activation_checkpointing": checkpoints_activations(spec.model),
+        "activation_checkpointing": checkpoints_activations(spec.model, uses_gpu()),
         "logging_steps": 1,
         "save_strategy": "no",
         "report_to": [],

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from training.learning.learner import Row
+from training.models.footprint import FREE_CHOICES_AT_ONCE
 from training.models.network import Network
 from training.models.plain_path import Activations
 from training.prompts.grammar import Allowed
 
-FREE_CHOICES_AT_ONCE = 64  # Each needs logits for the whole vocabulary.
 LOG_OF_ZERO = -1e4  # Finite, so that a token that is not allowed adds 0 to the entropy.
 
 

@@ -12,6 +12,11 @@ from training.spec.presets import installed
 from training.spec.run_spec import RunSpec
 
 
+def gpu_of(spec: RunSpec, job_gpu: Gpu | None = None) -> Gpu | None:
+    """The card that the run will have: its Job's, or else this machine's."""
+    return job_gpu or (flavor_gpu(spec.job.flavor) if spec.job.flavor else local_gpu())
+
+
 def requires_vllm(spec: RunSpec) -> bool:
     """Whether the user has asked for vLLM in training, so that the run must fail where it cannot have it."""
     if spec.train.backend != "auto":
@@ -26,9 +31,8 @@ def uses_vllm(spec: RunSpec, job_gpu: Gpu | None = None) -> bool:
     """
     if spec.train.backend != "auto" or requires_vllm(spec):
         return requires_vllm(spec)
-    if job_gpu or spec.job.flavor:  # A Job with a GPU installs vLLM by itself.
-        return bool(job_gpu or flavor_gpu(spec.job.flavor or "")) and can_sync(spec)
-    return bool(local_gpu()) and installed("vllm") and can_sync(spec)
+    is_job = bool(job_gpu or spec.job.flavor)  # A Job with a GPU installs vLLM by itself.
+    return bool(gpu_of(spec, job_gpu)) and (is_job or installed("vllm")) and can_sync(spec)
 
 
 def eval_backend(spec: RunSpec) -> str:

@@ -7,12 +7,13 @@ from envs.schema.budgets import max_turn_tokens
 from training.models.layer_shape import LayerShape
 from training.models.model_shape import ModelShape
 from training.spec.gpus import Gpu
-from training.spec.run_spec import RunSpec
+from training.spec.run_spec import ModelSpec, RunSpec
 
 FP32_BYTES = 4
 BYTES_PER_4_BIT_WEIGHT = 0.55  # with its share of the scales
 BYTES_PER_ADAPTER_WEIGHT = 16  # fp32, with its gradient and Adam's two moments
-LOGIT_ROWS = 64 * 6  # Free choices are scored 64 at a time, in about six tables as wide as the vocabulary.
+FREE_CHOICES_AT_ONCE = 64  # in sampling and in the update. Each needs logits for the whole vocabulary.
+LOGIT_ROWS = 6 * FREE_CHOICES_AT_ONCE  # Scoring them takes about six such tables.
 BACKWARD_LAYERS = 1  # The gradients of the layer in hand take about as much as it has saved.
 HEAP_OVERHEAD = 1.3  # On a CPU, tensors that come and go leave holes in the heap. Fitted to benchmarks/memory.py.
 # The sizes of the activation cache, as multiples of `train.batch_tokens`. Together they take less memory than one
@@ -25,6 +26,11 @@ REPLAYED_BATCHES = 3  # the nodes in one replayed micro-batch
 def pass_tokens(on_gpu: bool) -> int:
     """The most tokens in one forward pass of the sampler. A CPU gains nothing from more, and they take memory."""
     return 4096 if on_gpu else 512
+
+
+def checkpoints_activations(spec: ModelSpec, on_gpu: bool) -> bool:
+    """Whether training uses gradient checkpointing, which by default it does on a GPU."""
+    return on_gpu if spec.gradient_checkpointing is None else spec.gradient_checkpointing
 
 
 @dataclass(frozen=True)
@@ -125,8 +131,7 @@ class Footprint:
 
     @property
     def _checkpoints(self) -> bool:
-        chosen = self.spec.model.gradient_checkpointing
-        return bool(self.gpu) if chosen is None else chosen
+        return checkpoints_activations(self.spec.model, on_gpu=bool(self.gpu))
 
     def _records(self, step: StepSize) -> bool:
         has_another_pass = self._checkpoints or self.with_vllm or self.spec.model.lora_dropout

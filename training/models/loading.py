@@ -134,13 +134,6 @@ def uses_gpu() -> bool:
     return bool(survey().get("gpus"))
 
 
-def checkpoints_activations(spec: ModelSpec) -> bool:
-    """Whether training uses gradient checkpointing, which by default it does on a GPU."""
-    if spec.gradient_checkpointing is None:
-        return uses_gpu()
-    return spec.gradient_checkpointing
-
-
 def _load_base(spec: ModelSpec, path: PlainPath, allow_16_bit_storage: bool) -> Any:
     folder = model_folder(spec)
     config = AutoConfig.from_pretrained(folder, trust_remote_code=spec.trust_remote_code)

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import psutil
 
 from envs.core.errors import EnvlabError
-from training.models.backend import can_sync, requires_vllm, uses_vllm, with_backend
+from training.models.backend import can_sync, gpu_of, requires_vllm, uses_vllm, with_backend
 from training.models.footprint import Footprint, StepSize
 from training.models.model_shape import read_shape
-from training.spec.gpus import Gpu, flavor_gpu, local_gpu
+from training.spec.gpus import Gpu
 from training.spec.run_spec import RunSpec
 
 GB = 2**30
@@ -58,11 +58,15 @@ class Estimate:
 
 def cache_budget(spec: RunSpec, job_gpu: Gpu | None = None) -> float:
     """The most bytes that the sampler's KV cache may take."""
+    footprint = _footprint(spec, job_gpu)
+    return _cache_budget(spec, gpu_of(spec, job_gpu), footprint.weights() if footprint else 0)
+
+
+def _cache_budget(spec: RunSpec, gpu: Gpu | None, weight_bytes: float) -> float:
     if spec.train.cache_gigabytes:
         return spec.train.cache_gigabytes * GB
-    device = _device_bytes(_gpu(spec, job_gpu))
-    footprint = _footprint(spec, job_gpu)
-    free = device - LIBRARY_BYTES - (footprint.weights() if footprint else 0)
+    device = _device_bytes(gpu)
+    free = device - LIBRARY_BYTES - weight_bytes
     return max(0, min(CACHE_SHARE * device, CACHE_SHARE_OF_FREE * free))
 
 
@@ -98,26 +102,23 @@ def estimate(spec: RunSpec, job_gpu: Gpu | None = None, step: StepSize | None = 
     if footprint is None:
         return None
     gpu = footprint.gpu
+    weights = footprint.weights()
     is_upper_bound = step is None
     step = step or StepSize.largest(spec)
     vllm_share = 0.0
     working = footprint.update(step)
     if not footprint.with_vllm:  # The sampler frees its cache before the update.
-        working = max(working, footprint.sampling(step, cache_budget(spec, job_gpu)))
+        working = max(working, footprint.sampling(step, _cache_budget(spec, gpu, weights)))
     elif gpu and not spec.vllm.server_url:
         working += spec.vllm.memory_share * gpu.memory
         vllm_share = footprint.vllm() / gpu.memory
-    needed = LIBRARY_BYTES + footprint.weights() + footprint.recorded(step) + working
+    needed = LIBRARY_BYTES + weights + footprint.recorded(step) + working
     return Estimate(needed, _device_bytes(gpu), "the GPU" if gpu else "this machine", vllm_share, is_upper_bound)
 
 
 def _footprint(spec: RunSpec, job_gpu: Gpu | None) -> Footprint | None:
     shape = read_shape(spec.model)
-    return Footprint(spec, shape, _gpu(spec, job_gpu), uses_vllm(spec, job_gpu)) if shape else None
-
-
-def _gpu(spec: RunSpec, job_gpu: Gpu | None) -> Gpu | None:
-    return job_gpu or (flavor_gpu(spec.job.flavor) if spec.job.flavor else local_gpu())
+    return Footprint(spec, shape, gpu_of(spec, job_gpu), uses_vllm(spec, job_gpu)) if shape else None
 
 
 def _device_bytes(gpu: Gpu | None) -> int:

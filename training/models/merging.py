@@ -19,6 +19,7 @@ from transformers import AutoConfig
 from envs.core.errors import EnvlabError
 from training.models.files import model_folder
 from training.models.loading import auto_class, load_model, with_saved_adapter
+from training.models.model_shape import foreign_quantisation
 from training.spec.run_spec import ModelSpec
 
 MAX_ROUNDING = 0.05  # of the update's norm
@@ -68,7 +69,7 @@ def _load_base(spec: ModelSpec) -> tuple[Any, bool]:
     try:
         config = AutoConfig.from_pretrained(folder, trust_remote_code=spec.trust_remote_code)
         quantisation = getattr(config, "quantization_config", None)
-        if quantisation and (method := quantisation.get("quant_method", "bitsandbytes")) != "bitsandbytes":
+        if method := foreign_quantisation(spec):
             raise EnvlabError(
                 f"{spec.name} is quantised with {method}, and envlab merges only into plain or bitsandbytes weights. "
                 "Load the run's `adapter` folder beside it with PEFT."

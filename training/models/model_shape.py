@@ -29,6 +29,12 @@ def read_config(spec: ModelSpec) -> dict[str, Any]:
         return {}
 
 
+def foreign_quantisation(spec: ModelSpec) -> str | None:
+    """The method that the checkpoint is quantised with, such as awq, unless it is none or bitsandbytes."""
+    method = (read_config(spec).get("quantization_config") or {}).get("quant_method", "bitsandbytes")
+    return None if method == "bitsandbytes" else method
+
+
 @dataclass(frozen=True)
 class ModelShape:
     hidden_size: int

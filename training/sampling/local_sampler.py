@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from envs.schema.budgets import MIN_TURN_TOKENS
+from training.models.footprint import FREE_CHOICES_AT_ONCE
 from training.models.plain_path import Activations
 from training.prompts.cursor import Cursor, FreeCursor
 from training.prompts.grammar import Allowed
@@ -15,8 +16,6 @@ from training.sampling.local_model import LocalModel
 from training.sampling.prefix_cache import PrefixCache
 from training.sampling.sampler import Choice, Completion, Request
 from training.sampling.waves import Growing, in_waves, last_hidden
-
-FREE_BRANCHES_AT_ONCE = 64  # Each needs logits for the whole vocabulary.
 
 
 class _Draft(Growing):
@@ -105,7 +104,7 @@ class LocalSampler:
         """Picks each draft's next token. Closed branches need only a few rows of the output layer, so they go apart."""
         closed = [row for row, draft in enumerate(drafts) if draft.allowed.ids]
         free = [row for row, draft in enumerate(drafts) if not draft.allowed.ids]
-        chunks = [free[start : start + FREE_BRANCHES_AT_ONCE] for start in range(0, len(free), FREE_BRANCHES_AT_ONCE)]
+        chunks = [free[start : start + FREE_CHOICES_AT_ONCE] for start in range(0, len(free), FREE_CHOICES_AT_ONCE)]
         for rows in filter(None, [closed, *chunks]):
             table, tokens = self.network.log_probs(
                 hidden[rows], [drafts[row].allowed for row in rows], temperature or 1

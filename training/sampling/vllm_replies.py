@@ -118,8 +118,8 @@ class Reply:
             cursor.choose(token)
         choices = list(begun.choices)
         while (allowed := cursor.next_branch()) and len(cursor.ids) < self.room:
-            ids = allowed.ids or np.flatnonzero(allowed.mask(grammar.tokenizer.vocab_size))
-            generated = yield self._prompt(cursor.ids, 1, _one_token_of(np.sort(ids)))
+            ids = np.flatnonzero(allowed.mask(grammar.tokenizer.vocab_size))
+            generated = yield self._prompt(cursor.ids, 1, _one_token_of(ids))
             choices.append(Choice(self.start + len(cursor.ids), allowed, generated.log_probs[0]))
             cursor.choose(generated.ids[0])
         return Completion(cursor.ids, choices, cursor.cut_off or allowed is not None, cursor.closed_by_budget)
