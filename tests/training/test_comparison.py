@@ -58,7 +58,14 @@ def test_any_positive_score_is_not_a_success():
 
 @pytest.mark.parametrize(
     ("scores", "rate"),
-    [([0.0, 1.0], 0.5), ([0.0, 0.5], 0.0), ([-1.0, 1.0], 0.5), ([0.5, 1.5], None), ([-9.0, -10.0], None)],
+    [
+        ([0.0, 1.0], 0.5),
+        ([0.0, 0.0], 0.0),
+        ([-1.0, 1.0], 0.5),
+        ([0.0, 0.93], None),
+        ([0.5, 1.5], None),
+        ([-9.0, -10.0], None),
+    ],
 )
 def test_with_no_threshold_set_only_marks_out_of_one_have_a_success_rate(scores, rate):
     assert compared(None, side(scores), success=None).after.success_rate == rate

@@ -49,7 +49,10 @@ def _accepted_actions(turns: list[Turn]) -> list[Action | None]:
 
 
 def success_threshold(episodes: list[Episode], context: EvaluationContext, tolerance: float) -> float | None:
-    """The score that counts as a success: the user's, or else 1 if the scores look like marks out of 1."""
+    """The score that counts as a success: the user's, or else 1 if the scores look like marks out of 1.
+
+    Scores that stay between 0 and 1 are not enough: a game that charges for each move never pays a win in full.
+    """
     if context.success is not None:
         return context.success
     scores = [episode.score for episode in episodes if episode.score is not None]
@@ -58,7 +61,7 @@ def success_threshold(episodes: list[Episode], context: EvaluationContext, toler
     if context.reward.reduce == "sum" and any(map(_has_several_positive_rewards, episodes)):
         return None  # Where rewards add up over turns, a sum of 1 is no more special than any other.
     reaches_full_marks = max(scores) >= FULL_MARKS - tolerance
-    return FULL_MARKS if reaches_full_marks or min(scores) >= 0 else None
+    return FULL_MARKS if reaches_full_marks or not any(scores) else None
 
 
 def _has_several_positive_rewards(episode: Episode) -> bool:

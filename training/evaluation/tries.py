@@ -21,7 +21,7 @@ from training.evaluation.records import Evaluation, scored
 from training.evaluation.statistics import Interval, mean_interval
 from training.store.report import Difficulty, PassAt, Tries
 
-NO_THRESHOLD = "the scores do not look like marks out of 1, so no try counts as a success. Set `eval.success`"
+NO_THRESHOLD = "the scores do not show what a success earns. Set `eval.success`"
 OTHER_TASKS = "the tries of a task did not start alike, so they were different tasks. Have `reset` honour its seed"
 NO_CHANCE = "This policy played every try of a task alike, so more tries add nothing, and only pass@1 is given."
 UNSEEDED = "The environment does not reproduce an episode from its seed, so tries differ by its luck as well."

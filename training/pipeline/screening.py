@@ -43,7 +43,7 @@ def screen_tasks(run: RunContext, policy: Policy) -> None:
     threshold = threshold_before_training(run.store)
     if threshold is None:
         raise EnvlabError(
-            "`train.leave_out` needs to know when a task is solved, and the scores do not look like marks out of 1. "
+            "`train.leave_out` needs to know when a task is solved, and the scores do not show what a success earns. "
             "Start a new run with `eval.success` set."
         )
     rows = _distinct_rows(run.environment)

@@ -118,10 +118,8 @@ class Story:
     @property
     def bars(self) -> list[Bar]:
         report = self.report
-        # If nothing reaches it, the mark for a success may be out of reach, as where each move costs a little.
-        any_succeeds = any(side and side.success_rate for side in (report.before, report.after, *report.baselines))
         rows = [
-            (role, side.policy, _solves(side) if any_succeeds else "", side.mean)
+            (role, side.policy, _solves(side), side.mean)
             for role, side in (("before", report.before), ("after", report.after))
             if side
         ]
