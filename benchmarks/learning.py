@@ -1,6 +1,6 @@
 """Whole default runs, as a user starts them: the yardsticks, the bundled recipes, and small servers.
 
-Usage: python -m benchmarks.learning [NAME:SEED]...  The runs stay in ENVLAB_HOME.
+Usage: python -m benchmarks.learning [NAME:SEED]... [KEY=VALUE]...  The runs stay in ENVLAB_HOME.
 
 The games need `pip install '.[bench]'`. For `banking77`, BANKING77 names the folder `banking_data` of
 github.com/PolyAI-LDN/task-specific-datasets.
@@ -24,7 +24,7 @@ YARDSTICKS = {"goto": 3, "blackjack": 3, "served_adpolicy": 1, "banking77": 1, "
 RECIPES = {"triage": 3, "trading": 1, "review": 1, "review_one_turn": 1, "office": 1}
 SMALL_SERVERS = {"shop": 1, "gate": 1, "table": 1, "codeword": 1}
 DEFAULT_RUNS = [
-    f"{name}:{seed}" for name, seeds in (YARDSTICKS | RECIPES | SMALL_SERVERS).items() for seed in range(seeds)
+    (name, str(seed)) for name, seeds in (YARDSTICKS | RECIPES | SMALL_SERVERS).items() for seed in range(seeds)
 ]
 # Where the default is too few for the target's precision. It is the only setting that a yardstick gets.
 EVALUATION_EPISODES = {"goto": 96, "blackjack": 2000, "served_adpolicy": 96, "banking77": 1000, "sokoban": 200}
@@ -51,10 +51,10 @@ def _join_splits(folder: Path, table: Path) -> None:
                 writer.writerows([row["text"], row["category"], split] for row in csv.DictReader(file))
 
 
-def result(name: str, seed: str) -> list[str]:
+def result(name: str, seed: str, overrides: dict[str, str]) -> list[str]:
     sizes = {"eval.episodes": EVALUATION_EPISODES[name]} if name in EVALUATION_EPISODES else {}
     with environment_settings(name) as settings:
-        run = training.wait(training.train(training.make_spec(settings, sizes, {"seed": seed})).id)
+        run = training.wait(training.train(training.make_spec(settings, sizes, overrides, {"seed": seed})).id)
     report = run.report
     if not (report and report.before and report.delta):
         sys.exit(f"{run.id} is {run.status}: {run.error}")
@@ -73,4 +73,6 @@ def result(name: str, seed: str) -> list[str]:
 
 if __name__ == "__main__":
     header = ["Environment", "Seed", "Tasks", "Before", "After", "Gain", "Blind", "Minutes"]
-    print_table(header, (result(*run.split(":")) for run in sys.argv[1:] or DEFAULT_RUNS))
+    overrides = dict(argument.split("=", 1) for argument in sys.argv[1:] if "=" in argument)
+    runs = [argument.split(":") for argument in sys.argv[1:] if "=" not in argument]
+    print_table(header, (result(name, seed, overrides) for name, seed in runs or DEFAULT_RUNS))
