@@ -1,5 +1,7 @@
 """A model that keeps its weights in 16 bits must compute what it would in fp32."""
 
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -105,3 +107,23 @@ def test_threads_do_not_share_the_buffer_in_which_weights_are_converted(each_ker
     with ThreadPoolExecutor(4) as threads:
         found = list(threads.map(lambda weight: matmul.linear(inputs, weight, None), weights))
     torch.testing.assert_close(found, [inputs @ weight.float().T for weight in weights], atol=1e-4, rtol=0)
+
+
+MANY_SHAPES = """
+import psutil, torch
+from training.models.fast.matmul import onednn_linear
+
+def resident_after(row_counts):
+    for rows in row_counts:
+        onednn_linear(torch.ones(rows, 576), torch.ones(192, 576))
+    return psutil.Process().memory_info().rss
+
+before = resident_after(range(600, 500, -1))
+print(resident_after(range(500, 8, -1)) - before)
+"""
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="This build of PyTorch has no oneDNN.")
+def test_memory_does_not_grow_with_the_number_of_shapes_multiplied():
+    growth = subprocess.run([sys.executable, "-c", MANY_SHAPES], capture_output=True, text=True, check=True).stdout
+    assert int(growth) < 40 * 2**20

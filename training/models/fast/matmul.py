@@ -11,6 +11,7 @@ example, an output layer of 49,152 by 576 takes 57 MB and not 113. It goes throu
 to 1,792 rows. W is frozen, so there is no dL/dW to compute, and x need not be kept for the backward pass.
 """
 
+import os
 import threading
 from collections.abc import Callable
 from functools import lru_cache, partial, reduce
@@ -30,6 +31,10 @@ USE_ONEDNN = (
     and "Intel" not in str(torch.cpu.get_capabilities().get("cpu_name"))
 )
 MIN_ONEDNN_ROWS = 8  # Below this, calling oneDNN costs more than it saves.
+# oneDNN compiles a kernel for each shape, and both it and PyTorch keep the last 1,024. Nearly every pass over a tree
+# has a new number of rows, so those would take most of a gigabyte. One pass needs a few dozen.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "64")
+os.environ.setdefault("LRU_CACHE_CAPACITY", "64")
 
 
 def linear(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
