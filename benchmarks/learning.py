@@ -18,6 +18,7 @@ from typing import Any
 import training
 from benchmarks.trial import print_table, source_of
 from envs.play.pool import MAX_SESSIONS
+from training.spec.settings import read_assignments
 
 # Each name with its number of seeds.
 YARDSTICKS = {"goto": 3, "blackjack": 3, "served_adpolicy": 1, "banking77": 1, "taxi": 1, "sokoban": 1}
@@ -51,7 +52,7 @@ def _join_splits(folder: Path, table: Path) -> None:
                 writer.writerows([row["text"], row["category"], split] for row in csv.DictReader(file))
 
 
-def result(name: str, seed: str, overrides: dict[str, str]) -> list[str]:
+def result(name: str, seed: str, overrides: dict[str, Any]) -> list[str]:
     sizes = {"eval.episodes": EVALUATION_EPISODES[name]} if name in EVALUATION_EPISODES else {}
     with environment_settings(name) as settings:
         run = training.wait(training.train(training.make_spec(settings, sizes, overrides, {"seed": seed})).id)
@@ -73,6 +74,6 @@ def result(name: str, seed: str, overrides: dict[str, str]) -> list[str]:
 
 if __name__ == "__main__":
     header = ["Environment", "Seed", "Tasks", "Before", "After", "Gain", "Blind", "Minutes"]
-    overrides = dict(argument.split("=", 1) for argument in sys.argv[1:] if "=" in argument)
+    overrides = read_assignments([argument for argument in sys.argv[1:] if "=" in argument])
     runs = [argument.split(":") for argument in sys.argv[1:] if "=" not in argument]
     print_table(header, (result(name, seed, overrides) for name, seed in runs or DEFAULT_RUNS))
